@@ -166,13 +166,34 @@ def test_a_request_that_is_still_on_the_pool_is_never_forgotten():
     assert (board.staged(), len(board.state().requests)) == ([], 100)
 
 
-def test_a_node_that_is_being_removed_says_nothing_of_the_release():
+def go_down_while_being_removed(board, node):
+    taint = {"key": "karpenter.sh/disrupted", "effect": "NoSchedule"}
+    board.api.merge("Node", node, {"spec": {"taints": [taint]}})
+    board.set_condition(node, "Unknown")
+    return board.settle()
+
+
+@pytest.mark.parametrize(("stays", "results", "granted"), [(False, [], ["n2"]), (True, ["Unhealthy"], [])])
+def test_a_failure_during_a_nodes_removal_counts_only_if_the_node_stays(stays, results, granted):
     board = Board(3, {"disruption": {"minReadySeconds": 60}}).edit(image(B)).reboot("n1")
-    board.api.merge(
-        "Node", "n1", {"spec": {"taints": [{"key": "karpenter.sh/disrupted", "effect": "NoSchedule"}]}}
-    )
-    board.set_condition("n1", "Unknown")
-    assert (quarantines(board.settle()), board.state().outcomes, board.slots()) == ([], (), [])
+    go_down_while_being_removed(board, "n1")
+    assert (quarantines(board), board.state().outcomes, board.slots()) == ([], (), [])
+    if stays:
+        board.api.merge("Node", "n1", {"spec": {"taints": None}})
+    else:
+        board.api.remove("Node", "n1")
+    assert [outcome.result for outcome in board.settle().state().outcomes] == results
+    assert (bool(quarantines(board)), board.at("Granted")) == (stays, granted)
+
+
+def test_a_failure_during_a_nodes_removal_halts_a_rollback_only_if_the_node_stays():
+    board = Board(3, ROLLBACK).edit(image(B))
+    board.roll(limit=2)
+    board.put("QuarantinedRelease", "by-hand", {"digest": B})
+    board.edit({"disruption": {"minReadySeconds": 60}}).reboot("n1")
+    assert go_down_while_being_removed(board, "n1").says("UpToDate") == "False RollingBack"
+    board.api.merge("Node", "n1", {"spec": {"taints": None}})
+    assert "the rollback has halted" in board.settle().message("Stalled")
 
 
 def test_a_finished_rollout_is_not_tripped_by_a_later_edit_and_a_joining_node():

@@ -12,7 +12,7 @@ from tests.sim.story import Story
 from tests.sim.themes import THEMES
 
 RUNS = 2000
-ONCE_FAILED = [3792, 11407, 11462, 12332, 13715, 20891, 21703, 24004, 35512, 45133]
+ONCE_FAILED = [3792, 11407, 11462, 12332, 13715, 20891, 21703, 24004, 35512, 45133, 50941]
 """Later seeds that once found a bug."""
 
 

@@ -1406,6 +1406,10 @@ spec:
                     explanation:
                       type: string
                       maxLength: 1024
+                    duringRemoval:
+                      description: It went down while its Node was being removed, which counts only if the Node stays.
+                      type: boolean
+                      default: false
             x-kubernetes-validations:
             - rule: '[has(self.digest), has(self.version), has(self.revision)].exists_one(x, x)'
               message: set exactly one of digest, version and revision
@@ -1814,6 +1818,9 @@ spec:
                   explanation:
                     type: string
                     maxLength: 1024
+                  duringRemoval:
+                    description: It went down while its Node was being removed, which counts only if the Node stays.
+                    type: boolean
               lastFailure:
                 description: How one attempt that rebooted ended. The host is not given this release again until someone asks.
                 type: object
@@ -1880,12 +1887,9 @@ spec:
                   explanation:
                     type: string
                     maxLength: 1024
-              excusedUntil:
-                description: The deadline of an attempt that failed while its Node was being removed, and so has no outcome.
-                type: string
-                format: date-time
-                maxLength: 35
-                pattern: ^[1-9]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                  duringRemoval:
+                    description: It went down while its Node was being removed, which counts only if the Node stays.
+                    type: boolean
               verifiedOn:
                 description: The release that it was last verified on, then `+` and the digest of any files.
                 type: string
@@ -2715,6 +2719,9 @@ spec:
                     explanation:
                       type: string
                       maxLength: 1024
+                    duringRemoval:
+                      description: It went down while its Node was being removed, which counts only if the Node stays.
+                      type: boolean
               verdicts:
                 type: array
                 maxItems: 202

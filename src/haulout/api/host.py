@@ -122,6 +122,8 @@ class Outcome(Model, frozen=True):
     booted: Word = ""
     """The digest or version that the host last reported."""
     explanation: Annotated[str, Meta(max_length=1024)] = ""
+    during_removal: bool = False
+    """It went down while its Node was being removed, which counts only if the Node stays."""
 
     @property
     def content(self) -> tuple[str, str]:
@@ -181,8 +183,6 @@ class HostSpec(Model, frozen=True):
     last_outcome: Outcome | None = None
     last_failure: Outcome | None = None
     """The host is not given this release again until someone asks."""
-    excused_until: datetime | None = None
-    """The deadline of an attempt that failed while its Node was being removed, and so has no outcome."""
     verified_on: Word = ""
     """The release that it was last verified on, then `+` and the digest of any files."""
     drifted_at: datetime | None = None

@@ -1,7 +1,6 @@
 from collections import defaultdict
 
-from haulout.api import names
-from haulout.api.host import Cause, ManagedHost
+from haulout.api.host import Cause
 from haulout.api.state import HostPoolState
 from tests.sim.promises.judge import Judge
 
@@ -77,17 +76,8 @@ class Once(Judge):
                     self._fresh_start[request.subject or entry.key] = entry.revision
 
     def _host_written(self, entry):
-        if entry.old is None or self._ends_inconclusively(entry):
+        if entry.old is None:
             self._fresh_start[entry.key] = entry.revision
-
-    def _ends_inconclusively(self, entry):
-        """A failure says nothing of the release if an autoscaler may have switched the machine off."""
-        node = self.world.node(entry.key)
-        if not (node and any(taint.key in names.AUTOSCALER_TAINTS for taint in node.spec.taints)):
-            return False
-        old, new = entry.both(ManagedHost)
-        ends = new and old.spec.attempt and old.spec.attempt.claimed_at and not new.spec.attempt
-        return ends and new.spec.last_outcome == old.spec.last_outcome
 
     def _quarantine_written(self, entry):
         if entry.new is None:

@@ -74,13 +74,13 @@ def test_an_update_that_fails_under_the_autoscaler_still_holds_a_repair_until_it
     world.admin.taint("w-1", names.AUTOSCALER_TAINTS[0])
     node.sicken()
     world.run(10)
-    assert (world.host("w-1").spec.attempt, world.host("w-1").spec.last_outcome) == (None, None)
+    assert (world.host("w-1").spec.attempt, world.state("w").outcomes) == (None, ())
     world.admin.taint("w-1", names.AUTOSCALER_TAINTS[0], False)
     world.run_to("w-1", Step.DRAINING)
     assert world.timeline.seconds - claimed == pytest.approx(REBOOT_TIMEOUT, abs=5)
 
 
-def test_an_update_that_fails_under_the_autoscaler_is_tried_again_and_then_counts(world):
+def test_an_update_that_fails_under_the_autoscaler_is_not_tried_again_when_the_node_stays(world):
     world.settled_pool("w", 1, "bottlerocket", health=health("Template"))
     world.roll_out("w", Fate.HANG)
     world.run_to("w-1", Step.REBOOTING)
@@ -88,7 +88,7 @@ def test_an_update_that_fails_under_the_autoscaler_is_tried_again_and_then_count
     world.run(2 * REBOOT_TIMEOUT)
     world.admin.taint("w-1", names.AUTOSCALER_TAINTS[0], False)
     world.finish()
-    assert (world.reboots(), world.reason("w", "Stalled")) == ([2], "Quarantined")
+    assert (world.reboots(), world.reason("w", "Stalled")) == ([1], "Quarantined")
 
 
 def test_out_of_steps_the_host_is_left_for_a_person_and_a_new_symptom_is_no_recovery(world):

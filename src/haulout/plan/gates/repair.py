@@ -84,8 +84,6 @@ def _own_update(run: Pass, pool: Pool, case: Case) -> Iterator[Reason]:
     deadline: datetime | None = None
     if began:
         deadline = began + timedelta(seconds=pool.spec.disruption.reboot_timeout_seconds)
-    elif case.spec.excused_until:
-        deadline = case.spec.excused_until
     elif outcome and outcome.failed:
         deadline = outcome.deadline
     if deadline and (deadline > run.now or is_rebooting_for_us(case)):

@@ -216,6 +216,8 @@ class _Gates:
         began = pool.state.history[-1].at if pool.state.history else None
         for case in pool.members:
             failure = case.spec.last_failure
-            if failure and failure.cause is Cause.ROLLBACK and (began is None or failure.at >= began):
+            if failure is None or (failure.during_removal and case.member.removing):
+                continue
+            if failure.cause is Cause.ROLLBACK and (began is None or failure.at >= began):
                 return ROLLBACK_FAILED(node=case.name, story=story(failure), pool=pool.name)
         return None

@@ -109,11 +109,6 @@ def _end(run: Pass, pool: Pool, case: Case, attempt: Attempt, result: Result, wh
     agent, goal = case.member.agent, attempt.goal
     served = max(case.spec.served_at, attempt.granted_at or run.now)
     case.update(desired=None, retry=False, served_at=served)
-    if case.member.removing and result in (Result.NEVER_RETURNED, Result.UNHEALTHY):
-        # Whoever is removing the Node may have switched it off, which says nothing of the release.
-        case.update(hold=Hold(Cause.REBOOT), excused_until=_deadline(pool, attempt))
-        fire(run, case, Event.FAILED)
-        return
     if why and agent and agent.claim and agent.claim.explanation:
         why = f"{why}; the host says: {agent.claim.explanation}"
     outcome = Outcome(
@@ -129,8 +124,9 @@ def _end(run: Pass, pool: Pool, case: Case, attempt: Attempt, result: Result, wh
         files_digest=goal.files_digest if goal else "",
         booted=agent.booted.id if agent and agent.booted else "",
         explanation=bounded(why, 1024),
+        during_removal=case.member.removing and result in (Result.NEVER_RETURNED, Result.UNHEALTHY),
     )
-    case.update(last_outcome=outcome, excused_until=None)
+    case.update(last_outcome=outcome)
     if outcome.failed:
         case.update(hold=Hold(attempt.cause), last_failure=outcome if goal else case.spec.last_failure)
         case.note(result, f"The host has failed: {story(outcome)}", warning=True)

@@ -30,9 +30,11 @@ def _order(outcome: Outcome) -> tuple[object, ...]:
 def record_outcomes(run: Pass, pool: Pool) -> None:
     """Copies outcomes from the hosts, where each was stored by the write that ended its attempt."""
     known = {outcome.attempt: outcome for outcome in pool.state.outcomes}
-    for host in (*(case.host for case in pool.cases), *pool.gone):
+    hosts = [(case.host, case.member.removing) for case in pool.cases] + [(host, True) for host in pool.gone]
+    for host, going in hosts:
         for outcome in (host.spec.last_outcome, host.spec.last_failure):
-            if outcome is not None and outcome.cause is Cause.UPDATE:
+            # Whoever is removing a Node may have switched it off, which says nothing of the release.
+            if outcome and outcome.cause is Cause.UPDATE and not (outcome.during_removal and going):
                 known[outcome.attempt] = outcome
     recent = nlargest(max(pool.spec.crash_tolerance.sample_size, _OUTCOMES_KEPT), known.values(), key=_order)
     failures = nlargest(limits.SAMPLE_SIZE, (each for each in known.values() if each.failed), key=_order)
