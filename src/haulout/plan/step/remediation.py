@@ -96,17 +96,20 @@ def _is_ours(remediation: Remediation, node: str) -> bool:
     return names.POOL_LABEL in meta.labels and meta.annotations.get(NODE_ANNOTATION) == node
 
 
+def _existing(run: Pass, node: str, reference: TemplateReference) -> Remediation | None:
+    return next((each for each in _objects(run, reference) if _is_for(each, node, reference)), None)
+
+
 def is_still_to_make(run: Pass, case: Case) -> bool:
     reference = case.spec.remediations[-1]
-    objects = _objects(run, reference)
-    return objects.known and not any(_is_for(each, case.name, reference) for each in objects)
+    return _objects(run, reference).known and _existing(run, case.name, reference) is None
 
 
 def remediate(run: Pass, pool: Pool, case: Case, until: datetime) -> str | None:
     """Keeps the step's remediation object in being. Returns why the step is over, once it is."""
     reference = case.spec.remediations[-1]
     objects, late = _objects(run, reference), until <= run.now
-    existing = next((each for each in objects if _is_for(each, case.name, reference)), None)
+    existing = _existing(run, case.name, reference)
     if existing is None:
         template = _template(run, reference)
         if isinstance(template, Reason) or not objects.installed:
