@@ -38,6 +38,15 @@ def test_a_repair_is_due_only_after_its_time():
     assert (board.reboot("n1").cordoned(), board.says("Ready")) == ([], "True AllUpdated")
 
 
+def test_a_gate_that_holds_both_a_repair_and_an_update_is_named_once():
+    board = healthy()
+    board.api.merge(
+        Node, "n1", {"spec": {"taints": [{"key": "karpenter.sh/disrupted", "effect": "NoSchedule"}]}}
+    )
+    blockers = sicken(board.edit(image(B))).host("n1").status.blockers
+    assert [blocker.reason for blocker in blockers] == ["BeingRemoved", "Unhealthy"]
+
+
 def test_steps_escalate_and_a_change_of_symptom_is_no_recovery():
     board = sicken(healthy()).reboot("n1", ready="False")
     assert fences(board) == []

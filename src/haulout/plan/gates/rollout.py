@@ -110,7 +110,7 @@ class _Gates:
         # A claimed reboot is past the gates, so they are no longer why it waits.
         claimed = case.spec.attempt is not None and case.spec.attempt.claimed_at is not None
         if want.cause is Cause.REPAIR or not claimed:
-            case.troubles += own
+            case.troubles += tuple(reason for reason in own if reason not in case.troubles)
             case.waits += shared
         if not (own or shared or case.cleared) and (not want.goal or is_prepared(case, want)):
             case.cleared = want
