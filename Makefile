@@ -8,7 +8,7 @@ demo: $(VENV)
 	@$(BIN)/haulout demo
 
 test: $(VENV)
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 soak: $(VENV)
 	$(BIN)/python -m tests.sim --sweeps

@@ -31,6 +31,7 @@ import sys
 import threading
 from contextlib import asynccontextmanager
 from functools import partial
+from pathlib import Path
 
 import pytest
 from anyio.from_thread import start_blocking_portal
@@ -43,6 +44,16 @@ from haulout.sandbox.cluster import sandbox as whole_sandbox
 from haulout.sandbox.control_plane import control_plane
 from haulout.sandbox.kubelet import kubelet as stand_in_kubelet
 from haulout.sandbox.processes import Supervisor
+
+_START_THEIR_OWN = [Path(__file__).parent / folder for folder in ("install", "scenarios")]
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """`make test` has two lanes. Tests on a control plane mostly wait, so the rest run beside them."""
+    for item in items:
+        real = "shared_control_plane" in item.fixturenames or item.path.parent in _START_THEIR_OWN
+        item.add_marker(pytest.mark.xdist_group("real" if real else "simulated"))
 
 
 @pytest.fixture(scope="session")

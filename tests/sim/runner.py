@@ -3,6 +3,7 @@
 import gc
 import logging
 import multiprocessing
+import os
 import traceback
 from concurrent.futures import ProcessPoolExecutor
 from typing import NamedTuple
@@ -43,6 +44,7 @@ def run_all(pool, cases):
 
 
 def _prepare():
+    os.nice(10)  # Real processes in other tests have deadlines, and virtual time has none.
     silence_logs()
     gc.freeze()
     gc.disable()
