@@ -29,6 +29,8 @@ class Basis(NamedTuple):
     revision: int
     horizons: dict
     """For each kind whose watch lagged, the revision that it had reached."""
+    reads: dict
+    """For each object that it had read directly, perhaps ahead of its watch, the revision of that read."""
     seconds: float
 
 
@@ -115,7 +117,7 @@ class Controller:
         for error in plan.errors.values():
             raise error
         self._follow(snapshot.asked)
-        basis = Basis(world.ledger.revision, self._horizons(), world.timeline.seconds)
+        basis = Basis(world.ledger.revision, self._horizons(), self.link.reads, world.timeline.seconds)
         if applier.in_doubt and not self._rereading:
             self._rereading = True
             spawn(world.timeline, applier.reread(), self._reread)

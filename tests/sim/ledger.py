@@ -81,17 +81,18 @@ class View:
     """The API as it was at `revision`, less what had not yet reached `reader`.
 
     `horizons` has, by kind, the revision up to which the reader's watches had delivered. A reader also
-    answers for its own writes. The view is built from the ledger, never from the reader's cache.
+    answers for its own writes and `reads`. The view is built from the ledger, never from the reader's cache.
     """
 
-    def __init__(self, ledger, revision, horizons=None, reader=None):
+    def __init__(self, ledger, revision, horizons=None, reader=None, reads=None):
         self._ledger, self.revision, self._horizons, self._reader = ledger, revision, horizons or {}, reader
+        self._reads = reads or {}
 
     def horizon(self, kind_name):
         return min(self._horizons.get(kind_name, self.revision), self.revision)
 
     def entry(self, kind_name, key):
-        horizon = self.horizon(kind_name)
+        horizon = max(self.horizon(kind_name), self._reads.get((kind_name, key), 0))
         for entry in reversed(self._ledger.history(kind_name, key)):
             if entry.revision <= horizon or (
                 entry.author is self._reader and entry.revision <= self.revision

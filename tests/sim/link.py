@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 
-from haulout.kube.interface import ApiError
+from haulout.kube.interface import ApiError, key_for
 from tests.sim.timeline import Killed, sleep
 
 
@@ -24,6 +24,8 @@ class Link:
         self.author = author
         self.alive = True
         self.cut_until = 0.0
+        self.reads = {}
+        """By kind and key: the revision at which it last read that object itself. Replaced, never changed."""
         self._world = world
         self._on_death = on_death
 
@@ -51,7 +53,12 @@ class Link:
         return mishap
 
     async def get(self, kind, name, namespace=""):
-        return await self._read(lambda api: api.get(kind, name, namespace))
+        async def stamped(api):
+            return await api.get(kind, name, namespace), self._world.ledger.revision
+
+        found, revision = await self._read(stamped)
+        self.reads = self.reads | {(kind.KIND, key_for(name, namespace)): revision}
+        return found
 
     async def list(self, kind, **selection):
         return await self._read(lambda api: api.list(kind, **selection))

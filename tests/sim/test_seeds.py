@@ -12,7 +12,23 @@ from tests.sim.story import Story
 from tests.sim.themes import THEMES
 
 RUNS = 2000
-ONCE_FAILED = [3792, 11407, 11462, 12332, 13715, 20891, 21703, 24004, 35512, 45133, 50941]
+ONCE_FAILED = [
+    3792,
+    11407,
+    11462,
+    12332,
+    13715,
+    20891,
+    21703,
+    24004,
+    35512,
+    45133,
+    50941,
+    79038,
+    80951,
+    81057,
+    81207,
+]
 """Later seeds that once found a bug."""
 
 

@@ -58,7 +58,7 @@ class Promises:
         return node.booted_files
 
     def at_rest(self, leader, basis):
-        self.digested = View(self._world.ledger, basis.revision, basis.horizons, leader)
+        self.digested = View(self._world.ledger, basis.revision, basis.horizons, leader, basis.reads)
         self._tell("at_rest", self.digested)
 
     def at_the_end(self):

@@ -32,7 +32,7 @@ class Consent(Judge):
         old, new = entry.both(HostPool)
         if new is None:
             return
-        if old is None and new.metadata.finalizers:
+        if old is None and (new.metadata.finalizers or self._has_anothers_state(new)):
             self._restored[new.metadata.uid] = set()
         if (written := self._restored.get(new.metadata.uid)) is not None:
             written.add(_frozen(*_owner_inputs(new)))
@@ -41,6 +41,10 @@ class Consent(Judge):
         if old and token and token not in self._tokens:
             self._tokens.add(token)
             self._requests[token.partition(":")[2] or new.name] += 1
+
+    def _has_anothers_state(self, new_pool):
+        state = self.truth.get(HostPoolState, new_pool.name)
+        return state is not None and state.spec.sequence > 0
 
     def _state_written(self, entry):
         old, new = entry.both(HostPoolState)

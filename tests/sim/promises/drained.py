@@ -2,7 +2,6 @@ from haulout.api.core import Node
 from haulout.api.host import Cause, ManagedHost
 from haulout.api.pool import HostPool
 from haulout.api.workloads import Pod
-from tests.sim.ledger import View
 from tests.sim.promises.judge import Judge
 
 
@@ -98,6 +97,4 @@ class Drained(Judge):
             return None
 
         # An eviction runs in the background, and may be overtaken by the controller's own later decisions.
-        basis = self.world.timeline.context
-        decided_on = View(self.ledger, basis.revision, basis.horizons, entry.author)
-        self.forbid(lambda view: objection(view) and objection(decided_on))
+        self.forbid(lambda view: objection(view) and objection(self.decided_on))

@@ -53,6 +53,12 @@ class Judge:
     def truth(self):
         return View(self.ledger, self.ledger.revision)
 
+    @property
+    def decided_on(self):
+        """What the writer of the latest write knew when it decided on it."""
+        basis, writer = self.world.timeline.context, self.ledger.entries[-1].author
+        return View(self.ledger, basis.revision, basis.horizons, writer, basis.reads)
+
     def require(self, holds, text):
         if not holds and not self.promises.breach:
             self.promises.breach = Breach(self.promise, text)
@@ -62,12 +68,12 @@ class Judge:
         """Judges the controller's latest write. `objection(view)` says what is wrong, if anything.
 
         The one excuse is news that had not reached the writer: the objection holds in truth, but not in what
-        its watches had delivered when it decided, together with its own writes.
+        its watches had delivered when it decided, together with its own reads and writes.
         """
         entry, basis = self.ledger.entries[-1], self.world.timeline.context
         if text := objection(View(self.ledger, entry.revision - 1)):
             horizons = {kind: basis.horizons.get(kind, basis.revision) for kind in self.ledger.by_object}
-            if objection(View(self.ledger, entry.revision - 1, horizons, entry.author)):
+            if objection(View(self.ledger, entry.revision - 1, horizons, entry.author, basis.reads)):
                 self.require(False, text)
             else:
                 self.excuse(text)

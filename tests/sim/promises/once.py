@@ -1,6 +1,6 @@
 from collections import defaultdict
 
-from haulout.api.host import Cause
+from haulout.api.host import Cause, ManagedHost
 from haulout.api.state import HostPoolState
 from tests.sim.promises.judge import Judge
 
@@ -47,7 +47,8 @@ class Once(Judge):
             self._count_repair(host)
 
     def fencing(self, name):
-        if host := self.world.host(name):
+        # A deposed leader's late object belongs to the repair for which it was sent.
+        if host := self.decided_on.get(ManagedHost, name):
             self._count_repair(host)
 
     def _count_repair(self, host):

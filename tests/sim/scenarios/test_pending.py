@@ -6,6 +6,7 @@ import pytest
 
 from haulout.api import names
 from haulout.api.host import Step
+from haulout.api.pool import HostPool
 from haulout.api.release import File
 from haulout.plan.target import render
 from tests.sim.admin import FIRST_IMAGE, STABLE, files
@@ -175,6 +176,30 @@ def test_a_pool_restored_in_mid_rollout_waits_for_its_owner(world, admin, kinds)
     admin.approve("w")
     world.finish()
     assert (world.reboots(), world.verdict("w")) == ([1, 1], "Ready")
+
+
+def test_a_pool_applied_anew_over_its_restored_state_waits_for_its_owner(world, admin):
+    world.settled_pool("w", 1)
+    admin.pause("w")
+    world.roll_out("w")
+    world.run(5)
+    spec, backup = world.api.peek("HostPool", "w")["spec"], admin.back_up()
+    restore(world, backup, KINDS[1:])
+    admin.put("HostPool", "w", spec | {"rollout": {}})
+    world.finish()
+    assert (world.reboots(), world.reason("w", "RolloutPending")) == ([0], "AwaitingApproval")
+
+
+def test_an_edit_that_is_read_ahead_of_the_watch_and_then_withdrawn_reboots_nothing(world, admin):
+    world.settled_pool("w", 1)
+    world.controller.stall("HostPool", 0.5)
+    admin.edit("w", bootc={"files": files(a="1")})
+    admin.platform("ca", ca="1")  # Its status write conflicts, so the controller reads the pool afresh.
+    world.run_until(lambda: world.controller.applier.cache.find(HostPool, "w").spec.bootc.files)
+    admin.edit("w", bootc={"files": None})
+    world.finish()
+    causes = [entry.cause for entry in world.state("w").history]
+    assert (causes, world.reboots()) == (["Created", "OwnerChange", "Revert"], [0])
 
 
 def test_an_old_backup_does_not_take_the_hosts_back(world, admin):

@@ -1,5 +1,7 @@
 """Unhealthy nodes are repaired, unless an upgrade or a common cause explains them."""
 
+import dataclasses
+
 import pytest
 
 from haulout.api import names
@@ -63,6 +65,19 @@ def test_a_deposed_leaders_late_remediation_is_deleted_at_once(world):
     assert created.author != removed.author
     assert (removed.new, removed.seconds - created.seconds < 1) == (None, True)
     assert (world.remediator.fenced, world.host("w-1").spec.remediations) == ([], ())
+
+
+def test_a_late_copy_of_a_remediation_is_deleted_in_a_later_slot_too(world, admin):
+    (node,) = world.settled_pool("w", 1, "bottlerocket", health=health("Template", maxRepairsPerDay=1))
+    node.machine.timing = dataclasses.replace(node.machine.timing, boot=1)
+    world.depose_at = f"create {remediator.KIND}"
+    node.sicken()
+    world.run_to("w-1", Step.REMEDIATING)
+    admin.request("w", "reboot")
+    world.run_to("w-1", Step.REBOOTING)
+    world.finish()
+    created = [entry for entry in world.ledger.history(remediator.KIND, "fence/w-1") if entry.old is None]
+    assert (len(created), world.remediator.fenced, world.verdict("w")) == (2, ["w-1"], "Ready")
 
 
 def test_an_update_that_fails_under_the_autoscaler_still_holds_a_repair_until_its_deadline(world):
