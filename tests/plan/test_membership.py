@@ -66,6 +66,26 @@ def test_a_release_waits_five_minutes_for_a_silent_agent_and_says_what_is_left()
     assert "ReleaseIncomplete" in board.events
 
 
+@pytest.mark.parametrize("answers", [True, False])
+@pytest.mark.parametrize("why", ["abandoned", "skipped", "moved"])
+def test_a_node_that_leaves_between_two_managed_hosts_is_still_released_by_its_agent(why, answers):
+    board = proven(1).edit(image(B) | {"deletion": {"policy": "Abandon"}})
+    board.edit({"rollout": {"paused": True}}).api.remove(ManagedHost, "n1")
+    while board.host("n1"):
+        board.step()
+    if why == "abandoned":
+        board.api.remove(HostPool, "workers")
+    else:
+        board.label("n1", *{"skipped": ("haulout.dev/skip", "true"), "moved": ("pool", "elsewhere")}[why])
+    board.silent = {"n1"}
+    assert board.settle().host("n1").spec.releasing_since
+    assert board.traces("n1")["haulout.dev/managed"] == "bootc"
+    board.silent = set() if answers else {"n1"}
+    host = board.settle().wait(301).host("n1")
+    assert (host and host.spec.pool) == ("elsewhere" if why == "moved" else None)
+    assert ("ReleaseIncomplete" in board.events) != answers
+
+
 def test_hosts_are_released_even_if_the_pools_finalizer_is_forced_off():
     board = Board().edit(image(B))
     board.api.merge(HostPool, "workers", {"metadata": {"finalizers": None}})

@@ -28,6 +28,7 @@ ONCE_FAILED = [
     80951,
     81057,
     81207,
+    92775,
 ]
 """Later seeds that once found a bug."""
 

@@ -86,19 +86,26 @@ def _count_outsider(run: Pass, member: Member) -> None:
 
 def _place(run: Pass, member: Member) -> None:
     """A node with no ManagedHost joins a pool, or loses whatever marks are left on it."""
-    pools = [] if member.skipped else [run.pools[name] for name in member.selected_by]
-    # Its marks name the pool that had it, which may be deleting by now and still need to roll it back.
-    takers = [pool for pool in pools if pool.name == member.marks.pool and not pool.releasing]
-    takers = takers or [pool for pool in pools if not pool.object.deleting]
-    if len(takers) == 1:
-        pool = takers[0]
-        if has_finalizer(pool.object):
-            spec = HostSpec(pool.name, pool.spec.driver, member.node.metadata.uid, run.now, run.now)
-            case = Case(member, ManagedHost(metadata=owned_meta(member.name, pool.name), spec=spec), spec)
-            _carry_over(pool, case)
-            _add(pool, case)
+    selecting = () if member.skipped else member.selected_by
+    takers = [run.pools[name] for name in selecting if not run.pools[name].object.deleting]
+    former = run.pools.get(member.marks.pool)
+    if former and former.name in selecting and not former.releasing:
+        _admit(run, former, member)  # Even a pool that is deleting may still need to roll it back.
+    elif former and member.marks.original and has_finalizer(former.object):
+        _admit(run, former, member, leaving=True)  # Its agent has yet to undo what it staged and set.
+    elif len(takers) == 1:
+        _admit(run, takers[0], member)
     elif member.marks.pool and run.take_chore(key_of(member.node)):
         run.write(undo_marks(member.node))
+
+
+def _admit(run: Pass, pool: Pool, member: Member, *, leaving: bool = False) -> None:
+    if has_finalizer(pool.object):
+        spec = HostSpec(pool.name, pool.spec.driver, member.node.metadata.uid, run.now, run.now)
+        host = ManagedHost(metadata=owned_meta(member.name, pool.name), spec=spec)
+        case = Case(member, host, spec, leaving)
+        _carry_over(pool, case)
+        _add(pool, case)
 
 
 def _carry_over(pool: Pool, case: Case) -> None:
