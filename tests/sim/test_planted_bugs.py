@@ -10,6 +10,7 @@ from haulout.plan.gates import repair, rollout
 from haulout.plan.result import Plan
 from haulout.plan.target import choose
 from haulout.plan.write import marks
+from tests.sim.admin import health
 from tests.sim.promises import Breach
 from tests.sim.story import Story
 from tests.sim.themes import BAD_RELEASES, CONTENTION, PENDING, REPAIRS, THEMES
@@ -100,6 +101,21 @@ def test_a_planted_bug_is_caught(promise, theme, plant, monkeypatch):
     plant(monkeypatch)
     seeds = range(THEMES.index(theme), _SEEDS, len(THEMES))
     assert any(promise == broken_promise(seed) for seed in seeds)
+
+
+def test_one_repair_more_than_the_daily_limit_is_caught(world, monkeypatch):
+    """Random runs seldom repair one host twice, so this one is told."""
+
+    def limit(real, run, pool, case, policy):
+        return real(run, pool, case, replace(policy, max_repairs_per_day=2))
+
+    wrap(monkeypatch, repair, "_daily_limit", limit)
+    (node,) = world.settled_pool("w", 1, health=health("Reboot", maxRepairsPerDay=1))
+    node.sicken()
+    world.settle()
+    node.sicken()
+    with pytest.raises(Breach, match="once: w-1 is repaired 2 times in a day"):
+        world.settle()
 
 
 def broken_promise(seed):

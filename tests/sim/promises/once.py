@@ -1,10 +1,9 @@
 from collections import defaultdict
+from datetime import timedelta
 
 from haulout.api.host import Cause, ManagedHost
 from haulout.api.state import HostPoolState
 from tests.sim.promises.judge import Judge
-
-_DAY = 24 * 3600
 
 
 class Once(Judge):
@@ -19,6 +18,8 @@ class Once(Judge):
         self._fresh_start = defaultdict(int)
         """By node or pool: the revision at which someone last gave it a reason to try again."""
         self._repairs = defaultdict(list)
+        self._first_repair = {}
+        """By node: the revision at which it first got a slot for a repair."""
         self.ledger.listen("HostPoolState", self._state_written)
         self.ledger.listen("ManagedHost", self._host_written)
         self.ledger.listen("QuarantinedRelease", self._quarantine_written)
@@ -47,25 +48,29 @@ class Once(Judge):
             self._count_repair(host)
 
     def fencing(self, name):
-        # A deposed leader's late object belongs to the repair for which it was sent.
-        if host := self.decided_on.get(ManagedHost, name):
-            self._count_repair(host)
+        """A deposed leader's late object belongs to the repair for which it was sent."""
+        sent_for, host = self.decided_on.get(ManagedHost, name), self.world.host(name)
+        if sent_for:
+            self._count_repair(sent_for)
+        if _attempt_id(sent_for) != _attempt_id(host):
+            self.excuse(f"a remediation object for {name} arrives after its repair has ended")
+
+    def slot_given(self, host, earlier):
+        if host.spec.attempt.cause is Cause.REPAIR:
+            self._first_repair.setdefault(host.name, self.ledger.revision)
 
     def _count_repair(self, host):
         pool, attempt = self.world.pool(host.spec.pool), host.spec.attempt
         if pool and pool.spec.health and attempt:
-            self._repairs[host.name].append((attempt.id, self.world.timeline.seconds, self.ledger.revision))
+            self._repairs[host.name].append((attempt.id, attempt.started_at, self.ledger.revision))
             fresh = max(self._fresh_start[host.name], self._fresh_start[pool.name])
-            since = self.world.timeline.seconds - _DAY
+            since = attempt.started_at - timedelta(days=1)
             recent = {
                 id_ for id_, at, revision in self._repairs[host.name] if at > since and revision > fresh
             }
             # One more may have begun, uncounted here, just before the fresh start.
-            allowed = pool.spec.health.max_repairs_per_day + (fresh > self._created(host))
+            allowed = pool.spec.health.max_repairs_per_day + (fresh > self._first_repair[host.name])
             self.require(len(recent) <= allowed, f"{host.name} is repaired {len(recent)} times in a day")
-
-    def _created(self, host):
-        return self.ledger.history("ManagedHost", host.name)[0].revision
 
     def _state_written(self, entry):
         old, new = entry.both(HostPoolState)
@@ -83,3 +88,7 @@ class Once(Judge):
     def _quarantine_written(self, entry):
         if entry.new is None:
             self._fresh_start[""] = entry.revision
+
+
+def _attempt_id(host):
+    return host and host.spec.attempt and host.spec.attempt.id

@@ -78,6 +78,7 @@ def test_a_late_copy_of_a_remediation_is_deleted_in_a_later_slot_too(world, admi
     world.finish()
     created = [entry for entry in world.ledger.history(remediator.KIND, "fence/w-1") if entry.old is None]
     assert (len(created), world.remediator.fenced, world.verdict("w")) == (2, ["w-1"], "Ready")
+    assert "once: a remediation object for w-1 arrives after its repair has ended" in world.transcript()
 
 
 def test_an_update_that_fails_under_the_autoscaler_still_holds_a_repair_until_its_deadline(world):
