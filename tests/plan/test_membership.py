@@ -1,3 +1,4 @@
+import msgspec
 import pytest
 
 from haulout.api import limits
@@ -141,6 +142,18 @@ def test_one_pools_error_stops_no_other():
     board.strict = False
     assert board.edit(image(B)).roll() == ["n1", "n2", "n3"]
     assert board.says("Stalled", "elsewhere") == "True InternalError"
+
+
+def test_no_object_grows_with_the_fleet():
+    def largest(hosts):
+        board = proven(hosts, {"disruption": {"maxUnavailable": "100%"}}).edit(image(B))
+        for name in board.at("Granted")[:12]:
+            board.reboot(name)
+        kinds = ("HostPool", "HostPoolState", "HostRevision", "ManagedHost", "Node")
+        return [max(len(msgspec.json.encode(each)) for each in board.api.all(kind)) for kind in kinds]
+
+    # Counts and names gain a digit.
+    assert largest(120) == pytest.approx(largest(40), abs=100)
 
 
 def test_pools_beyond_the_limit_are_refused_newest_first(monkeypatch):
