@@ -53,7 +53,8 @@ def pytest_collection_modifyitems(items):
     """`make test` has two lanes. Tests on a control plane mostly wait, so the rest run beside them."""
     for item in items:
         real = "shared_control_plane" in item.fixturenames or item.path.parent in _START_THEIR_OWN
-        item.add_marker(pytest.mark.xdist_group("real" if real else "simulated"))
+        if not item.get_closest_marker("xdist_group"):
+            item.add_marker(pytest.mark.xdist_group("real" if real else "simulated"))
 
 
 @pytest.fixture(scope="session")

@@ -34,6 +34,7 @@ ONCE_FAILED = [
 
 
 @pytest.mark.timeout(900)
+@pytest.mark.xdist_group("real")  # Last in the longer lane, where it has every core.
 def test_every_promise_holds(failures_of):
     assert failures_of(map(Story, [*range(RUNS), *ONCE_FAILED])) == []
 
