@@ -1,4 +1,4 @@
-"""The checks can fail: each bug here is planted in the product, and random runs must catch it by name."""
+"""The checks can fail: each bug here is planted in the product, and the simulation must catch it by name."""
 
 import pytest
 from msgspec.structs import replace

@@ -17,10 +17,12 @@ ONCE_FAILED = [
     11407,
     11462,
     12332,
+    12638,
     13715,
     20891,
     21703,
     24004,
+    24281,
     35512,
     45133,
     50941,
@@ -30,7 +32,7 @@ ONCE_FAILED = [
     81207,
     92775,
 ]
-"""Later seeds that once found a bug."""
+"""Later seeds that once found a bug, in the product or in a check."""
 
 
 @pytest.mark.timeout(900)
