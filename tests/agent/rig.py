@@ -25,8 +25,11 @@ from tests.support.memory_api import MemoryApi
 NODE = "node-1"
 REPOSITORY = "registry.example/os"
 EPOCH = datetime(2026, 1, 1, tzinfo=UTC)
-KINDS = [*(generation.name for generation in Generation), "BOTTLEROCKET"]
-LOCKING_KINDS = [kind for kind in KINDS if kind != "NO_LOCK"]
+BOOTC_KINDS = [generation.name for generation in Generation if generation is not Generation.NO_LOCK]
+KINDS = [*BOOTC_KINDS, "BOTTLEROCKET"]
+READS = {"GET", "status", "show", "is-active", "is-system-running", "list-jobs", "journalctl", "busctl"}
+READS |= {"--help", "--version"}
+"""A command or request with one of these words changes nothing."""
 
 
 def finish(coroutine):
@@ -74,7 +77,7 @@ class Tapped:
 
 
 class Rig:
-    def __init__(self, kind="SWITCH_LOCK", *, etc=None, **options):
+    def __init__(self, kind="BOOTC_1_16", *, etc=None, **options):
         self.time = 0.0
         self.bootc = kind != "BOTTLEROCKET"
         self.catalog, self.updates, self.numbers = Catalog(), {}, itertools.count(1)
@@ -181,13 +184,13 @@ class Rig:
 
     def _run(self, end, condition):
         while not condition():
-            times = [self.machine.next_event, self._due if self.machine.running else None]
+            times = [self.machine.next_event, self._due if self.machine.runs_pods else None]
             due = min((time for time in times if time is not None), default=end + 1)
             self.time = max(self.time, min(due, end))
             if due > end:
                 return False
             self.machine.advance()
-            if self.machine.running and self._due <= self.time:
+            if self.machine.runs_pods and self._due <= self.time:
                 self.step()
             self.always()
         return True
@@ -217,7 +220,7 @@ class Rig:
                 self.reports.append(new)
 
 
-def started(kind="SWITCH_LOCK", **options):
+def started(kind="BOOTC_1_16", **options):
     """A rig whose agent has reported, and is idle."""
     rig = Rig(kind, **options)
     rig.run(5)

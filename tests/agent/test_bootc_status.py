@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from haulout.agent.drivers.bootc_status import parse_status
+from haulout.agent.drivers.bootc.status import parse_status
 from haulout.agent.failures import HostFailure, presentable
 from haulout.api.release import Release
 
@@ -67,7 +67,7 @@ def test_every_slot_is_read_whatever_is_missing_or_new(status):
         if entry is not None:
             image = given_entry.get("image")
             assert entry.release == (image and Release(image["image"]["image"], image["imageDigest"]))
-            assert entry.download_only == given_entry.get("downloadOnly", False)
+            assert entry.incompatible == given_entry.get("incompatible", False)
 
 
 @seeded

@@ -60,7 +60,7 @@ async def test_a_command_that_hangs_times_out_and_a_job_announces_its_end(bootc,
     ended = asyncio.Event()
     async with serve(bootc, root) as environment:
         commands = Subprocesses(environment, ended.set)
-        job = await commands.start("systemd-run", "--wait", "--unit", "pull", "bootc", "upgrade")
+        job = await commands.start("systemd-run", "--wait", "--unit=pull.service", "bootc", "upgrade")
         await eventually_async(lambda: bootc.units)
         hasty = Subprocesses(environment, ended.set, timeout=0.2)
         assert ((await hasty.run("bootc", "status")).code, job.result) == (TIMED_OUT, None)

@@ -61,7 +61,7 @@ def test_a_claim_that_landed_unnoticed_is_renounced_if_the_grant_has_gone():
     assert (rig.report.claim.renounced, rig.machine.requests) == (True, [])
 
 
-@pytest.mark.parametrize("kind", ["SWITCH_LOCK", "OSTREE_LOCK", "NO_LOCK"])
+@pytest.mark.parametrize("kind", ["BOOTC_1_16", "BOOTC_1_1"])
 def test_a_grant_that_goes_before_the_request_is_undone(kind):
     rig = started(kind)
     desired = rig.prepare(rig.publish(), MOTD)
@@ -72,20 +72,10 @@ def test_a_grant_that_goes_before_the_request_is_undone(kind):
     assert (rig.etc(), rig.machine.next_release, rig.machine.requests) == ({}, rig.installed.id, [])
 
 
-def test_a_grant_that_goes_during_a_late_switch_stops_it():
-    rig = started("NO_LOCK", timing=Timing(download=100))
-    rig.grant(rig.prepare(rig.publish(), MOTD))
-    rig.run(10)
-    rig.end_attempt()
-    assert rig.report.claim.renounced
-    rig.run(200)
-    assert (rig.etc(), rig.machine.staged, rig.machine.requests) == ({}, None, [])
-
-
 def test_a_claim_is_void_on_an_object_that_replaced_its_own():
     rig = started()
     desired = rig.prepare(rig.publish())
-    kill_at(rig, "before run", "--from-downloaded")
+    kill_at(rig, "before run", "--unlock")
     rig.grant(desired)
     rig.step()
     copy = rig.host.spec
@@ -130,7 +120,7 @@ def test_a_lagging_watch_causes_no_second_write():
 
 
 def test_activation_needs_neither_registry_nor_revision():
-    rig = started("UPGRADE_LOCK")
+    rig = started("BOOTC_1_16")
     new = rig.publish()
     desired = rig.prepare(new, MOTD)
     rig.catalog.outage = "no route to host"

@@ -6,10 +6,9 @@ import pytest
 
 from haulout.api.host import ManagedHost, Trouble
 from haulout.sandbox.hosts.machine import Fate, Timing, Why
-from tests.agent.rig import EPOCH, KINDS, LOCKING_KINDS, NODE, Rig, managed_host, started
+from tests.agent.rig import EPOCH, KINDS, NODE, Rig, managed_host, started
 
 every_kind = pytest.mark.parametrize("kind", KINDS)
-staging_ahead = pytest.mark.parametrize("kind", LOCKING_KINDS)
 
 
 @every_kind
@@ -45,7 +44,7 @@ def test_neither_idling_nor_a_restart_writes(kind):
     rig.run(600)
 
 
-@staging_ahead
+@every_kind
 def test_only_a_slow_download_is_reported(kind):
     rig = started(kind, timing=Timing(download=60))
     desired = rig.desire(rig.publish())
@@ -65,14 +64,14 @@ def test_an_unplanned_reboot_applies_nothing(kind, accident):
     getattr(rig.machine, accident)()
     rig.until(lambda: len(rig.machine.boots) == 2 and rig.report.boot == rig.machine.boot)
     assert rig.machine.release == rig.installed.id
-    assert kind == "NO_LOCK" or not rig.report.prepared or rig.machine.staged_release == new.id
+    assert not rig.report.prepared or rig.machine.staged_release == new.id
 
     rig.until(lambda: rig.report.prepared == desired.id)
     rig.reboot(desired)
     assert rig.machine.release == new.id
 
 
-@staging_ahead
+@every_kind
 def test_the_lock_is_checked_on_every_step(kind):
     rig = started(kind)
     rig.prepare(rig.publish())
@@ -84,7 +83,7 @@ def test_the_lock_is_checked_on_every_step(kind):
     assert rig.machine.next_release == rig.installed.id
 
 
-@staging_ahead
+@every_kind
 def test_a_change_of_mind_in_a_long_download_takes_effect(kind):
     rig = started(kind, timing=Timing(download=100))
     first, second = rig.publish(), rig.publish()
@@ -221,7 +220,7 @@ def test_a_host_on_the_target_stages_nothing_and_can_be_rebooted(kind):
     assert rig.machine.release == rig.installed.id
 
 
-@staging_ahead
+@every_kind
 def test_a_missing_release_is_one_steady_error(kind):
     rig = started(kind)
     desired = rig.desire(rig.unpublished())

@@ -171,6 +171,7 @@ def test_a_link_within_etc_is_followed_and_one_at_the_path_is_replaced(rig):
         ({"/etc/out": link("/var")}, ["/etc/out/x"], "leads out of /etc"),
         ({"/etc/out": link("../../../../var")}, ["/etc/out/x"], "leads out of /etc"),
         ({"/etc/out": link("/etcetera")}, ["/etc/out/x"], "leads out of /etc"),
+        ({"/etc/odd": link("two\nlines")}, ["/etc/odd/x"], "control character"),
         ({"/etc/loop": link("loop")}, ["/etc/loop/x"], "symbolic links"),
         ({"/etc/x/y": Entry()}, ["/etc/x"], "is a directory"),
         ({"/etc/x": Entry()}, ["/etc/x/y"], "Not a directory"),
@@ -218,6 +219,26 @@ def test_a_replaced_file_keeps_its_owner_and_label():
     rig.machine.files.write(TWO.path, Entry(b"own", 0o640, owner=(0, 994), label=b"chronyd_keys_t"))
     rig.update(rig.installed, TWO)
     assert rig.machine.files.read(TWO.path) == Entry(b"two\n", 0o600, owner=(0, 994), label=b"chronyd_keys_t")
+
+
+@pytest.mark.parametrize("before", [None, link("../run/resolv.conf"), Entry(b"own", label=b"own label")])
+def test_a_file_with_no_label_to_keep_gets_the_policys(before):
+    rig = started()
+    rig.machine.files.write("/sys/fs/selinux/enforce", Entry(b"1"))
+    if before:
+        rig.machine.files.write(ONE.path, before)
+    rig.update(rig.installed, ONE, EXTRA)
+    assert rig.machine.files.read(ONE.path).label == (
+        (before and before.label) or b"label of /etc/app/one.conf"
+    )
+    (relabelled,) = (argv for argv in rig.machine.commands if argv[0] == "restorecon")
+    assert {"/etc/extra.d", "/etc/extra.d/deep", EXTRA.path} < set(relabelled)
+
+
+def test_a_file_that_equals_the_old_images_default_wins_over_the_new_images():
+    rig = started(etc={ONE.path: ONE.content})
+    rig.update(rig.publish(etc={ONE.path: "another default\n"}), ONE)
+    assert_has(rig, ONE)
 
 
 @pytest.mark.parametrize("path", ["/etc/out/x", "/../x"])

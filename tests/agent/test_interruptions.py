@@ -5,14 +5,14 @@ import itertools
 import pytest
 
 from haulout.agent.filesystem import Entry
+from haulout.api.host import Revert
 from haulout.api.release import File, files_digest
 from haulout.sandbox.hosts.machine import Fate, Why
-from tests.agent.rig import KINDS, Killed, started
+from tests.agent.rig import KINDS, READS, Killed, started
 
 OLD = (File("/etc/kept.conf", "one\n"), File("/etc/dropped.d/a.conf", "a\n"))
 NEW = (File("/etc/kept.conf", "two\n"), File("/etc/hosts", "ours\n"))
 OWN = {"/etc/hosts": "the host's own\n"}
-READS = {"GET", "status", "show", "is-active", "is-system-running", "--help", "journalctl"}
 
 
 def contents(files):
@@ -54,7 +54,7 @@ def attempt(rig, release):
     desired = rig.desire(release, *rig.new)
     while True:
         rig.until(lambda: rig.report.prepared == desired.id)
-        grant = rig.reboot(desired)
+        grant = rig.reboot(desired, revert=Revert(20, 600))
         if rig.report.claim and rig.report.claim.grant == grant.id:
             break
     rig.run(40)
@@ -68,6 +68,7 @@ def assert_consistent(rig, release, files):
     assert (rig.etc(), report.files_digest) == (contents(files), files_digest(files))
     assert release.matches(report.booted)
     assert (report.boot, report.armed, report.error) == (machine.boot, False, None)
+    assert machine.files.names("/var/lib/haulout/update") == []
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -82,7 +83,7 @@ def test_an_update_survives_a_kill(kind):
     interrupted(kind, scenario)
 
 
-@pytest.mark.parametrize("fate", [Fate.BOOT_LOADER, Fate.GREENBOOT])
+@pytest.mark.parametrize("fate", [Fate.BOOT_LOADER, Fate.GREENBOOT, Fate.KUBELET])
 def test_a_fallback_survives_a_kill(fate):
     def scenario(rig):
         attempt(rig, rig.publish(fate))
@@ -90,10 +91,10 @@ def test_a_fallback_survives_a_kill(fate):
         assert len(rig.machine.requests) == 1
         assert rig.report.claim.explanation
 
-    interrupted("SWITCH_LOCK", scenario)
+    interrupted("BOOTC_1_16", scenario)
 
 
-@pytest.mark.parametrize("kind", ["UPGRADE_LOCK", "NO_LOCK", "BOTTLEROCKET"])
+@pytest.mark.parametrize("kind", ["BOOTC_1_16", "BOTTLEROCKET"])
 def test_undoing_and_leaving_survive_a_kill(kind):
     def scenario(rig):
         settings = dict(getattr(rig.machine, "settings", {}))
@@ -120,7 +121,7 @@ def test_a_look_past_the_waves_survives_a_kill():
     interrupted("BOTTLEROCKET", scenario)
 
 
-@pytest.mark.parametrize("kind", ["SWITCH_LOCK", "BOTTLEROCKET"])
+@pytest.mark.parametrize("kind", ["BOOTC_1_16", "BOTTLEROCKET"])
 @pytest.mark.parametrize("accident", ["power_cut", "reboot"])
 def test_an_update_ends_whole_or_not_at_all_after_an_unplanned_boot(kind, accident):
     def scenario(rig):
@@ -139,4 +140,4 @@ def test_a_change_of_files_ends_whole_or_not_at_all_after_a_power_cut():
         arrived = rig.report.files_digest == files_digest(NEW)
         assert_consistent(rig, rig.installed, NEW if arrived else OLD)
 
-    interrupted("SWITCH_LOCK", scenario, lambda rig: rig.machine.power_cut())
+    interrupted("BOOTC_1_16", scenario, lambda rig: rig.machine.power_cut())

@@ -35,11 +35,9 @@ class Console(Rig):
     ("lines", "boots"),
     [
         (["bootc switch {new}"], "new"),
-        (["bootc switch --download-only {new}"], "old"),
-        (["bootc switch {new}", "bootc switch --download-only {new}"], "new"),
         (["bootc switch {new}", "bootc upgrade --download-only"], "old"),
-        (["bootc switch --download-only {new}", "bootc upgrade"], "new"),
-        (["bootc switch --download-only {new}", "bootc upgrade --from-downloaded"], "new"),
+        (["bootc switch {new}", "ostree admin lock-finalization", "bootc upgrade"], "new"),
+        (["bootc switch {new}", "bootc upgrade --download-only", "bootc upgrade --from-downloaded"], "new"),
         (["bootc switch {new}", "ostree admin lock-finalization"], "old"),
         (["bootc switch {new}", "ostree admin undeploy 0"], "old"),
         (["bootc switch {tag}"], "old"),
@@ -48,6 +46,8 @@ class Console(Rig):
         (["bootc switch --apply {new}", "bootc rollback", "bootc rollback"], "new"),
         (["bootc switch --apply {new}", "bootc switch {old}", "bootc rollback", "bootc rollback"], "new"),
         (["bootc switch --apply {new}", "bootc rollback", "ostree admin undeploy 0"], "new"),
+        (["bootc switch --apply {new}", "ostree admin set-default 1"], "old"),
+        (["bootc switch --apply {new}", "ostree admin set-default 0", "ostree admin set-default 0"], "new"),
     ],
 )
 def test_what_a_clean_reboot_starts(lines, boots):
@@ -64,13 +64,13 @@ def test_what_a_clean_reboot_starts(lines, boots):
 @pytest.mark.parametrize(
     ("kind", "line", "code"),
     [
-        ("SWITCH_LOCK", "bootc upgrade --from-downloaded", 1),
-        ("SWITCH_LOCK", "bootc rollback", 1),
-        ("SWITCH_LOCK", "bootc upgrade --download-only --apply", 2),
-        ("SWITCH_LOCK", "systemd-run --pipe bootc status", 1),
-        ("UPGRADE_LOCK", f"bootc switch --download-only {REPOSITORY}", 2),
-        ("SOFT_REBOOT", "bootc upgrade --download-only", 2),
-        ("OSTREE_LOCK", "bootc upgrade --soft-reboot=auto", 2),
+        ("BOOTC_1_16", "bootc upgrade --from-downloaded", 1),
+        ("BOOTC_1_16", "bootc rollback", 1),
+        ("BOOTC_1_16", "bootc upgrade --download-only --apply", 2),
+        ("BOOTC_1_16", "systemd-run --pipe bootc status", 1),
+        ("BOOTC_1_16", f"bootc switch --download-only {REPOSITORY}", 2),
+        ("BOOTC_1_7", "bootc upgrade --download-only", 2),
+        ("BOOTC_1_1", "bootc upgrade --soft-reboot=auto", 2),
         ("NO_LOCK", "ostree admin lock-finalization --help", 1),
     ],
 )
@@ -120,11 +120,12 @@ def test_a_soft_reboot_keeps_the_boot_id_and_run():
 @pytest.mark.parametrize(
     ("fate", "whys", "arrives", "power", "healthy"),
     [
-        (Fate.GREENBOOT, [Why.REQUESTED, *[Why.GREENBOOT] * 3], False, Power.UP, True),
+        (Fate.GREENBOOT, [Why.REQUESTED, *[Why.GREENBOOT] * 4], False, Power.UP, True),
         (Fate.BOOT_LOADER, [Why.REQUESTED], False, Power.UP, True),
         (Fate.FINALIZATION, [Why.REQUESTED], False, Power.UP, True),
         (Fate.HANG, [Why.REQUESTED], True, Power.HUNG, False),
         (Fate.UNHEALTHY, [Why.REQUESTED], True, Power.UP, False),
+        (Fate.KUBELET, [Why.REQUESTED], True, Power.UP, False),
         (Fate.CRASH, [Why.REQUESTED, Why.CRASH], True, Power.UP, True),
     ],
 )
@@ -135,6 +136,22 @@ def test_each_fate(fate, whys, arrives, power, healthy):
     assert [boot.why for boot in machine.boots[1:]] == whys
     assert (machine.release == bad.id, machine.power, machine.healthy) == (arrives, power, healthy)
     assert machine.rollback_queued == (fate is Fate.BOOT_LOADER)
+
+
+def test_greenboot_queues_a_downgrade_after_a_reboot_with_a_locked_image():
+    host = Console()
+    host.machine.has_greenboot = True
+    host.type(f"bootc switch --apply {host.publish().image}")
+    host.type(f"bootc switch {host.publish().image}")
+    host.type("ostree admin lock-finalization")
+    host.type("systemctl reboot")
+    assert host.machine.next_release == host.installed.id != host.machine.release
+
+
+def test_a_soft_reboot_enters_a_deployment_whose_finalization_failed():
+    host = Console()
+    host.type(f"bootc switch --soft-reboot=auto --apply {host.publish(Fate.FINALIZATION).image}")
+    assert host.machine.power is Power.HUNG
 
 
 def test_a_file_can_make_a_host_unhealthy():

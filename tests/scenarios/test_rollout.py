@@ -11,7 +11,7 @@ HELD = {"minReadySeconds": 3600}
 
 
 def test_a_moved_tag_rolls_every_kind_of_bootc_host_under_a_disruption_budget(sandbox, haulout):
-    for generation in Generation:
+    for generation in (Generation.BOOTC_1_1, Generation.BOOTC_1_7, Generation.BOOTC_1_16):
         sandbox.add_hosts("workers", 1, generation=generation)
     sandbox.begin(spare_replicas=1)
     sandbox.create_pool("workers", disruption={"maxUnavailable": 2})

@@ -6,6 +6,8 @@ from tests.sim.admin import FIRST_IMAGE, STABLE, health
 from tests.sim.themes import ORDERLY, REPAIRS
 from tests.sim.workloads import App
 
+_GENERATIONS = (Generation.BOOTC_1_1, Generation.BOOTC_1_7, Generation.BOOTC_1_16, Generation.BOOTC_1_16)
+
 
 def build_cluster(world, rng, theme):
     """Returns the names of its pools."""
@@ -32,8 +34,10 @@ def _add_node(world, rng, name, pool, driver):
     labels = {"pool": pool, names.ZONE_LABEL: rng.choice("xy")}
     if rng.random() < 0.1:
         labels |= {names.CONTROL_PLANE_LABELS[0]: "", names.LOAD_BALANCER_LABEL: ""}
-    options = {} if driver == "bottlerocket" else {"generation": rng.choice(list(Generation))}
-    world.add_node(name, driver, labels, **options)
+    options = {} if driver == "bottlerocket" else {"generation": rng.choice(_GENERATIONS)}
+    machine = world.add_node(name, driver, labels, **options).machine
+    if driver != "bottlerocket":
+        machine.has_greenboot = rng.random() < 0.3
 
 
 def _spec(rng, driver, theme):

@@ -100,6 +100,7 @@ class Controller:
 
     def lose_api(self, seconds):
         self.link.cut_until = self._world.timeline.seconds + seconds
+        self._world.api_lost_until = max(self._world.api_lost_until, self.link.cut_until)
         self.applier.contact.lost()
         self.relist()
 

@@ -3,7 +3,7 @@
 from haulout.api import names
 from haulout.api.host import ManagedHost
 from haulout.api.pool import HostPool
-from haulout.sandbox.hosts.machine import POISON, Fate
+from haulout.sandbox.hosts.machine import KUBELET_POISON, POISON, Fate
 from tests.sim.admin import FIRST_IMAGE, FIRST_VERSION, OWN_KINDS, REPOSITORY, STABLE, files
 from tests.sim.faults import some_node
 
@@ -36,7 +36,7 @@ def bad_release(world, rng, pool):
 def release_bad_on_one_host(world, rng, pool):
     good_release(world, rng, pool)
     newest = [next(reversed(world.updates)), *sorted(world.admin.meanings[world.admin.newest_image])]
-    fate = rng.choice((Fate.BOOT_LOADER, Fate.HANG, Fate.UNHEALTHY))
+    fate = rng.choice((Fate.BOOT_LOADER, Fate.HANG, Fate.UNHEALTHY, Fate.KUBELET))
     machine = some_node(world, rng).machine
     machine.fates |= {release: fate for release in newest if all(b.release != release for b in machine.boots)}
 
@@ -55,7 +55,7 @@ def owner_files(world, rng, pool):
 
 def poisoned_files(world, rng, pool):
     if world.pool(pool).spec.bootc:
-        world.admin.edit(pool, bootc={"files": files(owner=POISON)})
+        world.admin.edit(pool, bootc={"files": files(owner=rng.choice((POISON, KUBELET_POISON)))})
 
 
 def platform_files(world, rng, pool):

@@ -1,6 +1,7 @@
 """What goes wrong in a random run. Each takes the world and a random generator."""
 
 from haulout.api import names
+from haulout.sandbox.hosts.bootc import BootcMachine
 from haulout.sandbox.hosts.machine import Power
 from tests.sim.link import Mishap
 
@@ -97,13 +98,19 @@ def partitioned_agent(world, rng):
 def partitioned_node(world, rng):
     node, seconds = some_node(world, rng), rng.choice((60, 400))
     node.partition(seconds)
+    node.cut_off()
+    world.timeline.after(seconds, lambda: node.cut_off(False))
 
-    def cut(off):
-        node.kubelet.cut_off = off
-        node.kubelet.notice()
 
-    cut(True)
-    world.timeline.after(seconds, lambda: cut(False))
+def cluster_wide_outage(world, rng):
+    world.lose_api(rng.choice((100, 300)))
+
+
+def inhibitor(world, rng):
+    node = some_node(world, rng)
+    if isinstance(node.machine, BootcMachine):
+        node.inhibit("backup")
+        world.timeline.after(rng.uniform(5, 300), lambda: node.inhibit(None))
 
 
 def skewed_node_clock(world, rng):
@@ -188,6 +195,8 @@ HARMLESS = (
 HARMFUL = (
     partitioned_agent,
     partitioned_node,
+    cluster_wide_outage,
+    inhibitor,
     skewed_node_clock,
     power_cut,
     unplanned_reboot,

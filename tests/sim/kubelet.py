@@ -32,7 +32,7 @@ class Kubelet:
 
     @property
     def _heard(self):
-        return self._machine.running and not self.cut_off
+        return self._machine.runs_pods and not self.cut_off
 
     def register(self):
         metadata = {"name": self._machine.name, "labels": self.labels}

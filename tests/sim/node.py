@@ -8,6 +8,7 @@ from haulout.api.host import ManagedHost
 from haulout.sandbox.hosts.bootc import BootcMachine
 from haulout.sandbox.hosts.direct import DirectCommands, DirectHttp
 from haulout.sandbox.hosts.machine import Power, Why
+from tests.agent.rig import READS
 from tests.sim.kubelet import Kubelet
 from tests.sim.ledger import Author
 from tests.sim.link import Link, Mishap
@@ -17,7 +18,6 @@ from tests.sim.workloads import KUBERNETES
 FILES = "/etc/sim/"
 """Every file that a pool or a platform writes in the simulation is in here."""
 _PACE = Pace(idle=900)
-_QUESTIONS = ("status", "--help", "show", "is-active", "is-system-running", "journalctl")
 
 
 class SimNode:
@@ -31,8 +31,8 @@ class SimNode:
         self.clock_rate = 1.0
         self.cut_until = 0.0
         self.booted_files = self.files
-        self.last_seen_staged = None
-        """The bootc deployment that was fully staged when an agent last finished a step."""
+        self.agent_ran_in = ""
+        """The latest boot in which an agent finished a step."""
         self._world = world
         self._lives = 0
         self._tick = Alarm(world.timeline, self._advance)
@@ -83,6 +83,18 @@ class SimNode:
         if self.agent:
             self.agent.link.cut_until = self.cut_until
 
+    def cut_off(self, off=True):
+        """The kubelet loses the API server. Until it has it back, it starts no pod."""
+        self.kubelet.cut_off = off
+        self.kubelet.notice()
+        self.restart_agent_soon()
+
+    def inhibit(self, holder):
+        """With no holder, it ends the inhibitor. A real agent would see either within 30 seconds."""
+        self.machine.inhibitors[:] = [("shutdown", holder, "It is busy", "block")] if holder else []
+        if self.agent:
+            self.agent.look_within(30)
+
     def _schedule(self):
         if (due := self.machine.next_event) is not None:
             self._tick.set(due - self._world.timeline.seconds + 1e-6)
@@ -103,6 +115,12 @@ class SimNode:
         elif not machine.running and self.agent:
             self.agent.link.die()
 
+    @property
+    def _can_start_agent(self):
+        """A kubelet learns of its pods from the API server anew in each boot."""
+        knows_pod = self.agent_ran_in == self.machine.boot or not self.kubelet.cut_off
+        return self.machine.runs_pods and knows_pod and not self.agent_broken
+
     def _keep_agent(self):
         pod = f"{names.DEFAULT_NAMESPACE}/agent-{self.name}"
         api, wanted = self._world.ledger.as_(KUBERNETES), self.managed
@@ -112,7 +130,7 @@ class SimNode:
             api.remove("Pod", pod, grace_seconds=0)
         if self.agent and not wanted:
             self.agent.link.die()
-        elif wanted and not self.agent and self.machine.running and not self.agent_broken:
+        elif wanted and not self.agent and self._can_start_agent:
             self._lives += 1
             self.agent = AgentProcess(self._world, self, Author("agent", f"{self.name}#{self._lives}"))
 
@@ -147,6 +165,9 @@ class AgentProcess:
     def host_changed(self):
         self._delivery.set(self._world.latency())
 
+    def look_within(self, seconds):
+        self._world.timeline.after(seconds, lambda: self._alarm.set(0))
+
     def replay(self, version):
         """Its watch delivers an old version of its ManagedHost, and catches up a little later."""
         self._take(version.decode(ManagedHost))
@@ -175,9 +196,7 @@ class AgentProcess:
 
     def _stepped(self, delay):
         self._busy = False
-        machine = self._node.machine
-        if isinstance(machine, BootcMachine) and not machine.units:
-            self._node.last_seen_staged = machine.staged
+        self._node.agent_ran_in = self._node.machine.boot
         self._alarm.set(0 if self._again else max(delay / self._rate, 0.01))
 
 
@@ -224,7 +243,7 @@ class _Mortal:
 
 class _MortalCommands(_Mortal, DirectCommands):
     async def run(self, *argv):
-        changes_host = not any(word in _QUESTIONS for word in argv)
+        changes_host = READS.isdisjoint(argv)
         return self._call(changes_host, " ".join(argv), super().run, *argv)
 
     async def start(self, *argv):

@@ -34,7 +34,7 @@ BAD_RELEASES = Theme(
     "bad releases",
     (e.bad_release, e.release_bad_on_one_host, e.poisoned_files, e.good_release),
     (e.quarantine, e.quarantine, e.lift, e.retry, e.revert, e.undo, e.good_release, e.bad_release),
-    (f.power_cut, f.unplanned_reboot, f.recreated_host, f.partitioned_agent),
+    (f.power_cut, f.unplanned_reboot, f.recreated_host, f.partitioned_agent, f.cluster_wide_outage),
 )
 CONTENTION = Theme(
     "contention",

@@ -2,6 +2,7 @@
 
 import itertools
 import random
+from functools import partial
 
 from haulout.api import names
 from haulout.api.core import Node
@@ -51,6 +52,8 @@ class World:
         self.depose_at = ""
         """The leader is deposed at its next write that begins so, such as `patch Node`."""
         self.last_write = 0.0
+        self.api_lost_until = 0.0
+        """When a controller was last without the API server."""
         self._terms = itertools.count(1)
         self._steps = 0
         self._election = Alarm(self.timeline, self._elect)
@@ -123,6 +126,15 @@ class World:
         if self.controller:
             self.controller.link.die()
         self._election.clear()
+
+    def lose_api(self, seconds):
+        """The controller, every agent and every kubelet lose the API server."""
+        if self.controller:
+            self.controller.lose_api(seconds)
+        for node in self.nodes.values():
+            node.partition(seconds)
+            node.cut_off()
+            self.timeline.after(seconds, partial(node.cut_off, False))
 
     def _elect(self):
         self.controller = Controller(self, Author("controller", f"#{next(self._terms)}"), self._leader_died)

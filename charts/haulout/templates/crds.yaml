@@ -195,6 +195,12 @@ spec:
                     x-kubernetes-validations:
                     - rule: self.all(a, self.exists_one(b, a.path == b.path))
                       message: two files have the same path
+                  revertAfterSeconds:
+                    description: A host undoes an update if the agent has not started this long into the new boot. Half of `rebootTimeoutSeconds` unless set. 0 turns it off.
+                    type: integer
+                    format: int64
+                    minimum: 0
+                    maximum: 2147483647
               bottlerocket:
                 description: Bottlerocket hosts.
                 type: object
@@ -578,6 +584,8 @@ spec:
               message: set exactly one of bootc, bottlerocket and external
             - rule: has(self.bootc) == has(oldSelf.bootc) && has(self.external) == has(oldSelf.external)
               message: a pool cannot change between bootc, bottlerocket and external; create another pool
+            - rule: '!has(self.bootc) || !has(self.bootc.revertAfterSeconds) || self.bootc.revertAfterSeconds < self.disruption.rebootTimeoutSeconds'
+              message: bootc.revertAfterSeconds must be below disruption.rebootTimeoutSeconds
           status:
             description: 'Only a projection: losing it loses nothing.'
             type: object
@@ -1410,6 +1418,10 @@ spec:
                       description: It went down while its Node was being removed, which counts only if the Node stays.
                       type: boolean
                       default: false
+                    duringOutage:
+                      description: It reverted while the API server was lost, which says nothing about the release.
+                      type: boolean
+                      default: false
             x-kubernetes-validations:
             - rule: '[has(self.digest), has(self.version), has(self.revision)].exists_one(x, x)'
               message: set exactly one of digest, version and revision
@@ -1728,6 +1740,12 @@ spec:
                     format: int64
                     minimum: 0
                     maximum: 2147483647
+                  outageEndedAt:
+                    description: The controller lost the API server until then, which could have kept the agent from starting.
+                    type: string
+                    format: date-time
+                    maxLength: 35
+                    pattern: ^[1-9]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
               grant:
                 description: Permission to end one boot, once.
                 type: object
@@ -1752,6 +1770,31 @@ spec:
                     maxLength: 320
                   soft:
                     type: boolean
+                  revert:
+                    description: The host undoes the update by itself if the agent does not start in the new boot.
+                    type: object
+                    required:
+                    - afterSeconds
+                    - withinSeconds
+                    properties:
+                      afterSeconds:
+                        description: From the start of the new boot.
+                        type: integer
+                        format: int64
+                        minimum: 0
+                        maximum: 2147483647
+                      withinSeconds:
+                        description: From the claim. After this the node may be back in service, so the host no longer reverts.
+                        type: integer
+                        format: int64
+                        minimum: 0
+                        maximum: 2147483647
+              revertUntil:
+                description: Until then the host may revert its latest update, unless its agent has reported the new boot.
+                type: string
+                format: date-time
+                maxLength: 35
+                pattern: ^[1-9]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
               lastOutcome:
                 description: How one attempt that rebooted ended.
                 type: object
@@ -1821,6 +1864,9 @@ spec:
                   duringRemoval:
                     description: It went down while its Node was being removed, which counts only if the Node stays.
                     type: boolean
+                  duringOutage:
+                    description: It reverted while the API server was lost, which says nothing about the release.
+                    type: boolean
               lastFailure:
                 description: How one attempt that rebooted ended. The host is not given this release again until someone asks.
                 type: object
@@ -1889,6 +1935,9 @@ spec:
                     maxLength: 1024
                   duringRemoval:
                     description: It went down while its Node was being removed, which counts only if the Node stays.
+                    type: boolean
+                  duringOutage:
+                    description: It reverted while the API server was lost, which says nothing about the release.
                     type: boolean
               verifiedOn:
                 description: The release that it was last verified on, then `+` and the digest of any files.
@@ -2069,6 +2118,9 @@ spec:
                     description: The files in effect since this boot.
                     type: string
                     maxLength: 320
+                  unwantedFiles:
+                    description: This boot began with the files of an update that failed. Only another reboot ends their effect.
+                    type: boolean
                   staged:
                     description: 'One build of an operating system: a bootc image or a Bottlerocket version.'
                     type: object
@@ -2109,6 +2161,10 @@ spec:
                     items:
                       type: string
                       maxLength: 320
+                  inhibitor:
+                    description: Who holds a systemd inhibitor that blocks a shutdown, and why.
+                    type: string
+                    maxLength: 1024
                   claim:
                     description: The latest grant that the agent took. It stays until the next claim.
                     type: object
@@ -2135,6 +2191,9 @@ spec:
                         description: Why it renounced, or what the journal says about a boot that failed.
                         type: string
                         maxLength: 1024
+                      reverted:
+                        description: The host undid the update by itself, because the agent did not start.
+                        type: boolean
                   error:
                     type: object
                     required:
@@ -2721,6 +2780,9 @@ spec:
                       maxLength: 1024
                     duringRemoval:
                       description: It went down while its Node was being removed, which counts only if the Node stays.
+                      type: boolean
+                    duringOutage:
+                      description: It reverted while the API server was lost, which says nothing about the release.
                       type: boolean
               verdicts:
                 type: array

@@ -91,7 +91,7 @@ class Agent:
         return host
 
     async def _step(self) -> bool:
-        """Returns whether the host did all that it was asked."""
+        """Returns whether the host did all that it was asked, and needs no second look soon."""
         try:
             await self._observe()
             self._claims.confirm(self._host)
@@ -104,7 +104,7 @@ class Agent:
         if self._host and (taken := await self._claims.offered(self._host, prepared)):
             error = await self._claim(taken) or await self._obey()
         await self._publish(self._report(self._record.value.claim, error))
-        return error is None
+        return error is None and self._record.value.rejected is None
 
     async def _observe(self) -> None:
         await self._driver.observe()
@@ -129,6 +129,7 @@ class Agent:
     async def _clean_up(self) -> None:
         await boots.reject_failed_release(self._record, self._driver)
         boots.put_files_back(self._record, self._disk)
+        await self._driver.remove_safeguards()
 
     async def _follow_spec(self) -> None:
         host, state = self._host, self._record.value
@@ -137,7 +138,7 @@ class Agent:
             if self._record.value.staged is None:
                 await self._driver.leave()
                 self._record.update(pool="")
-                self._released = True
+                self._released = self._record.value.rejected is None
             return
         if state.pool != host.spec.pool:
             inherited = tuple(filter(None, dict.fromkeys((state.files_in_effect, *state.inherited))))
@@ -178,18 +179,20 @@ class Agent:
         if state.claiming and shown and shown.claim and shown.claim.grant == state.claiming.grant.id:
             claim = state.claiming  # It has landed, though the record could not be told.
         live = claim if claim and claim.may_end(facts.boot) else None
-        ours = [release for release in (state.staged, state.rejected) if release]
+        ours = state.rejected is not None or bool(state.staged and state.staged.matches(facts.armed))
         refusal = AgentError(Trouble.REFUSED, facts.refusal) if facts.refusal else None
         report = AgentReport(
             boot=facts.boot,
             version=VERSION,
             booted=facts.booted,
             files_digest=files_digest(state.files_in_effect),
+            unwanted_files=state.unwanted_files,
             staged=facts.staged,
             staging=self._preparation.staging,
             prepared=self._prepared(live),
-            armed=any(release.matches(facts.armed) for release in ours),
+            armed=ours and facts.armed is not None,
             offered=facts.offered,
+            inhibitor=facts.inhibitor,
             claim=claim.reported if claim else None,
             error=steadied(error or refusal or self._preparation.error, self._shown_error),
             released=self._released and not live and bool(self._host and self._host.spec.releasing_since),

@@ -16,6 +16,7 @@ async def notice_boot(record: Record[State], driver: Driver, disk: FileSystem) -
     """Draws every conclusion in one write, so that a crash leaves all of them or none."""
     state, boot, booted = record.value, driver.facts.boot, driver.facts.booted
     claim = state.claim
+    revert = await driver.confirm_boot()
     goal = claim.goal if claim and claim.may_end(state.boot) else None
     arrived = goal is not None and goal.release.matches(booted)
     failed = goal.release if goal and not arrived else None
@@ -23,11 +24,11 @@ async def notice_boot(record: Record[State], driver: Driver, disk: FileSystem) -
     move = state.move
     if arrived and claim and claim.files is not None:
         if lost := files.differences(disk, claim.files, in_effect):
-            explanation = f"The host did not boot with the wanted content of {', '.join(lost)}"
+            explanation = revert or f"The host did not boot with the wanted content of {', '.join(lost)}"
         else:
             in_effect, strays = claim.files, None
     elif move and move.target.matches(state.booted) and move.origin.matches(booted):
-        # The old /etc is back as it was left: with the files that were written for the update.
+        # The old /etc is back. Unless its shutdown was clean, it has the files written for the update.
         failed = move.target
         in_effect, strays = move.before, (*(strays or ()), *in_effect, *move.after)
         move = replace(move, after=state.files)
@@ -40,21 +41,26 @@ async def notice_boot(record: Record[State], driver: Driver, disk: FileSystem) -
         # An unplanned reboot came before the lock, and the boot loader would try the image again.
         failed = failed or state.staged
     if failed:
-        explanation = await driver.explain(failed)
+        explanation = revert or await driver.explain(failed)
         log.warning("fell back", release=failed.id, explanation=presentable(explanation))
     if claim:
         concerned = explanation and claim.goal and claim.phase is not Phase.RENOUNCED
         explanation = presentable(explanation) if concerned else claim.explanation
-        claim = replace(claim, files=None, boots_since=claim.boots_since + 1, explanation=explanation)
+        reverted = bool(revert) if concerned else claim.reverted
+        claim = replace(
+            claim, files=None, boots_since=claim.boots_since + 1, explanation=explanation, reverted=reverted
+        )
+    discarded = state.staged if state.staged and not state.staged.matches(booted) else None
     record.update(
         boot=boot,
         booted=booted,
         claim=claim,
         claimed=(),
         spent=claim.grant.desired if claim and goal else state.spent,
-        rejected=failed or state.rejected,
+        rejected=failed or state.rejected or discarded,
         files=in_effect,
         strays=strays,
+        unwanted_files=strays is not None and bool(files.differences(disk, in_effect, strays)),
         move=move,
         modified=tuple(files.differences(disk, in_effect)),
     )
@@ -62,8 +68,7 @@ async def notice_boot(record: Record[State], driver: Driver, disk: FileSystem) -
 
 
 async def reject_failed_release(record: Record[State], driver: Driver) -> None:
-    if record.value.rejected:
-        await driver.reject(record.value.rejected)
+    if record.value.rejected and await driver.reject(record.value.rejected):
         record.update(rejected=None)
 
 

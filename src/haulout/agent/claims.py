@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from haulout.agent import files
 from haulout.agent.boots import put_files_back
-from haulout.agent.drivers.base import Driver
+from haulout.agent.drivers.base import Driver, Update
 from haulout.agent.failures import HOST_FAILURES, HostFailure, presentable
 from haulout.agent.filesystem import FileSystem
 from haulout.agent.ports import Clock
@@ -50,6 +50,7 @@ class Claims:
             or grant.id in self._record.value.claimed
             or grant.desired not in ("", prepared)
             or facts.foreign
+            or facts.inhibitor
             or host.spec.releasing_since
             or (live and live.phase is not Phase.ASKED)
             or await self._driver.shutting_down()
@@ -71,7 +72,7 @@ class Claims:
             # The record was lost, and with it whether a reboot is on its way. The grant must not serve again.
             phase = Phase.RENOUNCED if shown.renounced else Phase.ASKING
             grant = Grant(shown.grant, shown.boot, host_uid="")
-            self._take(Taken(grant, None, phase, None, shown.boots_since, shown.explanation))
+            self._take(Taken(grant, None, phase, None, shown.boots_since, shown.explanation, shown.reverted))
 
     def _take(self, taken: Taken) -> None:
         state, spent = self._record.value, self._record.value.spent
@@ -105,11 +106,14 @@ class Claims:
     async def _activate_and_reboot(self, claim: Taken) -> None:
         release = self.new_release(claim)
         if claim.files is None:
-            put_files_back(self._record, self._disk)  # An earlier claim in this boot may have left some.
+            # An earlier claim in this boot may have left files and safeguards.
+            put_files_back(self._record, self._disk)
+            await self._driver.remove_safeguards()
             if claim.goal:
-                claim = self._note_files(claim, release)
+                claim = await self._begin_update(claim, release)
         if claim.files is not None:
             files.apply(self._disk, claim.files, self._record.value.files)
+            await self._driver.label(files.unlabelled(self._disk, claim.files))
         if await self._driver.activate(release, soft=claim.grant.soft):
             self._change(phase=Phase.ASKING)
             log.info("rebooting", grant=claim.grant.id, release=release and release.id)
@@ -117,9 +121,14 @@ class Claims:
             self.waiting_since = self._clock()
             self._change(phase=Phase.ASKED)
 
-    def _note_files(self, claim: Taken, release: Release | None) -> Taken:
+    async def _begin_update(self, claim: Taken, release: Release | None) -> Taken:
+        """Sets up every way back, before the first file is written."""
         state, booted = self._record.value, self._driver.facts.booted
         wanted = files.survey(self._disk, state.fetched, state.files)
+        changed = tuple(files.differences(self._disk, wanted, state.files))
+        if release or changed:
+            same = files.same_as_default(self._disk, wanted)
+            await self._driver.install_safeguards(Update(release, changed, same, claim.grant.revert))
         move = Move(booted, release, state.files, wanted) if booted and release else state.move
         claim = replace(claim, files=wanted)
         self._record.update(claim=claim, strays=wanted, move=move)
@@ -142,6 +151,7 @@ class Claims:
         staged = self._record.value.staged
         if staged is None or await self._driver.secure(staged):
             put_files_back(self._record, self._disk)
+            await self._driver.remove_safeguards()
             self._change(phase=Phase.RENOUNCED, files=None)
 
     def _in(self, *phases: Phase) -> Taken | None:

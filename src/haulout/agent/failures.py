@@ -2,6 +2,7 @@
 
 import re
 
+from haulout.agent.ports import Completed
 from haulout.api.host import AgentError, Trouble
 
 _LONGEST = 1024
@@ -16,6 +17,10 @@ class HostFailure(Exception):
 
 
 HOST_FAILURES = (HostFailure, OSError)
+
+
+def command_failure(argv: tuple[str, ...], result: Completed) -> HostFailure:
+    return HostFailure(f"`{' '.join(argv)}` failed: {result.err.strip() or f'exit {result.code}'}")
 
 
 def presentable(text: str) -> str:

@@ -61,6 +61,16 @@ def differences(disk: FileSystem, wanted: FileSet, others: FileSet = ()) -> list
     return leftovers + [each.path for each in wanted if not _same(_found(disk, each.path), each.entry)]
 
 
+def same_as_default(disk: FileSystem, wanted: FileSet) -> tuple[str, ...]:
+    return tuple(each.path for each in wanted if _same(each.entry, _default(disk, each.path)))
+
+
+def unlabelled(disk: FileSystem, wanted: FileSet) -> tuple[str, ...]:
+    """The directories and files that replace no file, and so have no SELinux label to keep."""
+    new = [each for each in wanted if (old := _original(disk, each)) is None or old.kind != "file"]
+    return tuple(sorted({path for each in new for path in (*each.directories, each.path)}))
+
+
 def apply(disk: FileSystem, wanted: FileSet, others: FileSet) -> None:
     """Writes `wanted`, and puts back those of `others` that it lacks. Safe to repeat from any point."""
     for each in _dropped(wanted, others):
@@ -90,6 +100,8 @@ def _destination(disk: FileSystem, path: str) -> str:
     destination = posixpath.join(resolve(disk, directory), name)
     if not destination.startswith("/etc/"):
         raise HostFailure(f"{path} leads out of /etc by a symbolic link, to {destination}")
+    if problem := path_problem(destination):
+        raise HostFailure(f"{path} leads by a symbolic link to a path that cannot be used: {problem}")
     return destination
 
 

@@ -83,6 +83,7 @@ class Taken(Struct, frozen=True, omit_defaults=True):
     """Set before the first of them is written, until the next boot."""
     boots_since: int = 0
     explanation: str = ""
+    reverted: bool = False
 
     def may_end(self, boot: str) -> bool:
         return self.grant.boot == boot and self.phase is not Phase.RENOUNCED
@@ -90,7 +91,8 @@ class Taken(Struct, frozen=True, omit_defaults=True):
     @property
     def reported(self) -> Claim:
         renounced = self.phase is Phase.RENOUNCED
-        return Claim(self.grant.id, self.grant.boot, renounced, self.boots_since, self.explanation)
+        grant = self.grant
+        return Claim(grant.id, grant.boot, renounced, self.boots_since, self.explanation, self.reverted)
 
 
 class Move(Struct, frozen=True):
@@ -110,7 +112,7 @@ class State(Struct, frozen=True, omit_defaults=True):
     staged: Release | None = None
     """What is ours to disarm. Set before staging begins."""
     rejected: Release | None = None
-    """The host fell back from it, and may still have it queued."""
+    """The host booted without it, and it or a rollback may still be queued."""
     spent: str = ""
     """The `desired.id` that has had its reboot."""
 
@@ -125,6 +127,8 @@ class State(Struct, frozen=True, omit_defaults=True):
     """The paths among them that were changed or missing when this boot began."""
     strays: FileSet | None = None
     """While set, the disk may hold these in place of `files`."""
+    unwanted_files: bool = False
+    """This boot began with strays. They stay in effect after they are put back."""
     move: Move | None = None
     fetched: tuple[File, ...] = ()
     """The desired files, so that activation needs no network."""

@@ -66,6 +66,15 @@ class Desired(Model, frozen=True):
     pull_secret_ref: LocalReference | None = None
 
 
+class Revert(Model, frozen=True):
+    """The host undoes the update by itself if the agent does not start in the new boot."""
+
+    after_seconds: Count
+    """From the start of the new boot."""
+    within_seconds: Count
+    """From the claim. After this the node may be back in service, so the host no longer reverts."""
+
+
 class Grant(Model, frozen=True):
     """Permission to end one boot, once."""
 
@@ -76,6 +85,7 @@ class Grant(Model, frozen=True):
     desired: Word = ""
     """The `desired.id` to activate. Empty for a plain reboot, which applies nothing."""
     soft: bool = False
+    revert: Revert | None = None
 
 
 class Attempt(Model, frozen=True):
@@ -102,6 +112,8 @@ class Attempt(Model, frozen=True):
     """The Ready condition's transition time at verification, so that a missed blip still shows."""
     repair_step: Count = 0
     """The index in `health.repairs`."""
+    outage_ended_at: datetime | None = None
+    """The controller lost the API server until then, which could have kept the agent from starting."""
 
 
 class Outcome(Model, frozen=True):
@@ -124,6 +136,8 @@ class Outcome(Model, frozen=True):
     explanation: Annotated[str, Meta(max_length=1024)] = ""
     during_removal: bool = False
     """It went down while its Node was being removed, which counts only if the Node stays."""
+    during_outage: bool = False
+    """It reverted while the API server was lost, which says nothing about the release."""
 
     @property
     def content(self) -> tuple[str, str]:
@@ -180,6 +194,8 @@ class HostSpec(Model, frozen=True):
     desired: Desired | None = None
     attempt: Attempt | None = None
     grant: Grant | None = None
+    revert_until: datetime | None = None
+    """Until then the host may revert its latest update, unless its agent has reported the new boot."""
     last_outcome: Outcome | None = None
     last_failure: Outcome | None = None
     """The host is not given this release again until someone asks."""
@@ -215,6 +231,8 @@ class Claim(Model, frozen=True):
     """How many other boots the agent has seen since."""
     explanation: Annotated[str, Meta(max_length=1024)] = ""
     """Why it renounced, or what the journal says about a boot that failed."""
+    reverted: bool = False
+    """The host undid the update by itself, because the agent did not start."""
 
 
 class Trouble(StrEnum):
@@ -242,6 +260,8 @@ class AgentReport(Model, frozen=True):
     booted: Release | None = None
     files_digest: Word = ""
     """The files in effect since this boot."""
+    unwanted_files: bool = False
+    """This boot began with the files of an update that failed. Only another reboot ends their effect."""
     staged: Release | None = None
     staging: Word = ""
     """The `desired.id` being downloaded, once that has taken a few seconds."""
@@ -251,6 +271,8 @@ class AgentReport(Model, frozen=True):
     """Something that Haulout staged would be applied by any reboot."""
     offered: Annotated[tuple[Word, ...], Meta(max_length=16)] = ()
     """The newest Bottlerocket versions that the host is offered."""
+    inhibitor: Annotated[str, Meta(max_length=1024)] = ""
+    """Who holds a systemd inhibitor that blocks a shutdown, and why."""
     claim: Claim | None = None
     error: AgentError | None = None
     released: bool = False
@@ -285,3 +307,8 @@ class ManagedHost(Object, frozen=True, kw_only=True):
 
     spec: HostSpec
     status: HostStatus = HostStatus()
+
+    @property
+    def may_revert_until(self) -> datetime | None:
+        """Set while its agent has not confirmed a claimed update, which the host would then undo."""
+        return self.spec.revert_until if self.status.agent and self.status.agent.may_reboot else None

@@ -47,6 +47,11 @@ class Bootc(Model, frozen=True):
     """A `kubernetes.io/dockerconfigjson` Secret in Haulout's namespace."""
     files: Files = ()
     """Written after the drain. Changing them reboots the pool."""
+    revert_after_seconds: Seconds | None = None
+    """A host undoes an update if the agent has not started this long into the new boot.
+
+    Half of `rebootTimeoutSeconds` unless set. 0 turns it off.
+    """
 
 
 class Bottlerocket(Model, frozen=True):
@@ -214,6 +219,14 @@ class PoolSpec(Model, frozen=True):
     @property
     def driver(self) -> Driver:
         return "bootc" if self.bootc else "bottlerocket" if self.bottlerocket else "external"
+
+    @property
+    def revert_after_seconds(self) -> int:
+        """0 if its hosts do not revert."""
+        if self.bootc is None:
+            return 0
+        given = self.bootc.revert_after_seconds
+        return self.disruption.reboot_timeout_seconds // 2 if given is None else given
 
 
 class PendingChange(Model, frozen=True):

@@ -66,6 +66,11 @@ SPEC: Rules = {
             "has(self.bootc) == has(oldSelf.bootc) && has(self.external) == has(oldSelf.external)",
             "a pool cannot change between bootc, bottlerocket and external; create another pool",
         ),
+        Rule(
+            "!has(self.bootc) || !has(self.bootc.revertAfterSeconds)"
+            " || self.bootc.revertAfterSeconds < self.disruption.rebootTimeoutSeconds",
+            "bootc.revertAfterSeconds must be below disruption.rebootTimeoutSeconds",
+        ),
     ],
     (Bootc, "files"): [_UNIQUE_PATHS],
     (PlatformConfigSpec, "files"): [_UNIQUE_PATHS],

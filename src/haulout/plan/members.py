@@ -49,6 +49,17 @@ class Member:
         return self.agent is not None and self.agent.may_reboot and (self.same_boot or not self.ready)
 
     @property
+    def must_reboot_again(self) -> bool:
+        """Whether it runs on the files of a failed update, and no reboot has been claimed for that."""
+        return self.agent is not None and self.agent.unwanted_files and not self.agent.may_reboot
+
+    @property
+    def inhibitor(self) -> str:
+        """Who blocks a reboot. The last word of a host that has since gone silent or rebooted is void."""
+        current = self.same_boot and not self.node.has("Ready", "Unknown")
+        return self.agent.inhibitor if self.agent and current else ""
+
+    @property
     def starting_until(self) -> datetime | None:
         """For a Node that has not been Ready since it registered: until when that is normal."""
         if self.ready or not self.node.has("Ready", "False"):

@@ -102,7 +102,7 @@ class Sandbox:
         count: int,
         *,
         bottlerocket: bool = False,
-        generation: Generation = Generation.SWITCH_LOCK,
+        generation: Generation = Generation.BOOTC_1_16,
     ) -> list[str]:
         """Nodes labelled `pool`, dealt out over the zones. Every fourth bootc host is arm64."""
         for index in range(len(self.machines), len(self.machines) + count):

@@ -40,7 +40,7 @@ class SimulatedNode:
         kubelet.listeners.append(self._follow_agent_pod)
 
     def _power_changed(self, machine: Machine) -> None:
-        if machine.power is Power.UP:
+        if machine.power is Power.UP and machine.runs_pods:
             self._kubelet.tasks.spawn(
                 self._kubelet.boot(machine.name, machine.boot_id, ready=machine.healthy)
             )
@@ -49,7 +49,7 @@ class SimulatedNode:
         self._follow_agent_pod()
 
     def _follow_agent_pod(self) -> None:
-        pods = self._kubelet.pods_on(self._machine.name) if self._machine.running else []
+        pods = self._kubelet.pods_on(self._machine.name) if self._machine.runs_pods else []
         pod = next(
             (pod for pod in pods if AGENT_DRIVER_LABEL in pod.metadata.labels and not pod.deleting), None
         )

@@ -42,8 +42,13 @@ class Promises:
 
     def watch(self, node):
         def power_changed(machine):
+            if machine.power in (Power.UP, Power.HUNG):
+                self._tell("booted", node)
             if machine.power is Power.STOPPING:
                 claim = self.claims.get(node.name)
+                if machine.stopping_for is Why.REVERT:
+                    self._tell("reverting", node, claim)
+                    return
                 claim = claim if claim and claim.grant.boot == machine.boot else None
                 moment = "rebooting" if machine.stopping_for is Why.REQUESTED else "rebooted_by_another"
                 self._tell(moment, node, claim)
@@ -85,6 +90,7 @@ class Promises:
         claim, given = host.status.agent and host.status.agent.claim, self.grants.get(host.name)
         if claim and given and claim.grant == given.grant.id and given.claimed_at is None:
             given.claimed_at, given.digested = self._world.timeline.seconds, self.digested
+            given.release_before = self._world.nodes[host.name].machine.release
             given.files_before = self.files_in_effect(self._world.nodes[host.name])
             self.claims[host.name] = given
             self._tell("claimed", host, given)

@@ -22,6 +22,7 @@ class Clean(Judge):
         """By node: the revision at which someone lifted our cordon."""
         self._leases = set()
         self.ledger.listen("Node", self._node_written)
+        self.ledger.listen("ManagedHost", self._host_written)
         self.ledger.listen("Lease", self._lease_written)
         self.ledger.listen("NodeHealthCheck", self._check_written)
 
@@ -52,6 +53,14 @@ class Clean(Judge):
             self.excuse(text)
         else:
             self.require(False, text)
+
+    def _host_written(self, entry):
+        old, new = entry.both(ManagedHost)
+        if old and new and old.spec.hold and not new.spec.hold and entry.author.is_haulout:
+            node, report = self.world.nodes[entry.key], new.status.agent
+            if report and report.boot == node.machine.boot and not report.may_reboot:
+                text = f"{entry.key} returns to service on {node.booted_files}, the files of a failed update"
+                self.require(node.booted_files == self.promises.files_in_effect(node), text)
 
     def _lease_written(self, entry):
         if entry.author.is_haulout:
@@ -118,6 +127,8 @@ class Clean(Judge):
             left = left or f"{machine.staged_release} staged"
         if node.files != self.promises.files_in_effect(node):
             left = left or "files that no reboot applied"
+        if any("haulout" in path for path in machine.etc()):
+            left = left or "our revert timer"
         reports = (note.message for note in self.world.events("ReleaseIncomplete"))
         reported = not host and any(node.name in message for message in reports)
         self.require(not left or reported, f"{node.name} keeps {left}")

@@ -4,7 +4,6 @@ from haulout.api.core import Node
 from haulout.api.host import Cause
 from haulout.api.pool import HostPool, RequestKind
 from haulout.api.state import HostPoolState
-from haulout.sandbox.hosts.bootc import BootcMachine, Generation
 from haulout.sandbox.hosts.machine import Why
 from tests.sim.promises.judge import Judge, has_symptom, members
 
@@ -147,12 +146,21 @@ class Consent(Judge):
                 right, f"{node.name} reboots into {machine.next_release} with {node.files}, not its goal"
             )
             self.require(not unchanged or self._retried(claim.host), f"{node.name} reboots into what it runs")
-        if attempt.cause is Cause.REBOOT:
+        if attempt.cause is Cause.REBOOT and node.booted_files == node.files:
             self._served[node.name] += 1
             asked = self._requests[node.name] + self._requests[claim.host.spec.pool]
             self.require(
                 self._served[node.name] <= asked, f"{node.name} is rebooted more often than was asked"
             )
+
+    def reverting(self, node, claim):
+        """The one reboot without a grant of its own: back to where the update began, for want of an agent."""
+        machine, name = node.machine, node.name
+        self.require(claim and claim.grant.revert, f"{name} reverts, and no grant allowed that")
+        self.require(node.agent_ran_in != machine.boot, f"{name} reverts although its agent has run")
+        if claim:
+            back = machine.next_release == claim.release_before
+            self.require(back, f"{name} reverts to {machine.next_release}, which it did not run before")
 
     def _retried(self, host):
         """A retry, a lifted quarantine or a deleted ManagedHost: each tries a failed host once more."""
@@ -165,17 +173,18 @@ class Consent(Judge):
 
     def rebooted_by_another(self, node, claim):
         machine = node.machine
-        if claim or machine.stopping_for is not Why.ADMINISTRATOR or machine.staged_release is None:
+        if claim or machine.stopping_for is not Why.ADMINISTRATOR or getattr(machine, "units", None):
             return
-        if machine.next_release != machine.staged_release or machine.next_release == machine.release:
-            return
-        text = f"an unplanned reboot of {node.name} applies {machine.next_release}"
-        # Older bootc stages first and locks second, and nobody can close that gap.
-        in_gap = isinstance(machine, BootcMachine) and machine.generation < Generation.SWITCH_LOCK
-        if in_gap and machine.staged is not node.last_seen_staged:
-            self.excuse(text)
-        else:
-            self.require(False, text)
+        applies = machine.next_release == machine.staged_release != machine.release
+        self.require(not applies, f"an unplanned reboot of {node.name} applies {machine.next_release}")
+
+    def booted(self, node):
+        """A pull that was running at the shutdown is locked only then, so it is judged by what boots."""
+        before, boot = node.machine.boots[-2:]
+        claim = self.promises.claims.get(node.name)
+        granted = claim and claim.grant.boot == before.id
+        new = all(boot.release != earlier.release for earlier in node.machine.boots[:-1])
+        self.require(granted or not new, f"{node.name} boots {boot.release} with no grant")
 
 
 def _contents(files):

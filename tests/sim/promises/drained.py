@@ -26,6 +26,13 @@ class Drained(Judge):
 
             self._check(node.name, claim.attempt.cause is Cause.REPAIR, knowable, lambda by: by.is_haulout)
 
+    def reverting(self, node, claim):
+        """Only somebody else can have put it back into service before its agent confirmed the update."""
+        for entry in self.ledger.history("Node", node.name):
+            if claim and entry.revision > claim.basis.revision and entry.author.is_haulout:
+                was, now = (version.raw["spec"].get("unschedulable") for version in (entry.old, entry.new))
+                self.require(now or not was, f"{node.name} reverts after Haulout has uncordoned it")
+
     def fencing(self, name):
         basis, writer = self.world.timeline.context, self.ledger.entries[-1].author
 

@@ -24,6 +24,7 @@ class Granted:
     basis: object
     """Of the pass that gave it."""
     claimed_at: float | None = None
+    release_before: str = ""
     files_before: dict | None = None
     digested: View | None = None
     """What the controller had heard and let stand when the agent claimed it."""
@@ -37,7 +38,8 @@ class Judge:
     """Defines a method for each moment that it cares about.
 
     The controller's: `staging`, `slot_given`, `cordoned`, `granted`, `repairing`, `fencing`, `at_rest`.
-    The agent's and the machine's: `claimed`, `rebooting`, `rebooted_by_another`. And `at_the_end`.
+    The agent's and the machine's: `claimed`, `rebooting`, `reverting`, `rebooted_by_another`.
+    Then `booted`. And `at_the_end`.
     """
 
     promise: str

@@ -3,7 +3,9 @@ from datetime import timedelta
 
 from haulout.api.host import Cause, ManagedHost
 from haulout.api.state import HostPoolState
+from haulout.sandbox.hosts.machine import Why
 from tests.sim.promises.judge import Judge
+from tests.sim.timeline import seconds_of
 
 
 class Once(Judge):
@@ -38,6 +40,11 @@ class Once(Judge):
                 before is None or fresh > before, f"{node.name} reboots into {goal.release.id} again, unasked"
             )
             self._tried[node.name, goal.content] = claim.basis.revision
+
+    def reverting(self, node, claim):
+        use = claim and (claim.grant.host_uid, claim.grant.id, "revert")
+        self.require(use not in self._used, f"one update of {node.name} is reverted a second time")
+        self._used.add(use)
 
     def granted(self, host):
         self.require(host.spec.attempt, f"{host.name} has a grant and no slot")
@@ -82,7 +89,15 @@ class Once(Judge):
                     self._fresh_start[request.subject or entry.key] = entry.revision
 
     def _host_written(self, entry):
+        old, new = entry.both(ManagedHost)
         if entry.old is None:
+            self._fresh_start[entry.key] = entry.revision
+        elif new and (outcome := new.spec.last_outcome) != old.spec.last_outcome and outcome.during_outage:
+            boots = self.world.nodes[entry.key].machine.boots
+            began = seconds_of(outcome.started_at)
+            reverted = any(boot.why is Why.REVERT and boot.at > began for boot in boots)
+            lost = self.world.api_lost_until > began
+            self.require(reverted and lost, f"{entry.key} is to try again, and no outage made it revert")
             self._fresh_start[entry.key] = entry.revision
 
     def _quarantine_written(self, entry):

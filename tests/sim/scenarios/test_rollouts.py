@@ -5,7 +5,7 @@ import pytest
 from haulout.api import names
 from haulout.api.host import ManagedHost, Step
 from haulout.sandbox.hosts.bootc import Generation
-from haulout.sandbox.hosts.machine import Fate, Timing
+from haulout.sandbox.hosts.machine import Timing
 from tests.sim.admin import FIRST_IMAGE, STABLE, files
 from tests.sim.node import FILES
 from tests.sim.workloads import App
@@ -45,7 +45,7 @@ def test_hosts_stage_ahead_of_their_slots_a_few_at_a_time_and_go_in_name_order(w
     assert world.reboot_order() == ["w-1", "w-2", "w-3", "w-4"]
 
 
-@pytest.mark.parametrize("generation", Generation)
+@pytest.mark.parametrize("generation", [each for each in Generation if each > Generation.NO_LOCK])
 def test_an_unplanned_reboot_does_not_apply_what_is_staged(world, admin, generation):
     node = world.add_node("w-1", labels={"pool": "w"}, generation=generation)
     admin.create_pool("w", rollout={"windows": [{"start": "13:00", "end": "14:00"}]})
@@ -58,18 +58,29 @@ def test_an_unplanned_reboot_does_not_apply_what_is_staged(world, admin, generat
     assert (world.running(), world.reboots()) == ([image], [1])
 
 
-def test_a_bad_image_that_slips_in_before_it_is_locked_is_not_left_as_the_default(world, admin):
-    machine = world.add_node("w-1", labels={"pool": "w"}, generation=Generation.OSTREE_LOCK).machine
+def test_an_unplanned_reboot_in_mid_pull_applies_nothing_even_with_the_agent_down(world, admin):
+    node = world.add_node("w-1", labels={"pool": "w"})
     admin.create_pool("w")
-    world.roll_out("w", Fate.BOOT_LOADER)
-    world.run_until(lambda: machine.staged)
-    world.nodes["w-1"].stop_agent()
-    machine.reboot()
-    admin.move("w", FIRST_IMAGE)
-    world.run(10)
-    world.nodes["w-1"].stop_agent(False)
+    world.roll_out("w")
+    world.run_until(lambda: node.machine.staged)
+    node.stop_agent()
+    node.machine.reboot()
+    world.run(200)
+    assert (len(node.machine.boots), world.running()) == (2, [FIRST_IMAGE])
+
+
+def test_a_host_with_a_block_inhibitor_is_not_cordoned_and_its_holder_is_named(world, admin):
+    inhibited, _ = world.settled_pool("w", 2)
+    inhibited.inhibit("fwupd")
+    world.run(30)
+    image = world.roll_out("w")
+    world.settle()
+    assert world.reboots() == [0, 1]
+    assert world.most_at_once(lambda node: node.name == "w-1" and node.spec.unschedulable) == 0
+    assert "fwupd (It is busy)" in world.message("w")
+    inhibited.inhibit(None)
     world.finish()
-    assert (world.promises.excused, machine.next_release) == (1, admin.release_of(FIRST_IMAGE))
+    assert (world.running(), world.reboots()) == ([image, image], [1, 1])
 
 
 def test_a_tag_is_followed_and_a_failed_look_up_keeps_the_last_digest(world, admin):
@@ -239,11 +250,11 @@ def test_a_grant_that_arrives_after_it_was_withdrawn_does_nothing(world, admin):
 
 def test_a_refused_host_says_why_and_holds_no_other_back(world):
     nodes = world.add_pool("w", 2)
-    nodes[0].machine.timer_active = True
+    nodes[0].machine.active_units.add("zincati.service")
     world.roll_out("w")
     world.finish()
     assert (world.reboots(), world.verdict("w")) == ([0, 1], "Stalled")
-    assert "timer" in world.message("w", "Stalled")
+    assert "zincati" in world.message("w", "Stalled")
 
 
 def test_a_slot_that_a_deposed_leader_gives_late_is_taken_back_before_its_cordon(world, admin):

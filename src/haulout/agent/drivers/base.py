@@ -6,6 +6,7 @@ from typing import Protocol
 
 from haulout.agent.failures import HostFailure
 from haulout.agent.filesystem import FileSystem
+from haulout.api.host import Revert
 from haulout.api.release import Release
 from haulout.registry.credentials import Credentials
 
@@ -28,12 +29,27 @@ class Facts:
     """It is not of the driver's kind, so Haulout does not reboot it either."""
     busy: bool = False
     """Work goes on in the background."""
+    inhibitor: str = ""
+    """Who blocks a shutdown."""
+
+
+@dataclass(frozen=True)
+class Update:
+    """What a claimed grant is about to change."""
+
+    release: Release | None
+    """None for a change of files alone."""
+    changed: tuple[str, ...]
+    """The paths that will be written or removed."""
+    same_as_default: tuple[str, ...]
+    """The pool's paths whose content is also the running image's default."""
+    revert: Revert | None
 
 
 class Driver(Protocol):
-    """Four verbs (observe, stage, disarm, activate) and their attendants.
+    """One kind of host.
 
-    None waits. One that returns False has left work in the background: observe and call it again.
+    No method waits. One that returns False has left work in the background: observe and call it again.
     All but `reboot` can be repeated, also by a new driver after a crash. Failures are HostFailure or OSError.
     """
 
@@ -53,6 +69,17 @@ class Driver(Protocol):
     async def disarm(self, release: Release) -> bool:
         """Stops staging `release` and removes it, as far as the host can. Anything else stays."""
 
+    async def install_safeguards(self, update: Update) -> None:
+        """Leaves on the host what it needs to undo the update with no agent. No file is written yet."""
+
+    async def remove_safeguards(self) -> None: ...
+
+    async def confirm_boot(self) -> str:
+        """Tells the safeguards that the agent runs. If they have undone the update, returns their account."""
+
+    async def label(self, paths: tuple[str, ...]) -> None:
+        """Gives new files and directories the SELinux labels that the host's policy has for them."""
+
     async def activate(self, release: Release | None, *, soft: bool) -> bool:
         """Makes the next boot start the staged `release`, or with None, what runs now."""
 
@@ -64,8 +91,8 @@ class Driver(Protocol):
     async def explain(self, release: Release) -> str:
         """The host's own account of why it does not run `release`."""
 
-    async def reject(self, release: Release) -> None:
-        """After a fallback from `release`, sees to it that no reboot returns there."""
+    async def reject(self, release: Release) -> bool:
+        """After a boot that did not start `release`, sees to it that the next one starts what runs now."""
 
     async def look_for_updates(self) -> None:
         """Keeps `Facts.offered` current."""

@@ -210,6 +210,12 @@ class _Abandon:
                 "ManagedHost's finalizer; release again once it has rebooted or its Node is deleted"
             )
             return False
+        if (until := host.may_revert_until) and until > self._now:
+            self._result.refused[subject] = (
+                "its agent has not confirmed its update, so the host may still undo it and reboot; "
+                f"release again once the agent has reported, or after {until:%Y-%m-%dT%H:%M:%SZ}"
+            )
+            return False
         # Conditional, so an agent that claims the grant first wins, and the next round sees that.
         ended = replace(
             spec, grant=None, attempt=None, hold=None, releasing_since=spec.releasing_since or self._now

@@ -32,6 +32,11 @@ UPGRADE = Why("UpgradeInProgress", "{source} says an upgrade is running: {detail
 UNKNOWN = Why(
     "UpgradeUnknown", "{source} cannot say whether an upgrade is running: {detail}", "its word, or {until}"
 )
+INHIBITED = Why(
+    "RebootInhibited",
+    "a systemd inhibitor blocks its reboot, held by {holder}",
+    "it goes on when that program ends its inhibitor, or at {until}",
+)
 SETTLING = Why("Settling", "the cluster is settling after {event}", "until {until}")
 
 
@@ -94,6 +99,8 @@ def _upgrades(run: Pass, pool: Pool, case: Case, health: Health, ailment: Ailmen
     deadline = ailment.since + timedelta(seconds=health.upgrade_hold_seconds)
     if deadline <= run.now:
         return
+    if case.member.inhibitor:
+        yield INHIBITED(deadline, holder=case.member.inhibitor)
     for upgrade in upgrades_over(run, case.member):
         yield (UNKNOWN if upgrade.unknown else UPGRADE)(
             deadline, source=upgrade.source, detail=upgrade.detail or "no reason given"

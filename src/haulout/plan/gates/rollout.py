@@ -50,6 +50,11 @@ REFUSED = Why(
 NOT_READY = Why("NotReady", "it is not Ready", "repair, delete or skip the node", stalls=True)
 SICK = Why("Unhealthy", "it is unhealthy ({symptom})", "its recovery or repair")
 OTHER_BOOT = Why("AwaitingAgent", "its agent has not reported in this boot", "the agent's report")
+INHIBITED = Why(
+    "RebootInhibited",
+    "a systemd inhibitor blocks its reboot, held by {holder}",
+    "it goes on when that program ends its inhibitor",
+)
 STARTING = Why("Starting", "it has only just joined the cluster", "its becoming Ready, by {until}")
 
 
@@ -74,6 +79,11 @@ def _will_update(case: Case) -> bool:
     return case.may_stage and not failing and not (attempt and attempt.cause is Cause.REBOOT)
 
 
+def _ends_fallback(case: Case, want: Want) -> bool:
+    """A host that fell back onto the wrong files is still cordoned, so its second reboot needs no window."""
+    return want.cause is Cause.REBOOT and case.member.must_reboot_again and case.spec.hold is not None
+
+
 def is_prepared(case: Case, want: Want) -> bool:
     desired, agent = case.host.spec.desired, case.member.agent
     return (
@@ -96,7 +106,7 @@ class _Gates:
             self._pool.repair_holds += [(case.name, reason) for reason in own]
             case.hopeful = not any(reason.stalls for reason in own)
         else:
-            hurried = self._is_expedited(case, want)
+            hurried = self._is_expedited(case, want) or _ends_fallback(case, want)
             if (closed := self._shared.get((want, hurried))) is None:
                 closed = Closed(
                     tuple(self._pool_stage(want, hurried)), () if hurried else tuple(self._pool_start(want))
@@ -150,7 +160,7 @@ class _Gates:
     def _host_start(self, case: Case, want: Want) -> Iterator[Reason]:
         member = case.member
         # A host that an update broke is best mended by the next one, provided that its agent answers.
-        mending = want.goal is not None and case.spec.broken_by_update
+        mending = (want.goal is not None and case.spec.broken_by_update) or _ends_fallback(case, want)
         if member.removing:
             yield REMOVING()
         if (until := member.starting_until) and until > self._run.now:
@@ -161,6 +171,8 @@ class _Gates:
             yield NOT_READY()
         elif member.ready and not member.same_boot and not mending:
             yield OTHER_BOOT()
+        if member.inhibitor:
+            yield INHIBITED(holder=member.inhibitor)
         yield from backoff_gate(self._run, self._pool, case, want)
 
     def _any_start(self, case: Case) -> Iterator[Reason]:

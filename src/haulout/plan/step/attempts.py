@@ -1,10 +1,11 @@
 """The few things that every step does to an attempt."""
 
+from datetime import timedelta
 from typing import Any
 
 from msgspec.structs import replace
 
-from haulout.api.host import Attempt, Grant, Hold, Step
+from haulout.api.host import Attempt, Grant, Hold, Revert, Step
 from haulout.plan.objects import fresh_id
 from haulout.plan.step.transitions import TRANSITIONS, Event
 from haulout.plan.worksheet import Case, Pass
@@ -30,13 +31,12 @@ def fire(run: Pass, case: Case, event: Event, **changes: Any) -> None:
         case.update(hold=case.spec.hold or Hold(attempt.cause))
 
 
-def grant(run: Pass, case: Case, *, desired: str = "", soft: bool = False) -> None:
+def grant(
+    run: Pass, case: Case, *, desired: str = "", soft: bool = False, revert: Revert | None = None
+) -> None:
     assert case.member.agent is not None
-    case.update(
-        grant=Grant(
-            fresh_id(case.host, "grant"), case.member.agent.boot, case.host.metadata.uid, desired, soft
-        )
-    )
+    boot, uid = case.member.agent.boot, case.host.metadata.uid
+    case.update(grant=Grant(fresh_id(case.host, "grant"), boot, uid, desired, soft, revert))
     fire(run, case, Event.DRAINED, granted_at=run.now, claimed_at=None, waiting_since=None)
 
 
@@ -45,6 +45,7 @@ def claim_if_taken(run: Pass, case: Case, attempt: Attempt) -> bool:
     if not (claim and given and claim.grant == given.id):
         return False
     fire(run, case, Event.CLAIMED, claimed_at=run.now)
+    case.update(revert_until=given.revert and run.now + timedelta(seconds=given.revert.within_seconds))
     if attempt.goal:
         case.update(verified_on="", drifted_at=None)
     case.note("Rebooting", f"The agent claimed the grant, and reboots the host ({attempt.cause})")

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
-from haulout.api.host import Attempt
+from haulout.api.host import Attempt, Revert
 from haulout.plan.actions import StillDrained
 from haulout.plan.drain import Drain, DrainOrder, forecast, plan_drain
 from haulout.plan.gates.backoff import back_off
@@ -19,6 +19,7 @@ from haulout.plan.write.marks import has_followed
 _CLAIM_SECONDS = 60
 _ROUTINE_SECONDS = 10
 _DELETING_SECONDS = 600
+_MOST_SECONDS = 2**31 - 1
 
 CORDONING = Why("Cordoning", "cordoning it")
 LOAD_BALANCERS = Why("LeavingLoadBalancers", "it is leaving its load balancers", "until {until}")
@@ -83,6 +84,7 @@ def draining(run: Pass, pool: Pool, case: Case, attempt: Attempt) -> None:
             case,
             desired=desired,
             soft=bool(desired) and pool.spec.disruption.reboot_policy != "RebootOnly",
+            revert=_revert(pool) if desired else None,
         )
         case.only_if = StillDrained(case.name, node.metadata.uid, drain.pod_uids)
         for left in drain.left:
@@ -99,6 +101,13 @@ def draining(run: Pass, pool: Pool, case: Case, attempt: Attempt) -> None:
         _keep_time(run, case, attempt, drain)
         if order.delete_pods and not drain.only_waiting and run.reached(deadline, _DELETING_SECONDS):
             case.troubles = (OVERDUE(), *case.troubles)
+
+
+def _revert(pool: Pool) -> Revert | None:
+    """Any boot that begins before the reboot timeout gets its full time."""
+    after = pool.spec.revert_after_seconds
+    within = min(after + pool.spec.disruption.reboot_timeout_seconds, _MOST_SECONDS)
+    return Revert(after, within) if after else None
 
 
 def _give_up(run: Pass, pool: Pool, case: Case, drain: Drain) -> bool:

@@ -103,7 +103,9 @@ def granted(run: Pass, pool: Pool, case: Case, attempt: Attempt) -> None:
     if until > run.now:
         case.waits += (UNCLAIMED(until),)
     else:
-        _escalate(run, case, attempt, "no agent claimed the reboot")
+        inhibitor = case.member.agent and case.member.agent.inhibitor
+        why = f"{inhibitor} blocks a reboot" if inhibitor else "no agent claimed the reboot"
+        _escalate(run, case, attempt, why)
 
 
 def rebooting(run: Pass, pool: Pool, case: Case, attempt: Attempt) -> None:

@@ -2,7 +2,9 @@
 
 from datetime import datetime, timedelta
 
-from haulout.api.host import AgentReport, Attempt, Cause, Hold, Outcome, Result
+from msgspec.structs import replace
+
+from haulout.api.host import AgentReport, Attempt, Cause, Hold, Outcome, Result, Revert
 from haulout.plan.gates.backoff import back_off
 from haulout.plan.reasons import Why, bounded, short
 from haulout.plan.report.failures import failure_reason, story
@@ -11,7 +13,7 @@ from haulout.plan.step.transitions import Event
 from haulout.plan.worksheet import Case, Pass, Pool
 from haulout.plan.write.marks import has_followed
 
-_RENOUNCED_REST_SECONDS = 60
+_REST_SECONDS = 60
 _RECONNECT_SECONDS = 90
 
 NO_NEW_BOOT = Why("Rebooting", "waiting for a new boot", "its agent's report, by {until}")
@@ -26,24 +28,29 @@ SETTLING = Why("Recovering", "it fell back, and stays cordoned because {problem}
 
 
 def _deadline(pool: Pool, attempt: Attempt) -> datetime:
-    return (attempt.claimed_at or attempt.since) + timedelta(
-        seconds=pool.spec.disruption.reboot_timeout_seconds
-    )
+    timeout = timedelta(seconds=pool.spec.disruption.reboot_timeout_seconds)
+    deadline = (attempt.claimed_at or attempt.since) + timeout
+    if attempt.outage_ended_at is None:
+        return deadline
+    # The host may have begun to revert just before the API server came back.
+    to_revert = timeout - timedelta(seconds=pool.spec.revert_after_seconds)
+    return max(deadline, attempt.outage_ended_at + to_revert)
 
 
 def rebooting(run: Pass, pool: Pool, case: Case, attempt: Attempt) -> None:
     member, given, agent = case.member, case.spec.grant, case.member.agent
-    old_boot = given.boot if given else ""
+    old_boot, regained = given.boot if given else "", run.snapshot.api_regained_at
+    if regained and given and given.revert and _explains_revert(attempt, given.revert, regained):
+        attempt = replace(attempt, outage_ended_at=regained)
+        case.update(attempt=attempt)
     deadline = _deadline(pool, attempt)
-    if regained := run.snapshot.api_regained_at:
+    if regained:
         # The host could not report during an outage either, and that must not count against the release.
         grace = min(_RECONNECT_SECONDS, pool.spec.disruption.reboot_timeout_seconds)
         deadline = max(deadline, regained + timedelta(seconds=grace))
     if agent is None or agent.boot == old_boot:
         if agent and agent.claim and agent.claim.renounced:
-            back_off(
-                run, case, f"its agent did not reboot it: {agent.claim.explanation}", _RENOUNCED_REST_SECONDS
-            )
+            back_off(run, case, f"its agent did not reboot it: {agent.claim.explanation}", _REST_SECONDS)
             case.update(desired=None)
             fire(run, case, Event.RENOUNCED)
         elif deadline > run.now:
@@ -64,6 +71,11 @@ def rebooting(run: Pass, pool: Pool, case: Case, attempt: Attempt) -> None:
             case.update(hold=None, backoff=None, retry=False, served_at=attempt.granted_at or run.now)
             case.update(verified_on=attempt.goal.id if attempt.goal else case.spec.verified_on)
             fire(run, case, Event.VERIFIED, verified_boot=agent.boot, ready_since=member.ready_since)
+
+
+def _explains_revert(attempt: Attempt, revert: Revert, regained: datetime) -> bool:
+    """A kubelet needs the API server to start the agent. An outage that ended early left it time to."""
+    return regained >= (attempt.granted_at or attempt.since) + timedelta(seconds=revert.after_seconds / 2)
 
 
 def _has_left_goal(run: Pass, pool: Pool, case: Case, attempt: Attempt, agent: AgentReport) -> bool:
@@ -108,7 +120,9 @@ def _end(run: Pass, pool: Pool, case: Case, attempt: Attempt, result: Result, wh
     """The outcome is stored by the very write that frees the slot, so it is counted exactly once."""
     agent, goal = case.member.agent, attempt.goal
     served = max(case.spec.served_at, attempt.granted_at or run.now)
-    case.update(desired=None, retry=False, served_at=served)
+    reverted = result is Result.FELL_BACK and bool(agent and agent.claim and agent.claim.reverted)
+    during_outage = reverted and attempt.outage_ended_at is not None
+    case.update(desired=None, retry=case.spec.retry and during_outage, served_at=served)
     if why and agent and agent.claim and agent.claim.explanation:
         why = f"{why}; the host says: {agent.claim.explanation}"
     outcome = Outcome(
@@ -125,9 +139,14 @@ def _end(run: Pass, pool: Pool, case: Case, attempt: Attempt, result: Result, wh
         booted=agent.booted.id if agent and agent.booted else "",
         explanation=bounded(why, 1024),
         during_removal=case.member.removing and result in (Result.NEVER_RETURNED, Result.UNHEALTHY),
+        during_outage=during_outage,
     )
     case.update(last_outcome=outcome)
-    if outcome.failed:
+    if during_outage:
+        case.update(hold=Hold(attempt.cause))
+        why = "it undid its update while the API server was unreachable, so the release is not blamed"
+        back_off(run, case, why, _REST_SECONDS)
+    elif outcome.failed:
         case.update(hold=Hold(attempt.cause), last_failure=outcome if goal else case.spec.last_failure)
         case.note(result, f"The host has failed: {story(outcome)}", warning=True)
     else:
@@ -153,7 +172,8 @@ def recover(run: Pass, pool: Pool, case: Case, hold: Hold) -> None:
     elif problem:
         case.update(hold=Hold(hold.cause))
         # Where a repair or another update may mend it, their gates say what it waits for.
-        if not (case.symptom or (case.may_stage and case.spec.broken_by_update)):
+        updating = case.may_stage and case.spec.broken_by_update
+        if not (case.symptom or updating or case.member.must_reboot_again):
             reasons = (failure and failure_reason(pool, failure), STILL_OUT(problem=problem))
             case.troubles += tuple(each for each in reasons if each and each not in case.troubles)
     elif not fell_back and (hold.healthy_since is None or hold.healthy_boot != boot):
@@ -162,7 +182,7 @@ def recover(run: Pass, pool: Pool, case: Case, hold: Hold) -> None:
         case.troubles += (RECOVERING(until),)
         case.hopeful = True
     else:
-        case.update(hold=None, retry=False)
+        case.update(hold=None, retry=case.spec.retry and bool(failure and failure.during_outage))
         case.note("Recovered", "The host is healthy again, and goes back into service")
 
 
@@ -174,6 +194,8 @@ def why_unfit_to_return(pool: Pool, case: Case) -> str:
         return "the reboot that its agent claimed has not happened"
     if agent and agent.armed:
         return "a reboot would still apply the failed release"
+    if agent and agent.unwanted_files:
+        return "it booted with the files of the failed update, and needs one more reboot"
     if case.symptom:
         return f"it is unhealthy ({case.symptom})"
     return case.member.unfit(pool.spec.disruption.readiness_gates)

@@ -34,7 +34,8 @@ def record_outcomes(run: Pass, pool: Pool) -> None:
     for host, going in hosts:
         for outcome in (host.spec.last_outcome, host.spec.last_failure):
             # Whoever is removing a Node may have switched it off, which says nothing of the release.
-            if outcome and outcome.cause is Cause.UPDATE and not (outcome.during_removal and going):
+            excused = outcome and (outcome.during_outage or (outcome.during_removal and going))
+            if outcome and outcome.cause is Cause.UPDATE and not excused:
                 known[outcome.attempt] = outcome
     recent = nlargest(max(pool.spec.crash_tolerance.sample_size, _OUTCOMES_KEPT), known.values(), key=_order)
     failures = nlargest(limits.SAMPLE_SIZE, (each for each in known.values() if each.failed), key=_order)

@@ -58,6 +58,8 @@ def decide_wants(run: Pass, pool: Pool) -> None:
             backoff = case.spec.backoff
             if backoff and not backoff.revision and asked_since(reboots, case.name, backoff.at):
                 case.update(backoff=None)
+        elif case.member.must_reboot_again:
+            case.wants += (_REBOOT,)
 
 
 def _want_rollback(pool: Pool, case: Case) -> None:

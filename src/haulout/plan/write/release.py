@@ -26,7 +26,8 @@ def finish_release(run: Pass, pool: Pool, case: Case) -> None:
     """For a stored host that is releasing."""
     host, member, agent = case.host, case.member, case.member.agent
     assert host.spec.releasing_since is not None
-    until = host.spec.releasing_since + _AGENT_PATIENCE
+    # Without its agent and its cordon, a host that may yet revert would reboot while in service.
+    until = max(filter(None, (host.spec.releasing_since + _AGENT_PATIENCE, host.may_revert_until)))
     unanswered = (agent is not None and not agent.released) or (
         agent is None and host.spec.original is not None
     )

@@ -1,5 +1,6 @@
 """A simulated bootc host: its deployments, and what shutdowns and boots do to them."""
 
+import hashlib
 import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -8,13 +9,17 @@ from enum import IntEnum
 from haulout.agent.filesystem import Entry, FileSystem, resolve
 from haulout.agent.ports import Clock, Completed
 from haulout.api.images import parse_image
+from haulout.sandbox.hosts import safeguards
 from haulout.sandbox.hosts.images import Image, LookUp, PullError
 from haulout.sandbox.hosts.machine import Fate, Machine, Timing, Why
 from haulout.sandbox.hosts.memory import replace_tree
 
 AUTH_FILES = ("/run/ostree/auth.json", "/etc/ostree/auth.json", "/usr/lib/ostree/auth.json")
 NEXT_ROOT = "/run/nextroot"
-GREENBOOT_ATTEMPTS = 3
+GREENBOOT = "greenboot-healthcheck.service"
+GREENBOOT_ATTEMPTS = 4
+"""With its default limit of 3, because the first failure only sets the counter."""
+_FINALIZE = "ostree-finalize-staged.service"
 
 Signature = str | dict[str, str] | None
 
@@ -23,15 +28,12 @@ class Generation(IntEnum):
     """What the host's tools can do, oldest first."""
 
     NO_LOCK = 0
-    """bootc 1.1 with an ostree older than 2023.8."""
-    OSTREE_LOCK = 1
-    """`ostree admin lock-finalization`."""
-    SOFT_REBOOT = 2
-    """bootc 1.7: `--soft-reboot`, on a systemd that counts soft reboots."""
-    UPGRADE_LOCK = 3
-    """bootc 1.12: `upgrade --download-only`, `--from-downloaded` and the `downloadOnly` field."""
-    SWITCH_LOCK = 4
-    """`switch --download-only`."""
+    """An ostree older than 2023.8, without `ostree admin lock-finalization`."""
+    BOOTC_1_1 = 1
+    BOOTC_1_7 = 2
+    """Soft reboots, on a systemd that counts them. It offers them across a change of SELinux policy too."""
+    BOOTC_1_16 = 3
+    """The commonest: 1.12 to 1.16.9, with `upgrade --download-only` and the `downloadOnly` field."""
 
 
 @dataclass
@@ -43,6 +45,14 @@ class Deployment:
     locked: bool = False
     etc: dict[str, Entry] = field(default_factory=dict)
     """As it was when this deployment last ran."""
+
+    @property
+    def checksum(self) -> str:
+        return hashlib.sha256(self.image.digest.encode()).hexdigest()
+
+    @property
+    def name(self) -> str:
+        return f"{self.checksum}.{self.serial}"
 
     @property
     def defaults(self) -> dict[str, Entry]:
@@ -71,7 +81,7 @@ class BootcMachine(Machine):
         look_up: LookUp,
         reference: str,
         *,
-        generation: Generation = Generation.SWITCH_LOCK,
+        generation: Generation = Generation.BOOTC_1_16,
         architecture: str = "amd64",
         signature: Signature = None,
         files: FileSystem | None = None,
@@ -87,7 +97,15 @@ class BootcMachine(Machine):
         self.layered = False
         self.read_only = False
         self.composefs = False
-        self.timer_active = False
+        self.active_units: set[str] = set()
+        """Services and timers that are running, such as another updater's."""
+        self.inhibitors: list[tuple[str, str, str, str]] = []
+        """What each one inhibits, who holds it, why, and its mode. A boot ends them."""
+        self.has_greenboot = False
+        """An image whose fate is GREENBOOT has it in any case."""
+        self.root_only_keys = False
+        """The registry's client key is readable only by root."""
+        self.needs_proxy = False
         self.transient_etc = False
         self.legacy_root = False
         """ostree does not mount the root with composefs: status promises soft reboots, and they fail."""
@@ -108,9 +126,14 @@ class BootcMachine(Machine):
         """The index of the boot, the unit and the line."""
         self.units: dict[str, Process] = {}
         self.sysroot_holder: Process | None = None
-        self.soft_reboot_prepared = False
+        self.next_root: Deployment | None = None
+        """What is mounted for a soft reboot."""
+        self.full_reboot_requested = False
+        self.greenboot_pending = False
+        self.greenboot_expects = ""
+        """The digest that was staged at the last shutdown, locked or not, until a health check passes."""
         self._layers = {image.digest}
-        self._finalization_error = ""
+        self._broken_root = False
         self._red_boots = 0
         for path, entry in self.booted.defaults.items():
             self.files.write(path, entry)
@@ -136,9 +159,20 @@ class BootcMachine(Machine):
     def rollback_queued(self) -> bool:
         return self.entries[0] is not self.booted
 
+    @property
+    def deployments(self) -> list[Deployment]:
+        """In the order of ostree's index."""
+        return [self.staged, *self.entries] if self.staged else list(self.entries)
+
     def can_soft_reboot(self, deployment: Deployment) -> bool:
+        """As ostree judges it, which does not look at SELinux."""
         same_kernel = deployment.image.kernel == self.booted.image.kernel
-        return self.generation >= Generation.SOFT_REBOOT and same_kernel
+        return self.generation >= Generation.BOOTC_1_7 and same_kernel
+
+    def request_reboot(self) -> bool:
+        """As since systemd 257, a block inhibitor binds root too."""
+        blocked = any("shutdown" in what and mode == "block" for what, _, _, mode in self.inhibitors)
+        return not blocked and super().request_reboot()
 
     def log(self, unit: str, text: str) -> None:
         self.journal += [(len(self.boots) - 1, unit, line) for line in text.splitlines()]
@@ -160,10 +194,12 @@ class BootcMachine(Machine):
     def download_seconds(self, image: Image) -> float:
         return 0 if image.digest in self._layers else self.timing.download
 
-    def stage(self, reference: str, image: Image, signature: Signature, *, locked: bool) -> None:
+    def stage(self, reference: str, image: Image, signature: Signature, *, locked: bool = False) -> None:
         self._layers.add(image.digest)
-        serial = sum(entry.image.digest == image.digest for entry in self.entries)
+        same = [each.serial for each in self.deployments if each.image.digest == image.digest]
+        serial = max(same, default=-1) + 1
         self.staged = Deployment(reference, image, signature, serial, locked)
+        self.log(_FINALIZE, f"Finished {_FINALIZE} - OSTree Finalize Staged Deployment.")
         self.files.write("/run/reboot-required", Entry())
 
     def swap_entries(self) -> None:
@@ -172,9 +208,14 @@ class BootcMachine(Machine):
         self.entries.reverse()
         self.files.write("/run/reboot-required", Entry())
 
-    def prepare_soft_reboot(self, prepared: bool) -> None:
-        self.soft_reboot_prepared = prepared
-        if prepared:
+    def set_default(self, deployment: Deployment) -> None:
+        """`ostree admin set-default`, which also drops a staged deployment."""
+        self.staged = None
+        self.entries.sort(key=lambda entry: entry is not deployment)
+
+    def mount_next_root(self, deployment: Deployment | None) -> None:
+        self.next_root = deployment
+        if deployment:
             self.files.write(f"{NEXT_ROOT}/.mounted", Entry())
         else:
             self.files.remove(f"{NEXT_ROOT}/.mounted")
@@ -182,20 +223,22 @@ class BootcMachine(Machine):
 
     def fire_timer(self) -> None:
         """What bootc-fetch-apply-updates does to a staged image."""
-        if self.timer_active and self.staged:
+        if "bootc-fetch-apply-updates.timer" in self.active_units and self.staged:
             self.staged.locked = False
             self.reboot(Why.TIMER)
 
     def fall_back(self) -> None:
         """What greenboot does in the end. Call it for a fallback long after an update."""
-        self.log("greenboot-healthcheck.service", "Boot counter exhausted, rolling back")
+        self.log(GREENBOOT, "Boot counter exhausted and next-deployment-id is set - initiating rollback")
+        self.greenboot_expects = ""
         self.swap_entries()
         self.reboot(Why.GREENBOOT)
 
     def _auth_for(self, name: str) -> str:
-        """Only the first file that exists counts, and in it only `auth`."""
+        """Only the first file that exists counts, and in it only `auth`. A credential helper wins."""
         entry = next(filter(None, (self.files.read(resolve(self.files, path)) for path in AUTH_FILES)), None)
-        auths = json.loads(entry.data).get("auths", {}) if entry else {}
+        document = json.loads(entry.data) if entry else {}
+        auths = {} if name.partition("/")[0] in document.get("credHelpers", {}) else document.get("auths", {})
         while name and name not in auths:
             name = name.rpartition("/")[0]
         return str(auths.get(name, {}).get("auth", ""))
@@ -204,15 +247,32 @@ class BootcMachine(Machine):
         return self.fates.get(deployment.image.digest, deployment.image.fate)
 
     def _shut_down(self) -> bool:
+        for process in list(self.units.values()):
+            process.exit(Completed(-15))
         staged = self.staged
-        if staged and not staged.locked:
-            if self._fate(staged) is Fate.FINALIZATION:
-                self._finalization_error = "Installing kernel: No space left on device"
-                return False
+        if staged and self.has_greenboot:
+            self.greenboot_expects = staged.image.digest
+        if staged:
+            self._finalize(staged)
+        soft = self.next_root is not None and not self.full_reboot_requested
+        if safeguards.AT_SHUTDOWN in self.active_units:
+            soft = safeguards.at_shutdown(self) and soft
+        # A soft reboot enters whatever is mounted, even a deployment that was removed or never finalized.
+        self._broken_root = soft and self.next_root is not self.entries[0]
+        return soft and self._fate(self.entries[0]) is not Fate.BOOT_LOADER
+
+    def _finalize(self, staged: Deployment) -> None:
+        if staged.locked:
+            self.log(_FINALIZE, "Not finalizing; deployment is locked for finalization")
+        elif self._fate(staged) is Fate.FINALIZATION:
+            # With /boot full, ostree cannot leave its note for ostree-boot-complete.service either.
+            self.log(_FINALIZE, "Finalizing staged deployment")
+            self.log(_FINALIZE, "error: Installing kernel: No space left on device")
+            self.log(_FINALIZE, f"{_FINALIZE}: Failed with result 'exit-code'.")
+        else:
             staged.etc = self._merged_etc(staged)
             self.entries = [staged, self.booted]
             self._red_boots = 0
-        return self.soft_reboot_prepared and self._fate(self.entries[0]) is not Fate.BOOT_LOADER
 
     def _merged_etc(self, new: Deployment) -> dict[str, Entry]:
         """The new image's defaults, under every local difference from the old image's."""
@@ -229,7 +289,10 @@ class BootcMachine(Machine):
             if process:
                 process.exit(Completed(-15))
         self.staged = None
-        self.prepare_soft_reboot(False)
+        self.mount_next_root(None)
+        self.inhibitors.clear()
+        self.active_units -= set(safeguards.UNITS)
+        self.full_reboot_requested = self.greenboot_pending = False
 
     def _load(self) -> Fate:
         previous, chosen = self.booted, self.entries[0]
@@ -241,21 +304,33 @@ class BootcMachine(Machine):
         if chosen is not previous or self.transient_etc:
             replace_tree(self.files, "/etc", chosen.defaults if self.transient_etc else chosen.etc)
         replace_tree(self.files, "/usr/etc", {f"/usr{path}": file for path, file in chosen.defaults.items()})
-        if self._finalization_error:
-            unit = "ostree-boot-complete.service"
-            line = (
-                f"error: ostree-finalize-staged.service failed on previous boot: {self._finalization_error}"
-            )
-            self.journal.append((len(self.boots), unit, line))
-            self._finalization_error = ""
-        fate = self._fate(chosen)
-        if fate is Fate.GREENBOOT:
+        broken_root, self._broken_root = self._broken_root, False
+        return Fate.HANG if broken_root else self._fate(chosen)
+
+    def _start_services(self) -> None:
+        if self.kubelet_broken:
+            self.log("kubelet.service", 'E0101 00:00:01.000000 1 run.go:72] "command failed" err="bad flag"')
+            self.log("kubelet.service", "kubelet.service: Failed with result 'exit-code'.")
+        if self._fate(self.booted) is Fate.GREENBOOT:
             self.after(self.timing.failing, self._fail_health_check)
-        return fate
+        elif self.has_greenboot:
+            self.greenboot_pending = True
+            self.after(self.timing.failing, self._pass_health_check)
+        safeguards.start_timer(self)
+
+    def _pass_health_check(self) -> None:
+        if not self.greenboot_pending:
+            return
+        if self.greenboot_expects not in ("", self.release):
+            self.log(GREENBOOT, "GRUB kernel fallback detected - new deployment failed to boot")
+            if self.rollback:
+                self.swap_entries()
+        self.log(GREENBOOT, "greenboot health-check passed.")
+        self.greenboot_expects, self.greenboot_pending = "", False
 
     def _fail_health_check(self) -> None:
         self._red_boots += 1
-        self.log("greenboot-healthcheck.service", "required script /etc/greenboot/check/kubelet.sh failed")
+        self.log(GREENBOOT, "required script /etc/greenboot/check/kubelet.sh failed")
         if self._red_boots < GREENBOOT_ATTEMPTS:
             self.reboot(Why.GREENBOOT)
         elif self._red_boots == GREENBOOT_ATTEMPTS and self.rollback:  # It rolls back only once.

@@ -21,6 +21,8 @@ class Image:
     """Default files, by path."""
     auth: str = ""
     """The `auth` value that a pull needs, if any: `user:password` in base64."""
+    selinux_policy: str = ""
+    """A soft reboot does not load another one."""
 
     def release(self, repository: str) -> Release:
         return Release(f"{repository}@{self.digest}", self.digest, tuple(self.children.values()))
@@ -52,12 +54,14 @@ class Catalog:
         kernel: str = Image.kernel,
         etc: Mapping[str, str] | None = None,
         auth: str = "",
+        selinux_policy: str = "",
     ) -> Image:
         """Makes a new image and moves the tag to it. With no architectures it is a plain manifest."""
         self._published += 1
         seed = f"{reference} {self._published}"
         children = {architecture: _digest(f"{seed} {architecture}") for architecture in architectures}
-        return self.add(reference, Image(_digest(seed), children, fate, kernel, etc or {}, auth))
+        image = Image(_digest(seed), children, fate, kernel, etc or {}, auth, selinux_policy)
+        return self.add(reference, image)
 
     def add(self, reference: str, image: Image) -> Image:
         parsed = parse_image(reference)

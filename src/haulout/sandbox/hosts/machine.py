@@ -14,6 +14,7 @@ from haulout.sandbox.hosts.memory import MemoryFiles, read_tree, replace_tree
 
 POISON = "# This file makes a simulated host unhealthy.\n"
 """A host that boots with this line in any file under /etc comes up unhealthy."""
+KUBELET_POISON = "# This file keeps a simulated host's kubelet from starting.\n"
 
 
 class Fate(StrEnum):
@@ -28,6 +29,8 @@ class Fate(StrEnum):
     """Never becomes a boot entry."""
     HANG = "hang"
     UNHEALTHY = "unhealthy"
+    KUBELET = "kubelet"
+    """Boots, but its kubelet does not start, and so neither does the agent."""
     CRASH = "crash"
     """Comes up healthy, and soon reboots by itself, once."""
 
@@ -49,6 +52,8 @@ class Why(StrEnum):
     POWER_CUT = "power cut"
     GREENBOOT = "greenboot"
     TIMER = "update timer"
+    REVERT = "revert"
+    """The timer that the agent left for the new boot."""
     CRASH = "crash"
 
 
@@ -84,6 +89,8 @@ class Machine(ABC):
         self.power = Power.BOOTING
         self.healthy = False
         """Whether a kubelet would be Ready. Each boot decides it anew; set it to break a running host."""
+        self.kubelet_broken = False
+        """The kubelet does not start in this boot, so nothing reports and no pod runs."""
         self.boot_id = ""
         """The kernel's, which a soft reboot keeps."""
         self.soft_reboots = 0
@@ -91,6 +98,8 @@ class Machine(ABC):
         """The first is the installation. A boot that hangs is here too."""
         self.requests: list[str] = []
         """The boot in which each request for a reboot was made."""
+        self.requested_at: dict[str, float] = {}
+        """By boot: when the latest of them was made."""
         self.fates: dict[str, Fate] = {}
         """By release: what happens on this machine, whatever happens on others."""
         self.ignores_reboots = False
@@ -129,6 +138,10 @@ class Machine(ABC):
         return self.power in (Power.UP, Power.STOPPING)
 
     @property
+    def runs_pods(self) -> bool:
+        return self.running and not self.kubelet_broken
+
+    @property
     def now(self) -> float:
         return self.clock() if self._event_time is None else self._event_time
 
@@ -157,6 +170,7 @@ class Machine(ABC):
         if self.refuses_reboots:
             return False
         self.requests.append(self.boot)
+        self.requested_at[self.boot] = self.now
         if not self.ignores_reboots:
             self.reboot(Why.REQUESTED)
         return True
@@ -194,8 +208,11 @@ class Machine(ABC):
             self.files.write("/proc/sys/kernel/random/boot_id", Entry(f"{self.boot_id}\n".encode()))
         fate = self._load()
         self.boots.append(Boot(self.now, self.boot, why, self.release, soft))
-        poisoned = any(POISON.encode() in entry.data for entry in self.etc().values())
-        self.healthy = fate in (Fate.GOOD, Fate.CRASH) and not poisoned
+        etc = b"".join(entry.data for entry in self.etc().values())
+        self.kubelet_broken = fate is Fate.KUBELET or KUBELET_POISON.encode() in etc
+        self.healthy = fate in (Fate.GOOD, Fate.CRASH) and not (self.kubelet_broken or POISON.encode() in etc)
+        if fate is not Fate.HANG:
+            self._start_services()
         if fate is Fate.CRASH and self.release not in self._crashed:
             self._crashed.add(self.release)
             self.after(self.timing.failing, lambda: self._restart(Why.CRASH))
@@ -205,6 +222,9 @@ class Machine(ABC):
         self.power = power
         for listener in self.listeners:
             listener(self)
+
+    def _start_services(self) -> None:  # noqa: B027
+        """What happens once a boot has reached user space."""
 
     @abstractmethod
     def _shut_down(self) -> bool:

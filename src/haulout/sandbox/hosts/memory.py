@@ -60,6 +60,8 @@ def replace_tree(files: FileSystem, directory: str, tree: dict[str, Entry]) -> N
     present = read_tree(files, directory)
     for path in present.keys() - tree.keys():
         files.remove(path)
+        while (path := path.rpartition("/")[0]) != directory and not files.names(path):
+            files.remove(path)
     for path, entry in tree.items():
         if present.get(path) != entry:
             files.write(path, entry)

@@ -26,8 +26,9 @@ class _Loan(Struct, frozen=True):
     """The hash of what we wrote there. Anything else is the host's again."""
 
 
-class _Logins(Struct):
+class _Logins(Struct, rename="camel"):
     auths: dict[str, Any] = {}
+    cred_helpers: dict[str, str] = {}
 
 
 class AuthFile:
@@ -38,7 +39,10 @@ class AuthFile:
     def install(self, auths: dict[str, dict[str, str]]) -> None:
         self.remove()
         document = self._hosts_own()
-        entry = Entry(msgspec.json.encode(document | {"auths": document.get("auths", {}) | auths}), 0o600)
+        document["auths"] = document.get("auths", {}) | auths
+        for name in auths:  # A registry's credential helper would win over the pool's login.
+            document.get("credHelpers", {}).pop(name.partition("/")[0], None)
+        entry = Entry(msgspec.json.encode(document), 0o600)
         self._loan.update(own=self._disk.read(_RUNTIME), ours=_hash(entry))
         self._disk.write(_RUNTIME, entry)
 

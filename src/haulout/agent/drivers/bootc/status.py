@@ -22,7 +22,6 @@ class BootEntry(Model, frozen=True):
     image: ImageStatus | None = None
     incompatible: bool = False
     soft_reboot_capable: bool = False
-    download_only: bool = False
     composefs: dict[str, object] | None = None
 
     @property
@@ -50,15 +49,19 @@ class Status(Model, frozen=True):
         if self.booted is None or not self.is_bootc:
             return "not a bootc host: bootc reports no booted image"
         if self.booted.incompatible or (self.staged and self.staged.incompatible):
-            return "the host has package layering, which an update would drop: run `rpm-ostree reset`"
+            return (
+                "the host has package layering or a local initramfs, which an update would drop: "
+                "build them into an image, switch to it, and then run `rpm-ostree reset`"
+            )
         if self.read_only:
             return "the host is read-only, as on live media"
         if self.booted.composefs is not None:
-            return "the host uses bootc's experimental composefs backend, which cannot unstage an image"
+            return "the host uses bootc's experimental composefs backend, which Haulout does not support"
         if isinstance(self.booted.signature, dict):
             return (
                 "the host verifies images through an ostree remote, which `bootc switch` would turn off: "
-                "move it to `bootc switch --enforce-container-sigpolicy`"
+                "give it a strict /etc/containers/policy.json, "
+                "then run `bootc switch --enforce-container-sigpolicy IMAGE`"
             )
         return ""
 

@@ -1,0 +1,1 @@
+"""The programs of a simulated bootc host. A flag that its generation lacks is a usage error."""

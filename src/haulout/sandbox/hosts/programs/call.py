@@ -1,0 +1,58 @@
+"""One running program."""
+
+from collections.abc import Callable, Sequence
+
+from haulout.agent.ports import Completed
+from haulout.sandbox.hosts.bootc import BootcMachine, Process
+from haulout.sandbox.hosts.images import PullError
+
+
+class Failed(Exception):
+    """Exit 1."""
+
+
+class Call:
+    """A program is a method of its name. It returns its result, or None when it ends later."""
+
+    def __init__(self, machine: BootcMachine, argv: Sequence[str]) -> None:
+        self.machine = machine
+        self.process = Process()
+        self.argv = argv
+        self.in_container = False
+        self.unit_properties: dict[str, str] | None = None
+        """Set if it runs in a systemd unit."""
+        self.words = [word for word in argv[1:] if not word.startswith("-")]
+        self.flags = dict(word.partition("=")[::2] for word in argv[1:] if word.startswith("-"))
+
+    def start(self) -> Process:
+        self.proceed(getattr(self, self.argv[0].replace("-", "_")))
+        return self.process
+
+    def proceed(self, handler: Callable[[], Completed | None]) -> None:
+        if self.process.result is not None:
+            return
+        try:
+            result = handler()
+        except Failed as failure:
+            result = Completed(1, err=f"error: {failure}\n")
+        except PullError as failure:
+            result = Completed(1, err=f"error: Pulling: Creating importer: {failure}\n")
+        if result is not None:
+            self.process.exit(result)
+
+    def later(self, seconds: float, handler: Callable[[], Completed | None]) -> Completed | None:
+        if not seconds:
+            return handler()
+        self.machine.sysroot_holder = self.process
+        self.machine.after(seconds, lambda: self.proceed(handler))
+        return None
+
+    def with_sysroot(self, handler: Callable[[], Completed | None]) -> Completed | None:
+        holder = self.machine.sysroot_holder
+        if holder is None or holder.result is not None:
+            return handler()
+        holder.on_exit.append(lambda: self.machine.after(0, lambda: self.proceed(handler)))
+        return None
+
+    def usage(self) -> Completed:
+        return Completed(2, err=f"error: unexpected arguments: {' '.join(self.argv)}\n")
