@@ -4,8 +4,9 @@ import pytest
 
 from haulout.agent.ports import Reply
 from haulout.api.host import Trouble
+from haulout.sandbox.hosts.bottlerocket import Update
 from haulout.sandbox.hosts.machine import Fate, Power, Timing
-from tests.agent.rig import kill_at, started
+from tests.agent.rig import Rig, kill_at, started
 
 
 @pytest.fixture
@@ -150,3 +151,101 @@ def test_a_reboot_that_is_already_on_its_way_is_not_renounced(rig, monkeypatch):
     kill_at(rig, "after request", "/actions/reboot")
     rig.reboot(desired)
     assert (rig.machine.release, rig.report.claim.renounced) == (new.id, False)
+
+
+def test_nothing_is_prepared_while_the_repository_is_down(rig):
+    desired = rig.prepare(rig.publish())
+    rig.reports.clear()
+    rig.machine.repository_down = True
+    rig.run(130)
+    rig.kill()
+    rig.grant(desired)
+    rig.run(1000)
+    (report,) = rig.reports
+    assert (report.prepared, report.claim, report.error.reason) == ("", None, Trouble.STAGING_FAILED)
+    assert "timestamp.json" in report.error.message
+
+    rig.set(grant=None)
+    rig.machine.repository_down = False
+    rig.until(lambda: rig.report.prepared == desired.id)
+    assert (rig.report.error, rig.machine.calls.count(("POST", "/actions/prepare-update"))) == (None, 1)
+
+
+def test_an_agent_that_starts_during_a_refresh_goes_on_watching_the_repository(rig):
+    desired = rig.prepare(rig.publish())
+    kill_at(rig, "after request", "/actions/refresh-updates")
+    rig.run(200)
+    assert rig.report.prepared == desired.id
+    rig.machine.repository_down = True
+    rig.run(130)
+    assert rig.report.prepared == ""
+
+
+def test_an_activation_that_finds_the_repository_down_is_not_offered_again(rig):
+    desired = rig.prepare(rig.publish())
+    rig.machine.repository_down = True
+    rig.grant(desired)
+    rig.until(lambda: rig.report.claim and rig.report.claim.renounced)
+    assert (rig.report.prepared, rig.report.armed) == ("", False)
+
+
+def test_a_host_that_cannot_be_disarmed_says_so_until_it_is(rig):
+    new = rig.publish()
+    rig.grant(rig.prepare(new))
+    rig.machine.refuses_reboots = True
+    rig.until(lambda: rig.machine.inactive_is_next)
+    rig.machine.repository_down = True
+    rig.reports.clear()
+    rig.run(1000)
+    undoing, report = rig.reports
+    assert "refused to reboot" in undoing.claim.explanation
+    assert (report.armed, report.claim.renounced) == (True, False)
+    assert f"cannot be disarmed, so any reboot applies {new.id}" in report.error.message
+
+    rig.machine.repository_down = False
+    rig.until(lambda: rig.report.claim.renounced, seconds=60)
+    assert (rig.report.armed, rig.report.error, rig.machine.next_release) == (False, None, rig.installed.id)
+
+
+def test_a_download_that_wrote_nothing_is_not_prepared(rig):
+    new = rig.publish()
+    desired = rig.desire(new)
+    rig.until(lambda: ("POST", "/actions/prepare-update") in rig.machine.calls)
+    rig.updates[new.id] = Update(wave=1)
+    rig.run(600)
+    assert (rig.machine.inactive, rig.report.prepared) == (None, "")
+    assert rig.report.error.reason == Trouble.NOT_YET_OFFERED
+
+    rig.updates[new.id] = Update()
+    rig.until(lambda: rig.report.prepared == desired.id)
+    assert rig.machine.inactive == new.id
+
+
+def test_a_variant_without_in_place_updates_is_refused_and_can_still_reboot():
+    rig = Rig("BOTTLEROCKET")
+    rig.machine.updates_in_place = False
+    rig.run(5)
+    rig.desire(rig.publish())
+    rig.kill()
+    rig.run(1000)
+    (report,) = rig.reports
+    assert report.error.reason == Trouble.REFUSED
+    assert "in-place updates" in report.error.message
+    rig.reboot()
+    assert rig.report.error == report.error
+
+
+def test_it_reads_no_settings_but_those_of_updates(rig, monkeypatch):
+    request, bodies = rig.machine.request, []
+
+    def overhear(method, path, body=b""):
+        reply = request(method, path, body)
+        bodies.append(reply.body)
+        return reply
+
+    assert "bootstrap-token" in request("GET", "/settings").body
+    monkeypatch.setattr(rig.machine, "request", overhear)
+    rig.update(rig.publish())
+    rig.release()
+    assert any("version-lock" in body for body in bodies)
+    assert not any("bootstrap-token" in body for body in bodies)

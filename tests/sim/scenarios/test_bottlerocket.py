@@ -95,3 +95,21 @@ def test_a_repair_reboots_once_even_when_the_request_gets_no_answer(world):
     node.sicken()
     world.finish()
     assert (len(node.machine.requests), world.verdict("w")) == (1, "Ready")
+
+
+def test_a_host_is_not_drained_while_its_update_repository_is_down(world, admin):
+    (node,) = world.settled_pool(
+        "w", 1, "bottlerocket", rollout={"windows": [{"start": "13:00", "end": "14:00"}]}
+    )
+    version = world.roll_out("w")
+    world.run(100)
+    assert world.staged() == ["w-1"]
+    node.machine.repository_down = True
+    world.run(24 * 3600, until=world.cordoned)
+    assert world.most_in_slots() == 0
+    assert "cannot be activated now" in world.message("w", "Degraded")
+    node.machine.repository_down = False
+    admin.edit("w", rollout={"windows": None})
+    world.run(500)
+    world.finish()
+    assert (world.running(), world.reboots()) == ([version], [1])

@@ -69,6 +69,8 @@ class BottlerocketDriver:
         self._purpose = ""
         self._refresh_at = -math.inf
         self._refresh_failure = ""
+        self._disarm_failure = ""
+        self._refusal = ""
         self._search = _Search("", False, -math.inf)
 
     async def observe(self) -> None:
@@ -93,23 +95,35 @@ class BottlerocketDriver:
             staged=staged,
             armed=staged if self._status.ready or self._action == "activate" else None,
             offered=self._offered,
+            refusal=self._refusal,
             busy=self._locked or self._work is not None,
         )
 
     async def stage(self, release: Release, credentials: FetchCredentials) -> bool:
         version = release.version
         if self._has_staged(version) and not self._status.ready:
+            if self._purpose.startswith("stage"):
+                self._drop_work()  # Left in place, it would keep refreshes from running.
+            # Activation needs the update repository too, so a drain would be for nothing until it answers.
+            last = self._status.most_recent_command
+            if failure := self._refresh_failure or (last and last.failure):
+                raise HostFailure(f"{version} is downloaded, but cannot be activated now. {failure}")
             return True
         return await self._resume(f"stage {version}", lambda: self._download(version))
 
     async def secure(self, release: Release) -> bool:
-        if self._purpose == "activate":
-            self._drop_work()
-        if self._may_turn_ready():
-            return False
-        if self._purpose == "deactivate" or (self._status.ready and self._status.staged == release.version):
-            return await self._resume("deactivate", lambda: self._perform("deactivate"))
-        return True
+        """A failure stands while it is tried again, so that the report never hides an armed host."""
+        try:
+            if await self._deactivate(release.version):
+                self._disarm_failure = ""
+                return True
+        except HostFailure as failure:
+            self._disarm_failure = (
+                f"the host cannot be disarmed, so any reboot applies {release.version}. {failure}"
+            )
+        if self._disarm_failure:
+            raise HostFailure(self._disarm_failure)
+        return False
 
     async def disarm(self, release: Release) -> bool:
         """The API can neither stop a download nor erase one. Neither is applied by a reboot."""
@@ -122,7 +136,7 @@ class BottlerocketDriver:
             return await self._resume("activate", lambda: self._activate(release.version))
         if self._purpose != "deactivate":
             self._drop_work()
-        return await self.secure(Release(version=self._status.staged))
+        return await self._deactivate(self._status.staged)
 
     async def reboot(self) -> None:
         await self._api.reboot()
@@ -155,12 +169,14 @@ class BottlerocketDriver:
 
     async def look_for_updates(self) -> None:
         due = self._clock() >= self._refresh_at or self._memory.value.waves_lifted
+        if self._refusal:
+            return
         if self._purpose == "refresh" or (due and not self._purpose.startswith("stage")):
             try:
                 await self._resume("refresh", self._refresh)
             except HostFailure as failure:
                 self._refresh_failure = str(failure)
-        if self._refresh_failure:
+        if self._refresh_failure and not self._refusal:
             raise HostFailure(self._refresh_failure)
 
     async def leave(self) -> None:
@@ -179,6 +195,15 @@ class BottlerocketDriver:
     def _may_turn_ready(self) -> bool:
         return self._locked and self._action not in ("refresh", "prepare")
 
+    async def _deactivate(self, version: str) -> bool:
+        if self._purpose == "activate":
+            self._drop_work()
+        if self._may_turn_ready():
+            return False
+        if self._purpose == "deactivate" or (self._status.ready and self._status.staged == version):
+            return await self._resume("deactivate", lambda: self._perform("deactivate"))
+        return True
+
     async def _resume(self, purpose: str, begin: Callable[[], Work]) -> bool:
         """Takes the work one stretch further, in place of any other. Returns whether it is done."""
         work = self._work if self._work and self._purpose == purpose else begin()
@@ -188,6 +213,10 @@ class BottlerocketDriver:
                 self._work, self._purpose = work, purpose
                 return False
             return True
+        except HostFailure as failure:
+            if failure.reason is Trouble.REFUSED:
+                self._refusal = str(failure)  # The image is read-only, so this holds until the next boot.
+            raise
         finally:
             self._offered = self._offered if self._work else self._memory.value.offered
 
@@ -207,8 +236,8 @@ class BottlerocketDriver:
             raise HostFailure(f"Bottlerocket accepted `{action}` and never ran it")
         if command.cmd_type != action:
             raise HostFailure(f"another program ran `{command.cmd_type}` during Haulout's `{action}`")
-        if command.cmd_status != "Success":
-            raise HostFailure(f"Bottlerocket's `{action}` failed: {command.stderr or command.cmd_status}")
+        if command.failure:
+            raise HostFailure(command.failure)
 
     async def _settle(self) -> Work:
         """Configuration files follow a change of settings a moment later."""
@@ -241,11 +270,12 @@ class BottlerocketDriver:
             self._memory.update(preparing=version, prepared="")
             async for _ in self._perform("prepare"):
                 yield
-        # Prepare obeys the lock as it is now, but reports the earlier choice.
-        sound = self._status.staged == version and (await self._api.settings()).version_lock == f"v{version}"
+        # Prepare obeys the lock and the waves as they are now, but reports the earlier choice.
+        last = self._status.most_recent_command
+        sound = self._status.staged == version and last is not None and last.wrote(version)
         self._memory.update(preparing="", prepared=version if sound else "")
         if not sound:
-            raise HostFailure(f"another program changed the version lock while {version} was downloaded")
+            raise HostFailure(f"Bottlerocket did not write {version}: its version lock or its waves changed")
 
     async def _choose(self, version: str) -> Work:
         if version not in self._memory.value.offered:

@@ -7,10 +7,12 @@ from msgspec import Struct
 
 from haulout.agent.failures import HostFailure
 from haulout.agent.ports import Http, NoReply, Reply
+from haulout.api.host import Trouble
 from haulout.api.meta import Word
 
 _NOT_FOUND = 404
 _LOCKED = 423
+_NO_DISPATCHER = "Unable to start the update dispatcher: No such file or directory"
 _TRANSACTION = "tx=haulout"
 _ACTIONS = {
     "refresh": "/actions/refresh-updates",
@@ -35,6 +37,16 @@ class Command(Struct, frozen=True):
     cmd_status: str
     timestamp: str
     stderr: str | None = None
+
+    @property
+    def failure(self) -> str:
+        if self.cmd_status == "Success":
+            return ""
+        return f"Bottlerocket's `{self.cmd_type}` failed: {self.stderr or self.cmd_status}"
+
+    def wrote(self, version: str) -> bool:
+        """`prepare` also succeeds with nothing to do, or with another version than the status names."""
+        return f"Starting update to {version}" in (self.stderr or "").splitlines()
 
 
 class UpdateStatus(Struct, frozen=True):
@@ -92,7 +104,8 @@ class BottlerocketApi:
         return (await self._request("POST", _ACTIONS[action], also=(_LOCKED,))).status != _LOCKED
 
     async def settings(self) -> UpdateSettings:
-        return _decode(await self._request("GET", "/settings"), _Settings).updates
+        """Only those of updates, because the others hold secrets."""
+        return _decode(await self._request("GET", "/settings?prefix=updates"), _Settings).updates
 
     async def set(self, key: str, value: str | bool) -> None:
         """In a transaction of our own, which leaves others' pending changes pending."""
@@ -118,6 +131,9 @@ class BottlerocketApi:
         except (NoReply, ConnectionError, PermissionError) as error:
             raise HostFailure(f"cannot reach Bottlerocket's API: {error}") from None
         if reply.status >= 300 and reply.status not in also:
+            if _NO_DISPATCHER in reply.body:
+                refusal = "this Bottlerocket variant is built without in-place updates: replace the node"
+                raise HostFailure(refusal, Trouble.REFUSED)
             raise HostFailure(f"Bottlerocket's API answered {method} {path} with {reply.status} {reply.body}")
         return reply
 

@@ -14,6 +14,9 @@ from haulout.sandbox.hosts.machine import Fate, Machine, Power, Timing, Why
 
 _FALLS_BACK = (Fate.GREENBOOT, Fate.BOOT_LOADER, Fate.FINALIZATION)
 _API_OUTLIVES_REQUEST_SECONDS = 10
+_NO_REPOSITORY = "Metadata error: Failed to fetch timestamp.json\n"
+_NO_DISPATCHER = "Unable to start the update dispatcher: No such file or directory (os error 2) "
+_OTHER_SETTINGS = {"kubernetes": {"bootstrap-token": "simulated.secret"}}
 _ACTIONS = {
     "/actions/refresh-updates": ("refresh", ("Idle", "Available", "Staged", "Ready")),
     "/actions/prepare-update": ("prepare", ("Available", "Staged")),
@@ -55,6 +58,10 @@ class BottlerocketMachine(Machine):
         """`settings.updates`."""
         self.failing: dict[str, str] = {}
         """By `cmd_type`: what an action prints as it fails."""
+        self.repository_down = False
+        """Every action fails, because updog loads the repository before it looks at its subcommand."""
+        self.updates_in_place = True
+        """A variant that is built without in-place updates has no program to run the actions."""
         self.dies_before_reply = False
         """A request for a reboot gets no answer."""
         self.active = version
@@ -84,7 +91,8 @@ class BottlerocketMachine(Machine):
         if not self.running or (self.power is Power.STOPPING and late):
             raise ConnectionRefusedError("Connection refused")
         url = urlsplit(target)
-        transaction = parse_qs(url.query).get("tx", ["default"])[0]
+        query = parse_qs(url.query)
+        transaction = query.get("tx", ["default"])[0]
         self.calls.append((method, url.path))
         match method, url.path:
             case "GET", "/os":
@@ -92,7 +100,9 @@ class BottlerocketMachine(Machine):
                 names = {"variant_id": image["variant"], "pretty_name": f"Bottlerocket OS {self.active}"}
                 return _json({"version_id": self.active, "arch": image["arch"], "build_id": "0"} | names)
             case "GET", "/settings":
-                return _json({"updates": self.settings})
+                prefix = query.get("prefix", [""])[0].removeprefix("settings.")
+                groups = {"updates": self.settings, **_OTHER_SETTINGS}
+                return _json({name: group for name, group in groups.items() if name.startswith(prefix)})
             case "PATCH", "/settings":
                 self._transactions.setdefault(transaction, {}).update(json.loads(body)["updates"])
                 return Reply(204)
@@ -140,6 +150,8 @@ class BottlerocketMachine(Machine):
         )
 
     def _begin(self, action: str, allowed: tuple[str, ...]) -> Reply:
+        if not self.updates_in_place:
+            return Reply(500, _NO_DISPATCHER)
         if self._state not in allowed:
             return Reply(409, "Update action not allowed according to update state")
         if action == "prepare" and self._chosen is None:
@@ -147,7 +159,10 @@ class BottlerocketMachine(Machine):
         work: Callable[[], str] = getattr(self, f"_{action}")
 
         def finish() -> None:
-            error = self.failing.get(action) or work()
+            error = _NO_REPOSITORY if self.repository_down else self.failing.get(action)
+            stderr = error or work()
+            if error and action == "refresh" and self._state == "Available":
+                self._state = "Idle"
             self._busy = False
             self._actions += 1
             at = datetime(2025, 1, 1, tzinfo=UTC) + timedelta(microseconds=self._actions)
@@ -156,7 +171,7 @@ class BottlerocketMachine(Machine):
                 "cmd_status": "Failed" if error else "Success",
                 "timestamp": at.isoformat(),
                 "exit_status": int(bool(error)),
-                "stderr": error,
+                "stderr": stderr,
             }
 
         self._busy = True
@@ -182,12 +197,13 @@ class BottlerocketMachine(Machine):
         return ""
 
     def _prepare(self) -> str:
-        """Writes what the lock says now, and reports what the last refresh chose."""
+        """Writes what the lock says now, if anything, and reports what the last refresh chose."""
         _, version = self._offers()
+        self._staged, self._state = self._chosen, "Staged"
         if version is None:
-            return "No update available"
-        self.inactive, self._staged, self._state = version, self._chosen, "Staged"
-        return ""
+            return "No update required\n"
+        self.inactive = version
+        return f"Starting update to {version}\n"
 
     def _activate(self) -> str:
         self.inactive_is_next, self._state = True, "Ready"
