@@ -1513,11 +1513,11 @@ spec:
     - name: Blocker
       type: string
       jsonPath: .status.blockers[0].reason
-    - name: Digest
+    - name: Reported-Digest
       type: string
       jsonPath: .status.agent.booted.digest
       priority: 1
-    - name: Version
+    - name: Reported-Version
       type: string
       jsonPath: .status.agent.booted.version
       priority: 1
@@ -3828,11 +3828,12 @@ spec:
               drop: [ALL]
             seccompProfile:
               type: RuntimeDefault
-            # Bottlerocket's policy keeps ordinary containers from its API socket.
+            # Bottlerocket's policy keeps ordinary containers from its API socket. This is the weakest
+            # label that may use it.
             seLinuxOptions:
               user: system_u
               role: system_r
-              type: super_t
+              type: control_t
               level: s0
           volumeMounts:
             - name: api
@@ -3913,6 +3914,14 @@ spec:
           ports:
             - name: metrics
               containerPort: 8080
+          # A start on a busy node can take most of the minute that the liveness probe allows.
+          startupProbe:
+            httpGet:
+              path: /healthz
+              port: metrics
+            periodSeconds: 5
+            timeoutSeconds: 5
+            failureThreshold: 60
           livenessProbe:
             httpGet:
               path: /healthz

@@ -185,3 +185,18 @@ def test_all_but_the_agents_meet_the_restricted_pod_security_standard(cluster, r
     cluster.request("POST", "/api/v1/namespaces", namespace)
     cluster.request("POST", "/api/v1/namespaces/strict/pods?dryRun=All", core("Pod", "p", spec=spec))
     assert spec["containers"][0]["securityContext"]["readOnlyRootFilesystem"]
+
+
+def test_the_bottlerocket_agent_has_the_weakest_label_that_reaches_the_socket(render):
+    (container,) = pod_specs(render())["agent-bottlerocket"]["containers"]
+    assert container["securityContext"]["seLinuxOptions"]["type"] == "control_t"
+
+
+def test_no_liveness_probe_can_end_a_slow_start(render):
+    containers = [each for spec in pod_specs(render(*EVERYTHING)).values() for each in spec["containers"]]
+    probed = [each for each in containers if "livenessProbe" in each]
+    assert probed
+    for container in probed:
+        startup = container["startupProbe"]
+        assert startup["httpGet"] == container["livenessProbe"]["httpGet"]
+        assert startup["periodSeconds"] * startup["failureThreshold"] >= 300

@@ -75,11 +75,12 @@ spec:
               drop: [ALL]
             seccompProfile:
               type: RuntimeDefault
-            # Bottlerocket's policy keeps ordinary containers from its API socket.
+            # Bottlerocket's policy keeps ordinary containers from its API socket. This is the weakest
+            # label that may use it.
             seLinuxOptions:
               user: system_u
               role: system_r
-              type: super_t
+              type: control_t
               level: s0
           volumeMounts:
             - name: api

@@ -59,6 +59,14 @@ spec:
           ports:
             - name: metrics
               containerPort: 8080
+          # A start on a busy node can take most of the minute that the liveness probe allows.
+          startupProbe:
+            httpGet:
+              path: /healthz
+              port: metrics
+            periodSeconds: 5
+            timeoutSeconds: 5
+            failureThreshold: 60
           livenessProbe:
             httpGet:
               path: /healthz

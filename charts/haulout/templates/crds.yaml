@@ -1463,11 +1463,11 @@ spec:
     - name: Blocker
       type: string
       jsonPath: .status.blockers[0].reason
-    - name: Digest
+    - name: Reported-Digest
       type: string
       jsonPath: .status.agent.booted.digest
       priority: 1
-    - name: Version
+    - name: Reported-Version
       type: string
       jsonPath: .status.agent.booted.version
       priority: 1
