@@ -2,11 +2,12 @@
 
 import asyncio
 import json
+import socket
 import time
 
 import pytest
 
-from haulout.agent.channels import Subprocesses, UnixHttp, invocation
+from haulout.agent.channels import DEAD_SOCKET_SECONDS, DeadSocket, Subprocesses, UnixHttp, invocation
 from haulout.agent.drivers.bootc import BootcDriver
 from haulout.agent.drivers.bottlerocket import BottlerocketDriver
 from haulout.agent.filesystem import HostRoot
@@ -71,8 +72,8 @@ async def test_a_command_that_hangs_times_out_and_a_job_announces_its_end(bootc,
 
 async def test_each_driver_refuses_a_host_of_the_other_kind(bootc, root):
     nothing = Subprocesses({"PATH": str(root / "empty")}, lambda: None)
-    socket = UnixHttp(root / "run/api.sock")
-    for driver in BootcDriver(nothing, bootc.files), BottlerocketDriver(socket, bootc.files, time.monotonic):
+    http = UnixHttp(root / "run/api.sock")
+    for driver in BootcDriver(nothing, bootc.files), BottlerocketDriver(http, bootc.files, time.monotonic):
         await driver.observe()
         assert (driver.facts.foreign, driver.facts.boot) == (True, bootc.boot)
         assert driver.facts.refusal.startswith("not a ")
@@ -85,3 +86,21 @@ async def test_a_connection_that_closes_is_no_reply(root):
         with pytest.raises(NoReply):
             await UnixHttp(root / "run/api.sock").request("POST", "/actions/reboot")
     assert len(machine.requests) == 1
+
+
+async def test_a_socket_is_dead_only_after_minutes_with_no_answer(root):
+    machine = BottlerocketMachine("node", time.monotonic, {}, "1.0.0", files=HostRoot(root))
+    path, now = root / "run/api.sock", 0
+    http = UnixHttp(path, lambda: now)
+    for _ in range(2):
+        async with serve(machine, root):
+            assert (await http.request("GET", "/os")).status == 200
+        with socket.socket(socket.AF_UNIX) as abandoned:
+            abandoned.bind(str(path))
+        for pause in (1000, DEAD_SOCKET_SECONDS - 1):
+            now += pause
+            with pytest.raises(ConnectionError):
+                await http.request("GET", "/os")
+    now += 1
+    with pytest.raises(DeadSocket):
+        await http.request("GET", "/os")

@@ -1,12 +1,16 @@
 """`haulout agent` as a process, between a real API server and a simulated machine."""
 
 import asyncio
+import socket
+import subprocess
 import sys
 import time
 from contextlib import asynccontextmanager, suppress
+from datetime import UTC, datetime
 
 import msgspec
 import pytest
+from msgspec.structs import replace
 from typer.testing import CliRunner
 
 from haulout.agent.filesystem import HostRoot
@@ -99,3 +103,57 @@ def test_it_does_not_start_on_a_guess(flags, words, tmp_path):
     result = CliRunner().invoke(build(arguments), arguments, env={"COLUMNS": "200", "TERM": "dumb"})
     assert result.exit_code == 2
     assert words in result.output
+
+
+async def test_it_exits_when_bottlerockets_socket_stays_dead(cluster, api, tmp_path_factory):
+    root = tmp_path_factory.mktemp("host")
+    make_machine("bottlerocket", root)
+    await api.create(managed_host("bottlerocket"))
+    (root / "run").mkdir(exist_ok=True)
+    with socket.socket(socket.AF_UNIX) as abandoned:
+        abandoned.bind(str(root / "run/api.sock"))
+    impatient = (
+        "import runpy; from haulout.agent import channels; channels.DEAD_SOCKET_SECONDS = 2;"
+        "runpy.run_module('haulout', run_name='__main__')"
+    )
+    flags = [f"--kubeconfig={cluster.kubeconfig}", f"--node-name={NODE}", f"--host-root={root}"]
+    command = [sys.executable, "-c", impatient, "agent", "--driver=bottlerocket", *flags]
+
+    done = await asyncio.to_thread(subprocess.run, command, capture_output=True, text=True, timeout=30)
+
+    assert done.returncode == 1
+    assert done.stderr.splitlines()[-1].startswith("error: api.sock has accepted no connection")
+    assert "cannot reach" in (await api.get(ManagedHost, NODE)).status.agent.error.message
+
+
+async def test_the_age_of_a_report_is_not_that_of_the_controllers_write(
+    cluster, api, kubelet, haulout, tmp_path_factory
+):
+    root = tmp_path_factory.mktemp("host")
+    machine, _, _ = make_machine("bootc", root)
+    kubelet.add_node(NODE, {})
+    node_uid = cluster.request("GET", f"/api/v1/nodes/{NODE}")["metadata"]["uid"]
+    host = managed_host()
+    await api.create(replace(host, spec=replace(host.spec, node_uid=node_uid)))
+    flags = [f"--kubeconfig={cluster.kubeconfig}", f"--node-name={NODE}", f"--host-root={root}"]
+
+    async def reported():
+        return (await api.get(ManagedHost, NODE)).status.agent
+
+    async with serve(machine, root) as environment:
+        command = [sys.executable, "-m", "haulout", "agent", *flags]
+        process = await asyncio.create_subprocess_exec(*command, env=environment)
+        try:
+            await eventually_async(reported)
+        finally:
+            process.kill()
+            await process.wait()
+    silent_since = datetime.now(UTC)
+    await asyncio.sleep(1.1)  # The API server notes whole seconds.
+    blockers = [{"reason": "Rebooting", "message": "waiting for a new boot"}]
+    await api.patch(ManagedHost, NODE, {"status": {"blockers": blockers}}, subresource="status")
+
+    report = haulout.json("explain", NODE)["report"]
+
+    assert datetime.fromisoformat(report["writtenAt"]) <= silent_since
+    assert (report["stale"], report["ageIsExact"]) == (True, True)

@@ -3,7 +3,7 @@
 from haulout.agent.agent import Agent, Pace
 from haulout.agent.drivers.bootc import BootcDriver
 from haulout.agent.drivers.bottlerocket import BottlerocketDriver
-from haulout.api import names
+from haulout.api import names, rbac
 from haulout.api.host import ManagedHost
 from haulout.sandbox.hosts.bootc import BootcMachine
 from haulout.sandbox.hosts.direct import DirectCommands, DirectHttp
@@ -269,6 +269,6 @@ def _agent_pod(node):
     return {
         "kind": "Pod",
         "metadata": metadata | {"ownerReferences": [owner]},
-        "spec": {"nodeName": node, "tolerations": [{"operator": "Exists"}]},
-        "status": {"phase": "Running"},
+        "spec": {"nodeName": node, "serviceAccountName": rbac.AGENT, "tolerations": [{"operator": "Exists"}]},
+        "status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]},
     }

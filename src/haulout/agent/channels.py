@@ -4,6 +4,7 @@ import asyncio
 import errno
 import os
 import signal
+import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,9 +12,10 @@ from pathlib import Path
 
 import httpx2
 
-from haulout.agent.ports import NOT_FOUND, TIMED_OUT, Completed, Job, NoReply, Reply
+from haulout.agent.ports import NOT_FOUND, TIMED_OUT, Clock, Completed, Job, NoReply, Reply
 
 COMMAND_SECONDS = 120
+DEAD_SOCKET_SECONDS = 180
 _REQUEST_SECONDS = 30
 _HOST_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _ENTER = ("nsenter", "--target=1", "--mount", "--pid", "--cgroup", "--setuid=0", "--setgid=0", "--")
@@ -84,9 +86,14 @@ class Subprocesses:
         return Completed(await process.wait(), out.decode(errors="replace"), err.decode(errors="replace"))
 
 
+class DeadSocket(Exception):
+    """Ends the agent. A restarted server makes a new socket, and only a new container mounts that one."""
+
+
 class UnixHttp:
-    def __init__(self, socket: Path) -> None:
-        self._socket = socket
+    def __init__(self, socket: Path, clock: Clock = time.monotonic) -> None:
+        self._socket, self._clock = socket, clock
+        self._refused_since: float | None = None
 
     async def request(self, method: str, path: str, body: bytes = b"") -> Reply:
         self._socket.stat()  # The client would not tell a missing socket from a dead server.
@@ -94,12 +101,19 @@ class UnixHttp:
             uds=str(self._socket), verify=False
         )  # There is no TLS to set up.
         headers = {"Content-Type": "application/json"} if body else {}
+        refused_since, self._refused_since = self._refused_since, None
         try:
             async with httpx2.AsyncClient(transport=transport, timeout=_REQUEST_SECONDS) as client:
                 response = await client.request(
                     method, f"http://localhost{path}", content=body, headers=headers
                 )
         except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
+            self._refused_since = self._clock() if refused_since is None else refused_since
+            if self._clock() - self._refused_since >= DEAD_SOCKET_SECONDS:
+                raise DeadSocket(
+                    f"{self._socket.name} has accepted no connection for {DEAD_SOCKET_SECONDS} s. "
+                    "The agent exits, so that its next container mounts the socket again"
+                ) from None
             raise ConnectionError(f"{self._socket.name}: {error}") from None
         except httpx2.HTTPError as error:
             raise NoReply(str(error) or type(error).__name__) from None

@@ -4,6 +4,8 @@ GROUP = "haulout.dev"
 API_VERSION = f"{GROUP}/v1alpha1"
 DEFAULT_NAMESPACE = "haulout-system"
 LEADER_LEASE = "haulout-controller"
+AGENT_MANAGER = "haulout-agent"
+"""The name under which the API server notes an agent's writes."""
 
 FINALIZER = f"{GROUP}/release"
 POOL_LABEL = f"{GROUP}/pool"

@@ -13,7 +13,7 @@ import typer
 
 from haulout.api import names
 from haulout.api.text import is_name
-from haulout.cli.connect import Context, Kubeconfig, Namespace, run, until_signalled
+from haulout.cli.connect import Context, Failure, Kubeconfig, Namespace, run, until_signalled
 
 
 class DriverName(StrEnum):
@@ -53,7 +53,7 @@ def agent_command(
         from haulout import logs
         from haulout.agent import loop
         from haulout.agent.agent import Agent, Pace
-        from haulout.agent.channels import Subprocesses, UnixHttp
+        from haulout.agent.channels import DeadSocket, Subprocesses, UnixHttp
         from haulout.agent.drivers.bootc import BootcDriver
         from haulout.agent.drivers.bottlerocket import BottlerocketDriver
         from haulout.agent.filesystem import HostRoot
@@ -66,8 +66,12 @@ def agent_command(
             if driver is DriverName.BOOTC
             else BottlerocketDriver(UnixHttp(host_root / "run/api.sock"), disk, time.monotonic)
         )
-        async with connect(kubeconfig, context) as api:
+        # Under a name of its own, the time of its report is kept apart from the controller's writes.
+        async with connect(kubeconfig, context, program=names.AGENT_MANAGER) as api:
             agent = Agent(api, namespace, host_driver, disk, time.monotonic, Pace())
-            await loop.run(agent, api, node_name, wake)
+            try:
+                await loop.run(agent, api, node_name, wake)
+            except* DeadSocket as group:
+                raise Failure(str(group.exceptions[0])) from None
 
     run(until_signalled(serve()))

@@ -33,7 +33,8 @@ class PendingRollout:
         title = Text.assemble(
             text(self.pool.name, "bold"),
             text(f": {self.pending.revision} became pending {ago(self.pending.since)}. "),
-            f"Taking it reboots {len(self.hosts)} of {count(self.pool.status.node_count, 'host')}.",
+            "By their agents' last reports, ",
+            f"taking it reboots {len(self.hosts)} of {count(self.pool.status.node_count, 'host')}.",
         )
         changes = Columns()
         for change in self.pending.changes:
@@ -94,7 +95,10 @@ def _diff_from_hosts(
     for (booted, digest), number in running.most_common():
         label = count(number, "host")
         if digest not in files:
-            yield f"# The files now on {label} are in no kept revision. Those not listed below are put back."
+            yield (
+                f"# The files last reported on {label} are in no kept revision. "
+                "Those not listed below are put back."
+            )
         release = new.goal.release if new.goal.release.matches(booted) else booted or Release()
         yield from _diff(label, release, files.get(digest, ()), new)
 

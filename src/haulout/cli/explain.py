@@ -15,6 +15,7 @@ from haulout.api.state import HostRevision
 from haulout.cli.arguments import NodeName
 from haulout.cli.cluster import on_cluster
 from haulout.cli.connect import Context, Failure, Kubeconfig, Namespace
+from haulout.cli.freshness import Freshness, freshness_of, read_evidence
 from haulout.cli.output import Columns, Format, Output, ago, count, in_full, indent, show, show_json, text
 from haulout.cli.planning import (
     goal_text,
@@ -60,6 +61,11 @@ class Explanation:
     reasons: list[Reason]
     revisions: list[HostRevision]
     """Its pool's, the newest first."""
+    freshness: Freshness | None
+
+    @property
+    def stale(self) -> Reason | None:
+        return self.freshness.stale if self.freshness else None
 
     @property
     def state(self) -> str:
@@ -76,6 +82,8 @@ class Explanation:
     def render(self) -> RenderableType:
         cause = f" ({self.host.cause})" if self.host and self.host.cause else ""
         title = [text(self.member.name, "bold"), text(f"{self.state}{cause}", step_style(self.state))]
+        if self.stale:
+            title.append(text("(stale report)", "yellow"))
         facts, holds = Columns(), Columns()
         for label, fact in self._facts():
             facts.add(text(label, "dim"), fact)
@@ -94,6 +102,7 @@ class Explanation:
             "cause": host and host.cause,
             "ready": member.ready,
             "cordoned": member.cordoned,
+            "report": self.freshness and self.freshness.json(),
             "runs": in_full(self.runs),
             "shouldRun": in_full(host and host.goal),
             "staged": in_full(member.agent and member.agent.staged),
@@ -104,29 +113,40 @@ class Explanation:
         }
 
     def _facts(self) -> Iterator[tuple[str, str]]:
-        member, report, goal = self.member, self.report, self.host and self.host.goal
+        member, report = self.member, self.report
         cordon = f", cordoned{'' if member.marks.cordon else ' by someone else'}"
         yield "Node", f"{'Ready' if member.ready else 'not Ready'}{cordon if member.cordoned else ''}"
         if report:
             budget = f"{report.unavailable} unavailable of {report.budget} allowed"
             yield "Pool", f"{self.pool}: {budget}, {count(report.slots, 'slot')} held"
-        if goal and member.runs(goal):
-            yield "Runs", f"{_named(goal)}, as it should"
-        elif goal or self.runs:
-            yield "Runs", _named(self.runs) if self.runs else "unknown"
-            if goal:
-                yield "Should run", _named(goal)
-        if member.agent and member.agent.staged:
-            staged = member.agent.staged
-            # bootc reports the digest for its architecture, which nobody would recognize.
-            release = goal.release if goal and goal.release.matches(staged) else staged
-            yield "Staged", short(release.id) + (", and any reboot applies it" if member.agent.armed else "")
+        yield from self._reported_facts()
         if member.host and (attempt := member.host.spec.attempt):
             yield "Slot", f"taken {ago(attempt.started_at)}; {attempt.step} began {ago(attempt.since)}"
         if member.host and (outcome := member.host.spec.last_outcome):
             yield "Last outcome", f"{outcome.cause}: {outcome.result}, {ago(outcome.at)}"
         if report and report.status.pending:
             yield "Pending", f"{report.status.pending.revision} waits for `haulout approve {self.pool}`"
+
+    def _reported_facts(self) -> Iterator[tuple[str, str]]:
+        member, stale, goal = self.member, self.stale, self.host and self.host.goal
+        if self.freshness and stale:
+            yield "Report", f"stale, {self.freshness.age_text}. {stale.text}"
+        if goal and member.runs(goal) and not stale:
+            yield "Runs", f"{_named(goal)}, as it should"
+        elif goal or self.runs:
+            yield "Last ran" if stale else "Runs", _named(self.runs) if self.runs else "unknown"
+            if goal:
+                yield "Should run", _named(goal)
+        if member.agent and member.agent.staged:
+            staged = member.agent.staged
+            # bootc reports the digest for its architecture, which nobody would recognize.
+            release = goal.release if goal and goal.release.matches(staged) else staged
+            label, armed = (
+                ("Was staged", ", and was set to start at the next boot")
+                if stale
+                else ("Staged", ", and any reboot applies it")
+            )
+            yield label, short(release.id) + (armed if member.agent.armed else "")
 
 
 def _named(goal: Goal) -> str:
@@ -145,12 +165,13 @@ def explain_command(
 
     def compute(snapshot: Snapshot) -> Plan:
         leader_leases(snapshot)
+        read_evidence(snapshot, node)
         return settle(Rehearsal(snapshot, now))
 
     async def explain(api: Api) -> Explanation:
         plan, snapshot = await read_until_settled(api, compute, Settings(namespace))
         await require_inputs(api, snapshot)
-        return _explain(snapshot, plan, _member(snapshot, node))
+        return _explain(snapshot, plan, _member(snapshot, node), now)
 
     explanation = on_cluster(kubeconfig, context, explain)
     if output is Format.JSON:
@@ -169,7 +190,7 @@ def _member(snapshot: Snapshot, name: str) -> Member:
     return Memo().members({name: node}, hosts.items, selectors)[name]
 
 
-def _explain(snapshot: Snapshot, plan: Plan, member: Member) -> Explanation:
+def _explain(snapshot: Snapshot, plan: Plan, member: Member, now: datetime) -> Explanation:
     name = next((name for name, report in plan.pools.items() if member.name in report.hosts), "")
     name = name or (member.host.spec.pool if member.host else "")
     require_planned(plan.errors, name)
@@ -185,7 +206,9 @@ def _explain(snapshot: Snapshot, plan: Plan, member: Member) -> Explanation:
         reasons.insert(0, NO_LEADER())
     revisions = [each for each in snapshot.read(HostRevision) if each.spec.pool == name]
     revisions.sort(key=lambda each: -each.spec.sequence)
-    return Explanation(member, name, host, report, reasons, revisions)
+    return Explanation(
+        member, name, host, report, reasons, revisions, freshness_of(snapshot, member, host, now)
+    )
 
 
 def _own_reasons(member: Member, host: HostReport) -> list[Reason]:

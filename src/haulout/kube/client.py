@@ -76,10 +76,15 @@ class _Discovery(Struct):
 
 
 @asynccontextmanager
-async def connect(kubeconfig: Path | None = None, context: str | None = None) -> AsyncIterator["Client"]:
-    """Raises KubeconfigError. The server is not contacted until the first request."""
+async def connect(
+    kubeconfig: Path | None = None, context: str | None = None, *, program: str = "haulout"
+) -> AsyncIterator["Client"]:
+    """Raises KubeconfigError. The server is not contacted until the first request.
+
+    The server notes writes under the name `program` in an object's managedFields.
+    """
     chosen = config.load(kubeconfig, context)
-    connection = Connection(chosen)
+    connection = Connection(chosen, program)
     try:
         await connection.authenticate()
         yield Client(connection, chosen)

@@ -23,7 +23,7 @@ _KEEP_ALIVE = httpx2.Limits(keepalive_expiry=30)
 
 
 class Connection:
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, program: str = "haulout") -> None:
         self._config = config
         server = config.cluster.server
         try:
@@ -34,7 +34,7 @@ class Connection:
             raise KubeconfigError(f"the cluster's server {str(self._url)!r} is not an http or https URL")
         self.server = str(self._url).rstrip("/")
         self._headers = [
-            ("User-Agent", f"haulout/{version('haulout')}"),
+            ("User-Agent", f"{program}/{version('haulout')}"),
             ("Accept", "application/json"),
             ("Accept-Encoding", "gzip"),
             *_impersonation(config.user),

@@ -1,0 +1,137 @@
+"""Whether an agent's report still describes its host.
+
+An agent writes only when its facts change, so the age of a report alone does not make it stale.
+"""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any
+
+from haulout.api import names, rbac
+from haulout.api.host import ManagedHost, Step, Trouble
+from haulout.api.installation import AccountPod
+from haulout.api.meta import Model, Object, ObjectMeta
+from haulout.cli.output import duration
+from haulout.plan.allocate.staging import SILENT
+from haulout.plan.members import Member
+from haulout.plan.reasons import Reason, Why
+from haulout.plan.result import HostReport
+from haulout.plan.snapshot import Input, Snapshot
+
+_ANSWER_TIME = timedelta(seconds=30)
+"""A running agent answers a grant, or a request to leave, within a few seconds."""
+
+OTHER_BOOT = Why("OtherBoot", "The kubelet reports another boot than the agent did.")
+NOT_READY = Why("NodeNotReady", "The node is not Ready, so its agent may be unable to report.")
+CLAIMED = Why("RebootClaimed", "The agent claimed a reboot, and has not reported from a new boot.")
+NO_POD = Why("AgentNotRunning", "No agent pod is ready on the node.")
+NO_ANSWER = Why("AgentSilent", "The agent does not answer the controller.")
+HOST_ERROR = Why("HostError", "The agent reports a host error, so it may be unable to observe the host.")
+
+
+class _Write(Model, frozen=True):
+    manager: str = ""
+    time: datetime | None = None
+    fields_v1: dict[str, Any] = {}
+
+
+class _WrittenMeta(ObjectMeta, frozen=True):
+    managed_fields: tuple[_Write, ...] = ()
+
+
+class _WrittenHost(Object, frozen=True, kw_only=True):
+    """A model of its own, so that the controller's cache does not hold managedFields."""
+
+    API_VERSION = ManagedHost.API_VERSION
+    KIND = ManagedHost.KIND
+    PLURAL = ManagedHost.PLURAL
+
+    metadata: _WrittenMeta
+
+
+@dataclass(frozen=True)
+class Freshness:
+    stale: Reason | None
+    written_at: datetime | None
+    """By the API server's clock, because a host's clock may be wrong."""
+    exact: bool
+    """Otherwise the report may be older: that time is also of other writes under the same name."""
+    now: datetime
+
+    @property
+    def age_seconds(self) -> int | None:
+        return max(0, round((self.now - self.written_at).total_seconds())) if self.written_at else None
+
+    @property
+    def age_text(self) -> str:
+        if self.age_seconds is None:
+            return "of unknown age"
+        return f"written {'' if self.exact else 'at least '}{duration(self.age_seconds)} ago"
+
+    def json(self) -> dict[str, object]:
+        return {
+            "stale": self.stale is not None,
+            "reason": self.stale and self.stale.code,
+            "message": self.stale and self.stale.text,
+            "writtenAt": self.written_at,
+            "ageSeconds": self.age_seconds,
+            "ageIsExact": self.exact,
+        }
+
+
+def read_evidence(snapshot: Snapshot, node: str) -> tuple[Input[AccountPod], Input[_WrittenHost]]:
+    """Pods are read in every namespace, so that a wrong `--namespace` does not hide the agent."""
+    return (
+        snapshot.read(AccountPod, fields=f"spec.nodeName={node}"),
+        snapshot.read(_WrittenHost, fields=f"metadata.name={node}"),
+    )
+
+
+def freshness_of(
+    snapshot: Snapshot, member: Member, planned: HostReport | None, now: datetime
+) -> Freshness | None:
+    """None if the node has no report."""
+    if member.agent is None:
+        return None
+    pods, hosts = read_evidence(snapshot, member.name)
+    host = hosts.get(member.name)
+    writes = [
+        (write.time, write.manager == names.AGENT_MANAGER)
+        for write in (host.metadata.managed_fields if host else ())
+        if write.time and "f:agent" in write.fields_v1.get("f:status", {})
+    ]
+    # An older agent shared its name with the controller, whose writes keep that entry's time recent.
+    written_at, exact = max(writes, key=lambda write: (write[1], write[0]), default=(None, False))
+    return Freshness(_why_stale(member, planned, pods, now), written_at, exact, now)
+
+
+def _why_stale(
+    member: Member, planned: HostReport | None, pods: Input[AccountPod], now: datetime
+) -> Reason | None:
+    assert member.agent is not None
+    error = member.agent.error
+    running = any(pod.ready and pod.spec.service_account_name == rbac.AGENT for pod in pods)
+    signs = (
+        (OTHER_BOOT, not member.same_boot),
+        (NOT_READY, not member.ready),
+        (CLAIMED, member.agent.may_reboot),
+        (NO_POD, pods.known and not pods.malformed and not running),
+        (NO_ANSWER, _is_silent(member, planned, now)),
+        # An agent that cannot observe its host adds such an error to its last facts.
+        (HOST_ERROR, error is not None and error.reason is Trouble.HOST_ERROR),
+    )
+    return next((why() for why, seen in signs if seen), None)
+
+
+def _is_silent(member: Member, planned: HostReport | None, now: datetime) -> bool:
+    assert member.host is not None
+    assert member.agent is not None
+    spec, agent = member.host.spec, member.agent
+    asked_at = None
+    if spec.attempt and spec.attempt.step is Step.GRANTED and spec.grant:
+        claimed = agent.claim is not None and agent.claim.grant == spec.grant.id
+        asked_at = None if claimed else spec.attempt.since
+    elif not (agent.released or agent.error):
+        asked_at = spec.releasing_since
+    overdue = asked_at is not None and now - asked_at > _ANSWER_TIME
+    return overdue or (planned is not None and any(reason.why is SILENT for reason in planned.reasons))
