@@ -1513,11 +1513,11 @@ spec:
     - name: Blocker
       type: string
       jsonPath: .status.blockers[0].reason
-    - name: Reported-Digest
+    - name: Digest
       type: string
       jsonPath: .status.agent.booted.digest
       priority: 1
-    - name: Reported-Version
+    - name: Version
       type: string
       jsonPath: .status.agent.booted.version
       priority: 1

@@ -96,6 +96,24 @@ def test_a_claim_that_wins_the_race_keeps_its_cordon_until_it_has_rebooted(world
     assert (world.reboots(), traces(world)) == ([1, 0, 0], [])
 
 
+@pytest.mark.parametrize("step", [Step.GRANTED, Step.REBOOTING])
+def test_a_host_that_may_still_revert_keeps_its_cordon(world, cli, step):
+    roll_until(world, step)
+    world.stop_controller()
+    node = world.nodes["workers-1"]
+    world.run_until(lambda: not node.machine.running)
+    node.stop_agent()
+    world.run_until(lambda: world.node(node.name).status.node_info.boot_id != node.machine.boots[0].id)
+    assert "may still undo it" in str(
+        cli.json("release", "workers", "-y", "--timeout=0", exits=1)["notUndone"]
+    )
+    assert world.cordoned() == ["workers-1"]
+
+    world.run(600)
+    cli("release", "workers", "-y", "--timeout=0")
+    assert traces(world) == []
+
+
 def test_an_administrators_cordon_and_other_pools_stay(world, cli):
     world.add_pool("other", 1)
     world.admin.cordon("workers-2")

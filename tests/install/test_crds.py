@@ -94,6 +94,10 @@ REFUSED = [
     (window(days=["Saturday"]), "supported values"),
     (pool(crashTolerance={"failureThreshold": 11}), "failureThreshold must not be above sampleSize"),
     (pool(crashTolerance={"sampleSize": 1}), "failureThreshold must not be above sampleSize"),
+    (
+        pool(bootc={"image": "os", "revertAfterSeconds": 1800}),
+        "must be below disruption.rebootTimeoutSeconds",
+    ),
     (repair(), "a Template step needs a templateRef"),
     (repair("Reboot", templateRef=TEMPLATE), "only a Template step has a templateRef"),
     (repair(templateRef=TEMPLATE | {"kind": "Fence"}), "must be a kind whose name ends in Template"),

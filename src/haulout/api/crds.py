@@ -66,8 +66,8 @@ _COLUMNS: dict[type[Object], list[_Column]] = {
         _Column("Step", ".spec.attempt.step"),
         _Column("Cause", ".spec.attempt.cause"),
         _Column("Blocker", ".status.blockers[0].reason"),
-        _Column("Reported-Digest", ".status.agent.booted.digest", wide=True),
-        _Column("Reported-Version", ".status.agent.booted.version", wide=True),
+        _Column("Digest", ".status.agent.booted.digest", wide=True),
+        _Column("Version", ".status.agent.booted.version", wide=True),
         _Column("Message", ".status.blockers[0].message", wide=True),
     ],
     HostRevision: [

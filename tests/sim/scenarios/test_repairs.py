@@ -31,6 +31,19 @@ def test_a_sick_host_is_rebooted_after_its_time_and_returns_to_service(world):
     assert world.reason("w", "UpgradeReady") == "AllHealthy"
 
 
+@pytest.mark.parametrize("dead", [False, True])
+def test_an_inhibitor_holds_a_repair_unless_its_host_has_gone_silent(world, dead):
+    (node,) = world.settled_pool("w", 1, health=health("Template", upgradeHoldSeconds=1000))
+    node.inhibit("fwupd")
+    world.run(40)
+    node.machine.power_off() if dead else node.sicken()
+    world.run(900)
+    assert bool(world.remediator.fenced) == dead
+    assert dead or "fwupd" in world.message("w", "RepairHeld")
+    world.run(200)
+    assert world.remediator.fenced == ["w-1"]
+
+
 def test_nothing_is_repaired_without_health_or_for_a_short_illness(world):
     (plain,), (watched,) = world.settled_pool("a", 1), world.settled_pool("b", 1, health=health("Reboot"))
     plain.sicken()

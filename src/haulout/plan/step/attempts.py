@@ -1,6 +1,6 @@
 """The few things that every step does to an attempt."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
 from msgspec.structs import replace
@@ -37,7 +37,13 @@ def grant(
     assert case.member.agent is not None
     boot, uid = case.member.agent.boot, case.host.metadata.uid
     case.update(grant=Grant(fresh_id(case.host, "grant"), boot, uid, desired, soft, revert))
+    if revert:  # The agent may claim the grant while no controller is there to see it.
+        case.update(revert_until=_revert_deadline(run, revert))
     fire(run, case, Event.DRAINED, granted_at=run.now, claimed_at=None, waiting_since=None)
+
+
+def _revert_deadline(run: Pass, revert: Revert) -> datetime:
+    return run.now + timedelta(seconds=revert.within_seconds)
 
 
 def claim_if_taken(run: Pass, case: Case, attempt: Attempt) -> bool:
@@ -45,7 +51,7 @@ def claim_if_taken(run: Pass, case: Case, attempt: Attempt) -> bool:
     if not (claim and given and claim.grant == given.id):
         return False
     fire(run, case, Event.CLAIMED, claimed_at=run.now)
-    case.update(revert_until=given.revert and run.now + timedelta(seconds=given.revert.within_seconds))
+    case.update(revert_until=given.revert and _revert_deadline(run, given.revert))
     if attempt.goal:
         case.update(verified_on="", drifted_at=None)
     case.note("Rebooting", f"The agent claimed the grant, and reboots the host ({attempt.cause})")

@@ -98,6 +98,9 @@ revert() {
         exit 0
     fi
 
+    # ostree can leave /var read-only after a soft reboot, which is itself a reason for a kubelet to fail.
+    [ -w "$here" ] || mount -o remount,bind,rw "$root/var"
+
     # The agent confirms the update by removing "armed", so exactly one of the two gets it.
     [ -e "$here/reverting" ] || mv "$here/armed" "$here/reverting" 2>/dev/null || exit 0
     echo "Haulout's agent has not started since the update. Undoing the update."
