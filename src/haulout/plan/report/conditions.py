@@ -19,7 +19,14 @@ from haulout.plan.want.health import is_rebooting_for_us
 from haulout.plan.worksheet import Pass, Pool
 
 _FAULTS = ("InvalidSpec", "RolloutHalted", "TagResolutionError", "NodeConflict", "NodeDegraded")
-_REPAIR_HOLDS = ("Paused", "TooManyUnhealthy", "UpgradeInProgress", "UpgradeUnknown", "Settling")
+_REPAIR_HOLDS = (
+    "Paused",
+    "TooManyUnhealthy",
+    "UpgradeInProgress",
+    "UpgradeUnknown",
+    "Settling",
+    "RebootInhibited",
+)
 _UNDER_WAY = (
     "WaitingForSlot",
     "OtherDomain",
