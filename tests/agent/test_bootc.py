@@ -501,6 +501,21 @@ def test_a_block_inhibitor_is_reported_and_no_grant_is_claimed_under_it(what, mo
     assert (rig.report.inhibitor, len(rig.machine.requests)) == ("", 1)
 
 
+@pytest.mark.parametrize(
+    ("accident", "words"), [("full disk", "No space left"), ("power cut", "power was cut")]
+)
+def test_a_failure_on_the_way_back_to_the_previous_image_is_not_explained_as_a_rollback(accident, words):
+    rig = started()
+    rig.update(rig.publish())
+    desired = rig.prepare(rig.installed)
+    if accident == "full disk":
+        rig.machine.fates[rig.installed.id] = Fate.FINALIZATION
+    else:
+        kill_at(rig, "after run", "reboot", then=rig.machine.power_cut)
+    rig.reboot(desired)
+    assert words in rig.report.claim.explanation
+
+
 def test_a_power_cut_is_explained_as_one():
     rig = started()
     desired = rig.prepare(rig.publish())
@@ -575,7 +590,7 @@ def test_a_mended_pull_secret_is_picked_up():
     assert rig.report.error.message == "there is no Secret pull in namespace haulout-system"
 
     put_secret(rig, {"auths": {"registry.example": {"username": "robot", "password": "wrong"}}})
-    rig.until(lambda: "unauthorized" in rig.report.error.message)
+    rig.until(lambda: "authentication required" in rig.report.error.message)
 
     rig.api.remove(Secret, "haulout-system/pull")
     put_secret(rig, {"auths": {"registry.example": {"auth": LOGIN}}})

@@ -3,6 +3,7 @@
 Its PATH holds a few file utilities, and stand-ins for every program that could act on this machine.
 """
 
+import json
 import os
 import shutil
 import subprocess
@@ -17,19 +18,20 @@ from haulout.sandbox.hosts.commands import execute
 from haulout.sandbox.hosts.machine import Power
 from tests.agent.rig import started
 
-UTILITIES = ("sh", "cat", "chmod", "cp", "cut", "date", "grep", "mkdir", "mv", "rm", "stat")
+UTILITIES = ("sh", "cat", "chmod", "cp", "cut", "date", "grep", "mkdir", "mv", "rm", "stat", "touch")
 STAND_INS = {
     "ostree": '[ "$2" = status ] && exec cat "$HOST/deployments"; [ ! -e "$HOST/read-only" ]',
     "systemctl": """case "$*" in
         *SoftRebootsCount) cat "$HOST/soft-reboots" ;;
-        *LoadState*) echo loaded ;;
+        *LoadState*) [ ! -e "$HOST/greenboot" ] || echo loaded ;;
         is-system-running) cat "$HOST/state" ;;
         list-jobs*) cat "$HOST/jobs" ;;
-        reboot) [ ! -e "$HOST/inhibited" ] ;;
+        reboot) [ ! -e "$HOST/no-logind" ] ;;
     esac""",
     "journalctl": "echo 'kubelet: bad flag'",
     "unshare": 'shift; exec "$@"',
-    "sleep": 'rm "$HOST/inhibited"',
+    "busctl": 'cat "$HOST/inhibitors"',
+    "sleep": 'echo >"$HOST/inhibitors"; . "$HOST/meanwhile"',
     "mount": "",
     "sync": "",
     "grub2-editenv": "",
@@ -42,6 +44,11 @@ BEFORE = {
     AWKWARD: Entry(b"old"),
 }
 FILES = (*(File(path, "default") for path in BEFORE), File("/etc/added.d/new", "default"))
+
+
+def inhibitors(mode):
+    rows = [["sleep", "other", "", "block", 0, 1], ["sleep:shutdown", 'a "b" ]', '","block",', mode, 0, 2]]
+    return json.dumps({"type": "a(ssssuu)", "data": [rows]}, separators=(",", ":"))
 
 
 class Host:
@@ -66,7 +73,7 @@ class Host:
         for name, body in STAND_INS.items():
             (folder / "bin" / name).write_text(f'#!/bin/sh\necho "{name} $*" >>"$HOST/calls"\n{body}\n')
             (folder / "bin" / name).chmod(0o755)
-        self.say(state="running", jobs="", soft_reboots="0")
+        self.say(state="running", jobs="", soft_reboots="0", inhibitors=inhibitors("delay"), meanwhile="")
 
     def say(self, **answers):
         for name, text in answers.items():
@@ -89,7 +96,7 @@ class Host:
         done = subprocess.run(command, env=environment, cwd=self.folder, capture_output=True, text=True)
         assert done.stderr == ""
         calls = (self.folder / "calls").read_text().replace(str(self.root), "").splitlines()
-        words = {"set-default", "reboot", "stop", "unset"}
+        words = {"set-default", "reboot", "stop", "start", "unset"}
         return [call for call in calls if words & set(call.split()) and not call.startswith("unshare")]
 
 
@@ -119,6 +126,7 @@ def test_a_soft_reboot_after_a_failed_finalization_becomes_a_full_one(host, soft
 def test_the_revert_makes_the_old_deployment_the_default_and_reboots_once(host):
     host.boot()
     assert host.run("revert") == ["ostree admin set-default 1", "systemctl reboot"]
+    assert "sleep" not in (host.folder / "calls").read_text()
     assert (host.update / "kubelet.log").read_text() == "kubelet: bad flag\n"
     assert not [path for path in host.machine.etc() if "haulout" in path]
     assert host.run("revert") == []
@@ -135,6 +143,7 @@ def test_the_revert_knows_a_soft_reboot_for_a_new_boot(host):
 def test_the_revert_does_not_undo_a_rollback_that_greenboot_has_queued(host):
     host.boot()
     host.machine.swap_entries()
+    host.say(greenboot="")
     host.disk.write("/boot/grub2/grubenv", Entry())
     assert host.run("revert") == [
         "systemctl stop greenboot-healthcheck.service",
@@ -149,16 +158,29 @@ def test_the_revert_of_files_alone_puts_them_back(tmp_path):
     assert (host.run("revert"), host.machine.etc()) == (["systemctl reboot"], host.before)
 
 
-def test_the_revert_waits_for_an_inhibitor(host):
+@pytest.mark.parametrize(
+    ("meanwhile", "reverts"),
+    [(":", True), ('rm "{update}/armed"', False), ('touch -d "1 hour ago" "{update}/settings"', False)],
+    ids=["nothing", "confirmed", "too old"],
+)
+def test_the_revert_waits_for_an_inhibitor_and_then_decides_again(host, meanwhile, reverts):
     host.boot()
-    host.say(inhibited="")
-    assert host.run("revert")[1:] == ["systemctl reboot", "systemctl reboot"]
+    host.say(inhibitors=inhibitors("block"), meanwhile=meanwhile.format(update=host.update))
+    assert host.run("revert") == ["ostree admin set-default 1", "systemctl reboot"] * reverts
+    assert "sleep 10" in (host.folder / "calls").read_text()
+
+
+def test_the_revert_reboots_without_logind(host):
+    host.boot()
+    host.say(no_logind="")
+    assert host.run("revert")[-1] == "systemctl start --no-block reboot.target"
 
 
 def test_a_revert_that_fails_does_not_reboot_and_is_finished_in_the_next_boot(host):
     host.boot()
-    host.say(read_only="")
-    assert host.run("revert") == ["ostree admin set-default 1"]
+    host.say(read_only="", greenboot="")
+    host.disk.write("/boot/grub2/grubenv", Entry())
+    assert host.run("revert")[1:] == ["ostree admin set-default 1"], "greenboot's variables must stay"
     (host.folder / "read-only").unlink()
     assert host.run("revert")[-1] == "systemctl reboot"
 

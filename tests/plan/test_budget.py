@@ -119,7 +119,7 @@ def test_a_deleted_node_frees_its_slot():
     board.api.remove(Node, "n1")
     assert board.settle().slots() == ["n2"]
     assert board.state().outcomes == ()
-    assert "ReleaseIncomplete" in board.events
+    assert "ReleaseIncomplete" in board.wait(2701).events, "once the host can no longer revert"
 
 
 def test_a_control_plane_node_is_given_back_if_another_dies_before_its_claim():

@@ -54,6 +54,7 @@ def test_a_node_recreated_under_its_name_is_a_new_host():
     board = proven().edit(image(B)).reboot("n1", falls_back=True)
     board.api.remove(Node, "n1")
     board.add_node("n1", {"pool": "workers"})
+    board.report("n1", boot="another-machine")
     spec = board.settle().host("n1").spec
     assert (spec.node_uid, spec.last_failure) == (board.node("n1").metadata.uid, None)
 

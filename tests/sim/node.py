@@ -32,7 +32,7 @@ class SimNode:
         self.cut_until = 0.0
         self.booted_files = self.files
         self.agent_ran_in = ""
-        """The latest boot in which an agent finished a step."""
+        """The latest boot in which an agent finished a step with the API server."""
         self._world = world
         self._lives = 0
         self._tick = Alarm(world.timeline, self._advance)
@@ -196,7 +196,8 @@ class AgentProcess:
 
     def _stepped(self, delay):
         self._busy = False
-        self._node.agent_ran_in = self._node.machine.boot
+        if self._heard:
+            self._node.agent_ran_in = self._node.machine.boot
         self._alarm.set(0 if self._again else max(delay / self._rate, 0.01))
 
 

@@ -71,6 +71,9 @@ class Agent:
     async def guard(self) -> float:
         """The step for when the ManagedHost cannot be read: only what keeps the next reboot harmless."""
         try:
+            # An agent that cannot reach the API server cannot be told to roll back, so it confirms nothing.
+            if await self._driver.awaits_confirmation():
+                return self._pause(failed=True)
             await self._observe()
             if not self._claims.live and not self._driver.facts.foreign:
                 await self._clean_up()

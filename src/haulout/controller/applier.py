@@ -66,6 +66,7 @@ class Applier:
             resolutions=dict(self._look_ups.answers),
             evictions=dict(self._evictions.answers),
             refused=dict(self._writes.refused),
+            api_lost_at=self.contact.lost_at,
             api_regained_at=self.contact.regained_at,
         )
 

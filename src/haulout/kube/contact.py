@@ -8,6 +8,8 @@ class Contact:
     def __init__(self, clock: Callable[[], datetime]) -> None:
         self._clock = clock
         self._regained_at: datetime | None = None
+        self.lost_at: datetime | None = None
+        """When the latest outage began."""
         self.is_lost = False
 
     @property
@@ -16,7 +18,8 @@ class Contact:
         return self._clock() if self.is_lost else self._regained_at
 
     def lost(self) -> None:
-        self.is_lost = True
+        if not self.is_lost:
+            self.lost_at, self.is_lost = self._clock(), True
 
     def reached(self) -> None:
         self._regained_at, self.is_lost = self.regained_at, False

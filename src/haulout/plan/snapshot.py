@@ -97,8 +97,9 @@ class Snapshot:
     evictions: Mapping[str, Mapping[str, EvictionAnswer]] = field(default_factory=dict)
     """By `Evict.drain`, then by pod UID."""
     refused: Mapping[ObjectKey, RefusedWrite] = field(default_factory=dict)
+    api_lost_at: datetime | None = None
     api_regained_at: datetime | None = None
-    """When the controller last got the API server back after losing it."""
+    """When the controller last lost the API server, and when it got it back."""
     asked: set[Query] = field(default_factory=set)
     """Filled by `read`. The caller watches exactly these, so a new input needs no change outside `plan/`."""
 

@@ -88,6 +88,8 @@ class Clean(Judge):
                 left = set() if name in busy else left - _MEMBERSHIP
                 if _is_ready(self.world.pool(self.world.host(name).spec.pool)) is False:
                     left -= {("taint", names.OUTDATED_TAINT)}
+            if name in self._left_cordoned():
+                left = left - {CORDON}
             self.require(not left, f"{name} keeps {', '.join(sorted(map(' '.join, left)))}")
         for node in self.world.nodes.values():
             if node.name not in busy and node.name in api.objects["Node"]:
@@ -102,6 +104,11 @@ class Clean(Judge):
                 pool = version.meta["labels"][names.POOL_LABEL]
                 if pool not in api.objects["HostPool"]:
                     self._orphan(kind, key, pool)
+
+    def _left_cordoned(self):
+        """A host that is let go while it runs on a failed update's files keeps its cordon, with an event."""
+        notes = self.world.events("ReleaseIncomplete")
+        return {note.about.name for note in notes if note.about.KIND == "Node"}
 
     def _orphan(self, kind, key, pool):
         # A creation cannot be conditional, and a deposed leader's looks like the start of a restore.

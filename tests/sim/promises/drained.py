@@ -32,6 +32,12 @@ class Drained(Judge):
             if claim and entry.revision > claim.basis.revision and entry.author.is_haulout:
                 was, now = (version.raw["spec"].get("unschedulable") for version in (entry.old, entry.new))
                 self.require(now or not was, f"{node.name} reverts after Haulout has uncordoned it")
+        node_now = self.world.node(node.name)
+        if node_now and not node_now.spec.unschedulable:
+            last = self.ledger.history("Node", node.name)[-1]
+            digested = self.promises.digested
+            known = digested and digested.horizon("Node") >= last.revision
+            self._object(known, f"{node.name} reverts while it is not cordoned")
 
     def fencing(self, name):
         basis, writer = self.world.timeline.context, self.ledger.entries[-1].author

@@ -48,9 +48,10 @@ def test_a_deleted_node_frees_its_slot(world, admin):
     nodes[0].machine.power_off()
     admin.delete("Node", "w-1")
     world.run(5)
-    assert world.host("w-1") is None
+    assert world.step_of("w-1") is None
+    world.run_until(lambda: world.step_of("w-2"), within=10)
     world.finish()
-    assert (world.reboots(), world.verdict("w")) == ([0, 1], "Ready")
+    assert (world.reboots(), world.verdict("w"), world.host("w-1")) == ([0, 1], "Ready", None)
     assert all(not outcome.failed for outcome in world.state("w").outcomes)
 
 

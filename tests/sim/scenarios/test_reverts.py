@@ -42,6 +42,15 @@ def test_a_release_that_leaves_no_agent_is_reverted_and_quarantined_after_two_ho
     assert ("bad flag" in quarantine.spec.evidence[0].explanation) == (fault != "network")
 
 
+def test_an_image_on_which_only_the_agent_cannot_reach_the_api_server_is_reverted(world, admin):
+    (node,) = world.settled_pool("w", 1, disruption=DEFAULT_TIMEOUT)
+    bad = admin.release_of(world.roll_out("w"))
+    node.machine.listeners.append(lambda machine: node.partition(5000 if machine.release == bad else 0))
+    world.finish()
+    assert (whys(node), results(world)) == ([Why.REQUESTED, Why.REVERT], [Result.FELL_BACK])
+    assert "reach the API server" in world.state("w").outcomes[0].explanation
+
+
 def test_zero_turns_the_revert_off(world):
     (node,) = world.settled_pool("w", 1, bootc={"revertAfterSeconds": 0})
     world.roll_out("w", Fate.KUBELET)
@@ -76,6 +85,62 @@ def test_a_short_loss_of_the_api_server_excuses_no_revert(world):
     world.lose_api(100)
     world.finish()
     assert (results(world), world.reboots()) == ([Result.FELL_BACK], [1])
+
+
+def test_failed_requests_excuse_no_revert(world):
+    world.settled_pool("w", 4, disruption=DEFAULT_TIMEOUT)
+    world.roll_out("w", Fate.KUBELET)
+    for _ in range(10):
+        world.run(400)
+        world.controller.lose_api(1)
+    world.finish()
+    assert (world.reboots(), len(world.api.all(QuarantinedRelease))) == ([1, 1, 0, 0], 1)
+
+
+@pytest.mark.parametrize("agent_starts", [False, True])
+@pytest.mark.parametrize("labelled", [False, True])
+def test_a_node_that_registers_again_is_not_in_service_while_it_may_revert(
+    world, admin, labelled, agent_starts
+):
+    (node,) = world.settled_pool("w", 1, disruption=DEFAULT_TIMEOUT)
+    world.roll_out("w")
+    world.run_until(lambda: node.machine.power is Power.BOOTING)
+    admin.delete("Node", "w-1")
+    node.stop_agent(not agent_starts)
+    world.run(100)
+    node.kubelet.labels = node.kubelet.labels if labelled else {}
+    node.kubelet.register()
+    world.run(600)
+    assert world.cordoned() == ([] if agent_starts else ["w-1"])
+    world.settle(3000)
+    assert whys(node) == [Why.REQUESTED] + [Why.REVERT] * (not agent_starts)
+    assert world.cordoned() == []
+
+
+def test_a_node_that_registers_again_while_it_may_revert_counts_against_the_budget(world, admin):
+    first, _ = world.settled_pool("w", 2, rollout={"maxStaging": 2})
+    world.roll_out("w")
+    world.run_to("w-1", Step.REBOOTING)
+    admin.delete("Node", "w-1")
+    first.kubelet.register()
+    world.finish()
+    assert (world.most_at_once(lambda node: node.spec.unschedulable), world.reboots()) == (1, [1, 1])
+
+
+@pytest.mark.parametrize("how", ["skip", "abandon"])
+def test_a_host_that_is_let_go_on_the_new_files_keeps_its_cordon(world, admin, how):
+    (node,) = world.settled_pool("w", 1)
+    admin.edit("w", bootc={"image": admin.publish(), "files": files(swappiness="13")})
+    world.run_to("w-1", Step.REBOOTING)
+    node.machine.power_cut()
+    if how == "skip":
+        admin.label("w-1", names.SKIP_LABEL, "true")
+    else:
+        admin.edit("w", deletion={"policy": "Abandon"})
+        admin.delete("HostPool", "w")
+    world.finish()
+    assert (world.host("w-1"), world.cordoned()) == (None, ["w-1"])
+    assert "reboot it, then uncordon it" in world.events("ReleaseIncomplete")[0].message
 
 
 def test_outages_earn_a_host_three_tries_and_no_more(world):

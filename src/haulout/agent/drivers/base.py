@@ -74,6 +74,9 @@ class Driver(Protocol):
 
     async def remove_safeguards(self) -> None: ...
 
+    async def awaits_confirmation(self) -> bool:
+        """Whether the safeguards will undo the update unless this boot is confirmed."""
+
     async def confirm_boot(self) -> str:
         """Tells the safeguards that the agent runs. If they have undone the update, returns their account."""
 

@@ -161,6 +161,9 @@ class BottlerocketDriver:
     async def remove_safeguards(self) -> None:
         """There are none."""
 
+    async def awaits_confirmation(self) -> bool:
+        return False
+
     async def confirm_boot(self) -> str:
         return ""
 

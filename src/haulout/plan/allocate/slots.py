@@ -84,7 +84,9 @@ def _rejoining_unavailable(run: Pass, pool: Pool) -> set[str]:
     recreated = (run.nodes[host.name] for host in pool.gone if host.name in run.nodes)
     leaving = (case.member for case in pool.cases if case.leaving)
     recalled = (member for member in leaving if pool.name in member.selected_by and not member.skipped)
-    return {member.name for member in (*recreated, *recalled) if member.unavailable}
+    # These are about to be cordoned, if they are not yet.
+    unconfirmed = {host.name for host in pool.gone if host.name in run.nodes and host.may_revert_until}
+    return unconfirmed | {member.name for member in (*recreated, *recalled) if member.unavailable}
 
 
 class ClusterSlots:

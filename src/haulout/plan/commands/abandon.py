@@ -29,7 +29,7 @@ from haulout.plan.peers.nhc import unpause
 from haulout.plan.reasons import short
 from haulout.plan.snapshot import Input, Snapshot
 from haulout.plan.write.leases import is_ours
-from haulout.plan.write.marks import undo_marks
+from haulout.plan.write.marks import LEFT_CORDONED, offboard
 
 
 class Undoing(NamedTuple):
@@ -189,10 +189,12 @@ class _Abandon:
         ):
             return
         busy = self._do(lease and Delete(lease), "delete")
-        if node and (patch := undo_marks(node)):
+        if node and (patch := offboard(node, host)):
             uncordons = "unschedulable" in patch.patch.get("spec", {})
             busy = self._do(patch, f"{'uncordon, and ' if uncordons else ''}remove Haulout's marks")
-            if node.spec.unschedulable and not marks_of(node).pool:
+            if patch.notes:
+                self._result.residue[f"Node {name}"] = f"it {LEFT_CORDONED}"
+            elif node.spec.unschedulable and not marks_of(node).pool:
                 self._result.residue[f"Node {name}"] = "its record was damaged, so its cordon stays"
             elif host is None and any(taint.key == names.OUTDATED_TAINT for taint in node.spec.taints):
                 self._result.residue[f"Node {name}"] = (

@@ -39,7 +39,11 @@ _UNDER_WAY = (
     "Proceeding",
 )
 
-GONE = Why("NodeGone", "the Node {nodes} is gone", "its clean-up, or its replacement by a remediator")
+GONE = Why(
+    "NodeGone",
+    "the Node {nodes} is gone",
+    "its clean-up, its replacement by a remediator, or the end of the time in which its host could revert",
+)
 
 
 class Finding(NamedTuple):

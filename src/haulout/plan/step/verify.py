@@ -17,6 +17,16 @@ _REST_SECONDS = 60
 _RECONNECT_SECONDS = 90
 
 NO_NEW_BOOT = Why("Rebooting", "waiting for a new boot", "its agent's report, by {until}")
+NO_NEW_BOOT_OR_REVERT = Why(
+    "Rebooting",
+    "waiting for a new boot",
+    "its agent's report, by {until}; with no agent {seconds} s into that boot, the host reverts",
+)
+WRONG_FILES = Why(
+    "UnwantedFiles",
+    "it booted with the files of a failed update, so it stays cordoned",
+    "Haulout reboots it once more, unless the rollout is paused",
+)
 UNVERIFIED = Why("Verifying", "it has rebooted, but {problem}", "its health, by {until}")
 UNCORDONING = Why("Uncordoning", "uncordoning it")
 SOAKING = Why("Soaking", "soaking", "until {until}")
@@ -40,7 +50,7 @@ def _deadline(pool: Pool, attempt: Attempt) -> datetime:
 def rebooting(run: Pass, pool: Pool, case: Case, attempt: Attempt) -> None:
     member, given, agent = case.member, case.spec.grant, case.member.agent
     old_boot, regained = given.boot if given else "", run.snapshot.api_regained_at
-    if regained and given and given.revert and _explains_revert(attempt, given.revert, regained):
+    if given and given.revert and _outage_explains_revert(run, attempt, given.revert):
         attempt = replace(attempt, outage_ended_at=regained)
         case.update(attempt=attempt)
     deadline = _deadline(pool, attempt)
@@ -53,6 +63,8 @@ def rebooting(run: Pass, pool: Pool, case: Case, attempt: Attempt) -> None:
             back_off(run, case, f"its agent did not reboot it: {agent.claim.explanation}", _REST_SECONDS)
             case.update(desired=None)
             fire(run, case, Event.RENOUNCED)
+        elif deadline > run.now and given and given.revert:
+            case.waits += (NO_NEW_BOOT_OR_REVERT(deadline, seconds=given.revert.after_seconds),)
         elif deadline > run.now:
             case.waits += (NO_NEW_BOOT(deadline),)
         elif member.node.status.node_info.boot_id in ("", old_boot.partition("/")[0]):
@@ -73,9 +85,13 @@ def rebooting(run: Pass, pool: Pool, case: Case, attempt: Attempt) -> None:
             fire(run, case, Event.VERIFIED, verified_boot=agent.boot, ready_since=member.ready_since)
 
 
-def _explains_revert(attempt: Attempt, revert: Revert, regained: datetime) -> bool:
-    """A kubelet needs the API server to start the agent. An outage that ended early left it time to."""
-    return regained >= (attempt.granted_at or attempt.since) + timedelta(seconds=revert.after_seconds / 2)
+def _outage_explains_revert(run: Pass, attempt: Attempt, revert: Revert) -> bool:
+    """An agent needs the API server to start and to confirm. A short outage leaves it time for both."""
+    lost, regained = run.snapshot.api_lost_at, run.snapshot.api_regained_at
+    if lost is None or regained is None:
+        return False
+    lasted = regained - max(lost, attempt.granted_at or attempt.since)
+    return lasted >= timedelta(seconds=revert.after_seconds / 2)
 
 
 def _has_left_goal(run: Pass, pool: Pool, case: Case, attempt: Attempt, agent: AgentReport) -> bool:
@@ -144,8 +160,8 @@ def _end(run: Pass, pool: Pool, case: Case, attempt: Attempt, result: Result, wh
     case.update(last_outcome=outcome)
     if during_outage:
         case.update(hold=Hold(attempt.cause))
-        why = "it undid its update while the API server was unreachable, so the release is not blamed"
-        back_off(run, case, why, _REST_SECONDS)
+        excuse = "the API server was unreachable, so the release is not blamed"
+        back_off(run, case, f"{excuse}, although {story(outcome)}", _REST_SECONDS)
     elif outcome.failed:
         case.update(hold=Hold(attempt.cause), last_failure=outcome if goal else case.spec.last_failure)
         case.note(result, f"The host has failed: {story(outcome)}", warning=True)
@@ -166,14 +182,15 @@ def recover(run: Pass, pool: Pool, case: Case, hold: Hold) -> None:
     problem = why_unfit_to_return(pool, case)
     until = (hold.healthy_since or run.now) + timedelta(seconds=pool.spec.disruption.min_ready_seconds)
 
-    if problem and failure and fell_back and failure.deadline > run.now:
+    if case.member.must_reboot_again:
+        case.troubles += (WRONG_FILES(),)
+    elif problem and failure and fell_back and failure.deadline > run.now:
         case.troubles += (SETTLING(failure.deadline, problem=problem),)
         case.hopeful = True
     elif problem:
         case.update(hold=Hold(hold.cause))
         # Where a repair or another update may mend it, their gates say what it waits for.
-        updating = case.may_stage and case.spec.broken_by_update
-        if not (case.symptom or updating or case.member.must_reboot_again):
+        if not (case.symptom or (case.may_stage and case.spec.broken_by_update)):
             reasons = (failure and failure_reason(pool, failure), STILL_OUT(problem=problem))
             case.troubles += tuple(each for each in reasons if each and each not in case.troubles)
     elif not fell_back and (hold.healthy_since is None or hold.healthy_boot != boot):

@@ -7,12 +7,13 @@ import msgspec
 
 from haulout.api import names
 from haulout.api.core import Node, Taint
-from haulout.api.host import Goal, HostSpec, Step
+from haulout.api.host import Goal, HostSpec, ManagedHost, Step
 from haulout.api.marks import Marks, marks_of
 from haulout.api.patch import Json
 from haulout.plan.actions import Note, Patch
 from haulout.plan.members import Member
 
+LEFT_CORDONED = "stays cordoned, because it runs on the files of a failed update: reboot it, then uncordon it"
 _OUTDATED = Taint(names.OUTDATED_TAINT, "PreferNoSchedule")
 _CLOSED_STEPS = (Step.DRAINING, Step.GRANTED, Step.REBOOTING, Step.REMEDIATING)
 
@@ -58,6 +59,17 @@ def is_at_rest(member: Member, posture: Posture) -> bool:
 
 def undo_marks(node: Node) -> Patch | None:
     return mark(node, Posture(), None) if names.MARKS_ANNOTATION in node.metadata.annotations else None
+
+
+def offboard(node: Node, host: ManagedHost | None) -> Patch | None:
+    """Undoes the marks, but leaves the cordon on a host that still runs on the files of a failed update."""
+    patch, agent = undo_marks(node), host and host.status.agent
+    if not (patch and agent and agent.unwanted_files and "unschedulable" in patch.patch.get("spec", {})):
+        return patch
+    spec = {key: value for key, value in patch.patch["spec"].items() if key != "unschedulable"}
+    message = f"{node.name} {LEFT_CORDONED}"
+    note = Note(node, "ReleaseIncomplete", message, warning=True)
+    return Patch(node, _filled(metadata=patch.patch["metadata"], spec=spec), notes=(note,))
 
 
 def mark(node: Node, posture: Posture, now: datetime | None) -> Patch | None:

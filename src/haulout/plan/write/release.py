@@ -2,14 +2,17 @@
 
 from datetime import timedelta
 
-from haulout.api.host import ManagedHost
-from haulout.plan.actions import Note, key_of
+from msgspec.structs import replace
+
+from haulout.api.host import Hold, ManagedHost
+from haulout.api.patch import merge_patch
+from haulout.plan.actions import Note, Patch, key_of
 from haulout.plan.objects import drop_finalizer, has_finalizer, remove
 from haulout.plan.reasons import Why, short
 from haulout.plan.step.remediation import awaits_replacement, clean_up
 from haulout.plan.worksheet import Case, Pass, Pool
 from haulout.plan.write.leases import holds_lease
-from haulout.plan.write.marks import Posture, mark, undo_marks
+from haulout.plan.write.marks import Posture, mark, offboard
 
 _AGENT_PATIENCE = timedelta(minutes=5)
 
@@ -35,7 +38,7 @@ def finish_release(run: Pass, pool: Pool, case: Case) -> None:
         case.waits += (UNDOING(until),)
         return
     case.waits += (CLEANING(),)
-    if patch := undo_marks(member.node):
+    if patch := offboard(member.node, host):
         if run.take_chore(key_of(member.node)):
             run.write(patch)
     elif not holds_lease(run, case.name) and _is_on_record(pool, host) and run.take_chore(key_of(host)):
@@ -80,6 +83,9 @@ def forget_gone(run: Pass, pool: Pool) -> None:
         if host.name not in run.nodes and awaits_replacement(run, host):
             continue
         clean_up(run, host)
+        if (until := host.may_revert_until) and not run.reached(until):
+            _await_confirmation(run, pool, host)
+            continue
         if (
             _is_on_record(pool, host)
             and (has_finalizer(host) or not host.deleting)
@@ -87,6 +93,15 @@ def forget_gone(run: Pass, pool: Pool) -> None:
         ):
             notes = _unreached(pool, host, "Its Node was deleted") if _may_have_leftovers(host) else ()
             run.write(remove(host, notes))
+
+
+def _await_confirmation(run: Pass, pool: Pool, host: ManagedHost) -> None:
+    """For a host that may still revert. If its Node registers again, it needs an agent and a cordon."""
+    if attempt := host.spec.attempt:
+        spec = replace(host.spec, attempt=None, grant=None, desired=None, hold=Hold(attempt.cause))
+        run.write(Patch(host, {"spec": merge_patch(host.spec, spec)}))
+    elif successor := run.nodes.get(host.name):
+        run.write(mark(successor.node, Posture(pool.name, host.spec.driver, closed=True), run.now))
 
 
 def _is_on_record(pool: Pool, host: ManagedHost) -> bool:

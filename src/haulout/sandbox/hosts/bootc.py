@@ -169,10 +169,13 @@ class BootcMachine(Machine):
         same_kernel = deployment.image.kernel == self.booted.image.kernel
         return self.generation >= Generation.BOOTC_1_7 and same_kernel
 
+    @property
+    def is_inhibited(self) -> bool:
+        return any("shutdown" in what and mode == "block" for what, _, _, mode in self.inhibitors)
+
     def request_reboot(self) -> bool:
         """As since systemd 257, a block inhibitor binds root too."""
-        blocked = any("shutdown" in what and mode == "block" for what, _, _, mode in self.inhibitors)
-        return not blocked and super().request_reboot()
+        return not self.is_inhibited and super().request_reboot()
 
     def log(self, unit: str, text: str) -> None:
         self.journal += [(len(self.boots) - 1, unit, line) for line in text.splitlines()]
@@ -186,7 +189,7 @@ class BootcMachine(Machine):
         if image is None:
             raise PullError(f"{where}: manifest unknown")
         if image.auth and image.auth != self._auth_for(parsed.name):
-            raise PullError(f"{where}: unauthorized: authentication required")
+            raise PullError(f"{where}: authentication required")
         if image.children and self.architecture not in image.children:
             raise PullError(f'no image found in image index for architecture "{self.architecture}"')
         return image
@@ -219,7 +222,6 @@ class BootcMachine(Machine):
             self.files.write(f"{NEXT_ROOT}/.mounted", Entry())
         else:
             self.files.remove(f"{NEXT_ROOT}/.mounted")
-            self.files.remove(NEXT_ROOT)
 
     def fire_timer(self) -> None:
         """What bootc-fetch-apply-updates does to a staged image."""
@@ -270,6 +272,7 @@ class BootcMachine(Machine):
             self.log(_FINALIZE, "error: Installing kernel: No space left on device")
             self.log(_FINALIZE, f"{_FINALIZE}: Failed with result 'exit-code'.")
         else:
+            self.log(_FINALIZE, "Finalizing staged deployment")
             staged.etc = self._merged_etc(staged)
             self.entries = [staged, self.booted]
             self._red_boots = 0

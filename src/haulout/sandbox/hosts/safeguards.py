@@ -56,6 +56,9 @@ def _revert(machine: "BootcMachine") -> None:
     age = machine.now - machine.requested_at.get(settings["boot"], machine.now)
     if machine.boot == settings["boot"] or age > int(settings["within"]):
         return
+    if machine.is_inhibited:
+        machine.after(10, lambda: _revert(machine))
+        return
     old = next((each for each in machine.entries if each.name == settings["old"]), None)
     on_new = machine.booted.name == settings["new"] != settings["old"]
     if not (old and (on_new or (old is machine.booted and _lines(machine, "changed")))):

@@ -134,6 +134,9 @@ class BootcDriver:
     async def remove_safeguards(self) -> None:
         await self._safeguards.remove()
 
+    async def awaits_confirmation(self) -> bool:
+        return await self._safeguards.is_waiting()
+
     async def confirm_boot(self) -> str:
         return await self._safeguards.confirm()
 

@@ -16,8 +16,14 @@ async def greenboot_saw_fallback(systemd: Systemd) -> bool:
 
 
 async def explain(systemd: Systemd, status: Status, release: Release) -> str:
-    if not release.matches(status.rollback.release if status.rollback else None):
-        return await _explain_missing_entry(systemd)
+    # ostree repeats the error in the next boot only if it could write to /boot, which may be the fault.
+    finalization = await systemd.journal(_FINALIZE, boot=-1)
+    if said := last_errors(finalization) or last_errors(await systemd.journal(_BOOT_COMPLETE)):
+        return f"Finalization failed: {said}"
+    # An update that goes back to the previous image finds that image in the rollback entry in any case.
+    unfinalized = finalization and not any("Finalizing staged deployment" in line for line in finalization)
+    if unfinalized or not release.matches(status.rollback.release if status.rollback else None):
+        return _explain_missing_entry(finalization)
     if status.rollback_queued or await greenboot_saw_fallback(systemd):
         return _BOOT_LOADER
     health_check = await systemd.journal(GREENBOOT, boot=-1)
@@ -28,11 +34,7 @@ async def explain(systemd: Systemd, status: Status, release: Release) -> str:
     return "The host was rolled back"
 
 
-async def _explain_missing_entry(systemd: Systemd) -> str:
-    """ostree repeats the error in the next boot only if it could write to /boot, which may be the fault."""
-    previous_boot = await systemd.journal(_FINALIZE, boot=-1)
-    if said := last_errors(previous_boot) or last_errors(await systemd.journal(_BOOT_COMPLETE)):
-        return f"Finalization failed: {said}"
+def _explain_missing_entry(previous_boot: list[str]) -> str:
     never = "The image never became a boot entry"
     if any("Not finalizing" in line for line in previous_boot):
         return f"{never}: the host shut down while it was still locked"

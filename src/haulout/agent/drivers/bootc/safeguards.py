@@ -57,6 +57,7 @@ _AT_SHUTDOWN_PROPERTIES = (
     f"RequiresMountsFor=/sysroot /boot /etc {FOLDER}",
     f"ExecStop=/bin/sh {_SCRIPT} shutdown",
 )
+_NO_ERRORS = "The kubelet logged no errors, so check that the agent's pod can start and reach the API server"
 
 
 class Safeguards:
@@ -89,6 +90,9 @@ class Safeguards:
             if result.code:
                 raise command_failure(("systemd-run", f"--unit={_AT_SHUTDOWN}"), result)
 
+    async def is_waiting(self) -> bool:
+        return bool(self._disk.names(FOLDER) and await self._systemd.running(_TIMER, _SERVICE))
+
     async def confirm(self) -> str:
         """Calls the revert off. If the host has already reverted, returns what it says about that."""
         if not self._disk.names(FOLDER):
@@ -102,8 +106,8 @@ class Safeguards:
             raise HostFailure("the agent started too late: the host is undoing the update, and will reboot")
         log = self._disk.read(f"{FOLDER}/kubelet.log")
         errors = last_errors(log.data.decode(errors="replace").splitlines() if log else [])
-        said = f"The kubelet's last errors: {errors}" if errors else "The kubelet logged no errors"
-        return f"The agent did not start in time, so the host undid the update by itself. {said}"
+        said = f"The kubelet's last errors: {errors}" if errors else _NO_ERRORS
+        return f"The agent did not start and connect in time, so the host undid the update. {said}"
 
     async def remove(self) -> None:
         names = self._disk.names(FOLDER)

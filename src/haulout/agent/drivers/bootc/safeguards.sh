@@ -3,7 +3,7 @@
 # It does what must happen while no agent is running:
 #
 #   shutdown  runs after ostree has finalized the new deployment, or has failed to
-#   revert    runs from haulout-revert.timer, if the agent has not started in the new boot
+#   revert    runs from haulout-revert.timer, if the agent has not confirmed the new boot
 set -u
 umask 077
 here=${0%/*}
@@ -67,15 +67,31 @@ at_shutdown() {
 }
 
 return_to_old_deployment() {
+    greenboot=$(systemctl show -P LoadState greenboot-healthcheck.service)
+    # A health check that is still running could switch the default entry back.
+    [ "$greenboot" != loaded ] || systemctl stop greenboot-healthcheck.service
+    line=$(deployments | grep -nE " $old( |\$)" | cut -d: -f1)
+    [ -n "$line" ] && { [ "$line" = 1 ] || ostree admin set-default $((line - 1)); } || return 1
     # greenboot would take the return for a boot loader's fallback, and make the new image the default again.
-    if command -v grub2-editenv >/dev/null && [ -e "$root/boot/grub2/grubenv" ] &&
-        [ "$(systemctl show -P LoadState greenboot-healthcheck.service)" = loaded ]; then
-        systemctl stop greenboot-healthcheck.service
+    if [ "$greenboot" = loaded ] && [ -e "$root/boot/grub2/grubenv" ]; then
         with_writable "$root/boot" grub2-editenv "$root/boot/grub2/grubenv" \
             unset greenboot_next_deployment_id fallback boot_counter
     fi
-    line=$(deployments | grep -nE " $old( |\$)" | cut -d: -f1)
-    [ -n "$line" ] && { [ "$line" = 1 ] || ostree admin set-default $((line - 1)); }
+    return 0
+}
+
+is_inhibited() {
+    busctl --json=short call org.freedesktop.login1 /org/freedesktop/login1 org.freedesktop.login1.Manager \
+        ListInhibitors 2>/dev/null | grep -qE '\["[a-z:-]*shutdown[a-z:-]*",("([^"\\]|\\.)*",){2}"block",'
+}
+
+is_still_due() {
+    [ -e "$here/armed" ] || [ -e "$here/reverting" ] || return 1
+    [ "$(systemctl is-system-running)" != stopping ] || return 1
+    if [ $(($(date +%s) - $(stat -c %Y "$here/settings"))) -gt "$within" ]; then
+        echo "The update is too old to undo: Haulout may have put this node back into service."
+        return 1
+    fi
 }
 
 revert() {
@@ -83,11 +99,9 @@ revert() {
     soft_reboots=$(systemctl show -P SoftRebootsCount)
     [ "${soft_reboots:-0}" = 0 ] || this_boot=$this_boot/$soft_reboots
     [ "$this_boot" != "$boot" ] || exit 0
-    [ "$(systemctl is-system-running)" != stopping ] || exit 0
-    if [ $(($(date +%s) - $(stat -c %Y "$here/settings"))) -gt "$within" ]; then
-        echo "The update is too old to undo: Haulout may have put this node back into service."
-        exit 0
-    fi
+    while is_still_due || exit 0; is_inhibited; do
+        sleep 10
+    done
 
     booted=$(deployments | grep '^\*' | cut -d' ' -f3)
     if [ "$booted" = "$new" ] && [ "$new" != "$old" ]; then
@@ -98,12 +112,12 @@ revert() {
         exit 0
     fi
 
-    # ostree can leave /var read-only after a soft reboot, which is itself a reason for a kubelet to fail.
+    # A read-only /var may be the very reason why the kubelet fails.
     [ -w "$here" ] || mount -o remount,bind,rw "$root/var"
 
     # The agent confirms the update by removing "armed", so exactly one of the two gets it.
     [ -e "$here/reverting" ] || mv "$here/armed" "$here/reverting" 2>/dev/null || exit 0
-    echo "Haulout's agent has not started since the update. Undoing the update."
+    echo "Haulout's agent has not confirmed the update. Undoing the update."
     journalctl --boot --lines=200 --output=cat --quiet --no-pager \
         --unit=kubelet --unit='k3s*' --unit='rke2-*' --unit='k0s*' --unit=microshift >"$here/kubelet.log"
     "$undo" || exit 1
@@ -112,9 +126,9 @@ revert() {
     mv "$here/reverting" "$here/reverted" || exit 1
     remove_timer
     sync
-    until SYSTEMCTL_SKIP_AUTO_SOFT_REBOOT=1 systemctl reboot; do
-        sleep 10 # An inhibitor blocks it.
-    done
+    export SYSTEMCTL_SKIP_AUTO_SOFT_REBOOT=1
+    # A broken image may have no working logind, which an orderly request goes through.
+    systemctl reboot || [ "$(systemctl is-system-running)" = stopping ] || systemctl start --no-block reboot.target
 }
 
 case $1 in

@@ -36,7 +36,7 @@ class Call:
         except Failed as failure:
             result = Completed(1, err=f"error: {failure}\n")
         except PullError as failure:
-            result = Completed(1, err=f"error: Pulling: Creating importer: {failure}\n")
+            result = Completed(1, err=f"error: Switching: Preparing import: Fetching manifest: {failure}\n")
         if result is not None:
             self.process.exit(result)
 
