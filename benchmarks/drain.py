@@ -13,8 +13,8 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from haulout.api.crds import crds
 from haulout.kube.client import connect
+from haulout.manifests.crds import crds
 from haulout.sandbox.binaries import binary
 from haulout.sandbox.control_plane import ControlPlane, control_plane
 from haulout.sandbox.kubelet import Kubelet, kubelet

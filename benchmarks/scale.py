@@ -8,7 +8,7 @@ from collections.abc import Container
 
 from benchmarks.scale_fleet import POOL
 from benchmarks.scale_rig import SOAK_SECONDS, Rig, peak_mebibytes, rig
-from haulout.api.crds import crds
+from haulout.manifests.crds import crds
 from haulout.sandbox.cluster import sandbox
 from haulout.sandbox.control_plane import control_plane
 from haulout.sandbox.hosts.machine import Timing

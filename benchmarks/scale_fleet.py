@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from functools import cache
 
 from haulout.agent.agent import Pace
-from haulout.api.core import Node
+from haulout.api.external.core import Node
 from haulout.api.host import ManagedHost
 from haulout.api.patch import Json
 from haulout.kube.client import Client

@@ -14,12 +14,13 @@ from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.samples import Sample
 
 from benchmarks.scale_fleet import POOL, Fleet
-from haulout.api import names, rbac
-from haulout.api.crds import crds
+from haulout.api import names
 from haulout.api.pool import HostPool
 from haulout.kube.client import Client, connect
 from haulout.kube.reflector import reflect
 from haulout.kube.store import Store
+from haulout.manifests import rbac
+from haulout.manifests.crds import crds
 from haulout.sandbox import manifests
 from haulout.sandbox.control_plane import ControlPlane, control_plane
 from haulout.sandbox.hosts.machine import Timing

@@ -37,8 +37,8 @@ import pytest
 from anyio.from_thread import start_blocking_portal
 
 from haulout.api import names
-from haulout.api.crds import crds
 from haulout.kube.client import connect
+from haulout.manifests.crds import crds
 from haulout.sandbox.binaries import binary
 from haulout.sandbox.cluster import sandbox as whole_sandbox
 from haulout.sandbox.control_plane import control_plane

@@ -8,7 +8,7 @@ import pytest
 from haulout.agent.filesystem import Entry
 from haulout.agent.ports import TIMED_OUT, Completed
 from haulout.api import names
-from haulout.api.core import Secret
+from haulout.api.external.core import Secret
 from haulout.api.host import Trouble
 from haulout.api.meta import LocalReference, ObjectMeta
 from haulout.api.release import Release

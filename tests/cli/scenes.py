@@ -3,7 +3,7 @@
 from datetime import timedelta
 
 from haulout.api import names
-from haulout.api.core import micro_time
+from haulout.api.external.core import micro_time
 from haulout.api.host import Step
 from haulout.sandbox.hosts.machine import Fate
 from tests.sim.workloads import App

@@ -5,12 +5,12 @@ import asyncio
 import pytest
 
 from haulout.api import names
-from haulout.api.core import Node
+from haulout.api.external.core import Node
 from haulout.api.host import Step
 from haulout.api.pool import HostPool
 from haulout.api.state import HostPoolState, HostRevision
+from haulout.integrations.nhc import PAUSE_REQUEST
 from haulout.kube.interface import ApiError
-from haulout.plan.peers.nhc import PAUSE_REQUEST
 from tests.cli.scenes import block_a_drain, lead, roll_until
 from tests.sim.admin import OWN_KINDS
 

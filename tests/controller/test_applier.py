@@ -2,20 +2,20 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from haulout.api.core import Node, NodeSpec, Secret
+from haulout.api.external.core import Node, NodeSpec, Secret
+from haulout.api.external.workloads import Pod, PodSpec
 from haulout.api.meta import LocalReference, ObjectMeta
 from haulout.api.pool import Bootc, HostPool, PoolSpec
 from haulout.api.selectors import Selector
-from haulout.api.workloads import Pod, PodSpec
-from haulout.controller.applier import Applier
-from haulout.controller.cache import selection, selects
-from haulout.controller.writes import pods_on
 from haulout.kube.interface import ApiError
 from haulout.kube.reflector import load
 from haulout.kube.store import Store
-from haulout.plan.actions import Create, Delete, Evict, LookUp, ObjectKey, Patch, StillDrained
-from haulout.plan.snapshot import Query, Settings
+from haulout.plan.core.actions import Create, Delete, Evict, LookUp, ObjectKey, Patch, StillDrained
+from haulout.plan.core.snapshot import Query, Settings
 from haulout.registry.resolver import RegistryError, Resolved
+from haulout.runtime.applier import Applier
+from haulout.runtime.cache import selection, selects
+from haulout.runtime.writes import pods_on
 from tests.support.memory_api import MemoryApi
 
 NODES, PODS, A = Query(Node), pods_on("a"), ObjectKey("Node", "a")

@@ -7,18 +7,20 @@ import pytest
 from structlog.testing import capture_logs
 
 from haulout.api import names
-from haulout.api.core import Namespace, Node
+from haulout.api.external.core import Namespace, Node
+from haulout.api.external.workloads import Pod
 from haulout.api.meta import ObjectMeta
-from haulout.api.workloads import Pod
-from haulout.controller import inputs, loop
-from haulout.controller.applier import Applier, utc_now
-from haulout.controller.inputs import read_until_settled
+from haulout.controller import loop
 from haulout.controller.loop import Loop, in_turns
 from haulout.controller.metrics import Metrics
 from haulout.kube.interface import ApiError
-from haulout.plan.actions import Create, Evict, Note, Patch
-from haulout.plan.result import Plan
-from haulout.plan.snapshot import Query, Settings
+from haulout.plan.core.actions import Create, Evict, Note, Patch
+from haulout.plan.core.result import Plan
+from haulout.plan.core.snapshot import Query, Settings
+from haulout.runtime import inputs
+from haulout.runtime.applier import Applier
+from haulout.runtime.clock import utc_now
+from haulout.runtime.inputs import read_until_settled
 from tests.support.memory_api import MemoryApi
 from tests.support.running import running
 from tests.support.waiting import eventually_async

@@ -4,7 +4,7 @@ from itertools import pairwise
 import pytest
 from msgspec.structs import replace
 
-from haulout.api.core import Lease, LeaseSpec, micro_time
+from haulout.api.external.core import Lease, LeaseSpec, micro_time
 from haulout.api.host import Attempt, Cause, HostSpec, ManagedHost, Outcome, Result, Step
 from haulout.api.meta import Condition, ObjectMeta
 from haulout.api.policy import UpgradeSignal, UpgradeSignalSpec
@@ -12,8 +12,8 @@ from haulout.api.pool import HostPool, Pending, PoolSpec, PoolStatus
 from haulout.api.selectors import Selector
 from haulout.controller.metrics import Metrics
 from haulout.kube.client import Call
-from haulout.plan.result import HostReport, Plan, PoolReport
-from haulout.plan.snapshot import Input, Query, Settings, Snapshot
+from haulout.plan.core.result import HostReport, Plan, PoolReport
+from haulout.plan.core.snapshot import Input, Query, Settings, Snapshot
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
 POOL = HostPool(metadata=ObjectMeta("p"), spec=PoolSpec(Selector()))

@@ -6,7 +6,8 @@ import signal
 import httpx2
 import pytest
 
-from haulout.api import names, rbac
+from haulout.api import names
+from haulout.manifests import rbac
 from tests.support.waiting import eventually
 
 POOL = {

@@ -5,12 +5,12 @@ from itertools import count
 
 import msgspec
 
-from haulout.api.core import Namespace, Node
+from haulout.api.external.core import Namespace, Node
+from haulout.api.external.workloads import Pod, PodDisruptionBudget
 from haulout.api.policy import DrainRule
-from haulout.api.workloads import Pod, PodDisruptionBudget
-from haulout.controller.cache import selects
+from haulout.plan.core.snapshot import EvictionAnswer, Input, Snapshot
 from haulout.plan.drain import DrainOrder, forecast, plan_drain
-from haulout.plan.snapshot import EvictionAnswer, Input, Snapshot
+from haulout.runtime.cache import selects
 from tests.support.memory_api import merged
 
 START = datetime(2026, 3, 1, 12, tzinfo=UTC)

@@ -13,17 +13,17 @@ from threading import Event, Thread
 
 import pytest
 
-from haulout.api.core import Node
+from haulout.api.external.core import Node
+from haulout.api.external.workloads import Pod
 from haulout.api.meta import ObjectMeta
-from haulout.api.workloads import Pod
-from haulout.controller.applier import utc_now
-from haulout.controller.cache import Cache
-from haulout.controller.evictions import Evictions
-from haulout.controller.inputs import read_until_settled
 from haulout.kube.client import connect
+from haulout.plan.core.snapshot import EvictionAnswer, Settings
 from haulout.plan.drain import DrainOrder, plan_drain
 from haulout.plan.drain.answers import meaning
-from haulout.plan.snapshot import EvictionAnswer, Settings
+from haulout.runtime.cache import Cache
+from haulout.runtime.clock import utc_now
+from haulout.runtime.evictions import Evictions
+from haulout.runtime.inputs import read_until_settled
 from haulout.sandbox.control_plane import control_plane
 from tests.drain import manifests
 from tests.drain.bench import codes

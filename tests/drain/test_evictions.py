@@ -2,10 +2,10 @@
 
 import pytest
 
-from haulout.api.workloads import Pod, PodDisruptionBudget
+from haulout.api.external.workloads import Pod, PodDisruptionBudget
+from haulout.plan.core.snapshot import Input
 from haulout.plan.drain.evictions import IN_FLIGHT
 from haulout.plan.drain.findings import CAUSES
-from haulout.plan.snapshot import Input
 from tests.drain.bench import OVER_BUDGET, at, codes, evicted, owned_by
 
 WEBHOOK = 'admission webhook "vm.example.com" denied the request: migrating'

@@ -2,11 +2,11 @@
 
 import pytest
 
-from haulout.api.core import Node
+from haulout.api.external.core import Node
+from haulout.api.external.workloads import Pod, PodDisruptionBudget
 from haulout.api.policy import DrainRule
-from haulout.api.workloads import Pod, PodDisruptionBudget
+from haulout.plan.core.snapshot import LOADING, Input
 from haulout.plan.drain import never_allowing
-from haulout.plan.snapshot import LOADING, Input
 from tests.drain.bench import START, at, codes
 
 

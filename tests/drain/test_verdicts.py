@@ -3,10 +3,10 @@
 import pytest
 
 from haulout.api import limits
-from haulout.api.core import Namespace
+from haulout.api.external.core import Namespace
+from haulout.api.external.workloads import DaemonSet, Pod, VolumeAttachment
 from haulout.api.policy import DrainRule
-from haulout.api.workloads import DaemonSet, Pod, VolumeAttachment
-from haulout.plan.snapshot import LOADING, Input
+from haulout.plan.core.snapshot import LOADING, Input
 from tests.drain.bench import at, codes, evicted, owned_by
 
 OURS, THEIRS, PROTECTED = "haulout.dev/drain", "cluster.x-k8s.io/drain", "karpenter.sh/do-not-disrupt"

@@ -2,9 +2,9 @@
 
 import pytest
 
-from haulout.api.core import Node
-from haulout.api.workloads import PersistentVolume, VolumeAttachment
-from haulout.plan.snapshot import LOADING, Input
+from haulout.api.external.core import Node
+from haulout.api.external.workloads import PersistentVolume, VolumeAttachment
+from haulout.plan.core.snapshot import LOADING, Input
 from tests.drain.bench import codes
 
 SKIP = {"haulout.dev/drain": "skip"}

@@ -6,8 +6,9 @@ import tomllib
 import pytest
 import yaml
 
-from haulout.api import names, rbac
-from haulout.api.crds import crds
+from haulout.api import names
+from haulout.manifests import rbac
+from haulout.manifests.crds import crds
 from haulout.sandbox.binaries import binary
 from haulout.sandbox.control_plane import control_plane
 from tests.conftest import Program

@@ -6,15 +6,16 @@ from datetime import UTC, datetime
 
 import pytest
 
-from haulout.api import names, rbac
-from haulout.api.core import micro_time
-from haulout.api.crds import crds
+from haulout.api import names
+from haulout.api.external.core import micro_time
 from haulout.api.host import ManagedHost
 from haulout.api.policy import DrainRule
-from haulout.controller.inputs import read_until_settled
 from haulout.kube.interface import ApiError
-from haulout.plan.commands.checks import Facts, check
-from haulout.plan.snapshot import Settings
+from haulout.manifests import rbac
+from haulout.manifests.crds import crds
+from haulout.operations.check import Facts, check
+from haulout.plan.core.snapshot import Settings
+from haulout.runtime.inputs import read_until_settled
 from tests.install.objects import TIME, core, manifest, person, pool
 from tests.support.memory_api import MemoryApi
 from tests.support.waiting import eventually

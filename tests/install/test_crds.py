@@ -6,14 +6,15 @@ from functools import reduce
 import msgspec
 import pytest
 
-from haulout.api import limits, rules
-from haulout.api.crds import KINDS, OWN_KINDS, USER_KINDS, schema_of
+from haulout.api import limits
 from haulout.api.host import ManagedHost
 from haulout.api.policy import DrainRule, PlatformConfig, QuarantinedRelease, UpgradeSignal
 from haulout.api.pool import HostPool
 from haulout.api.release import path_problem
 from haulout.api.selectors import Selector
 from haulout.api.state import HostRevision
+from haulout.manifests import validation as rules
+from haulout.manifests.crds import KINDS, OWN_KINDS, USER_KINDS, schema_of
 from tests.install.objects import TIME, manifest, path_of, pool
 
 DIGEST = "sha256:" + "a" * 64

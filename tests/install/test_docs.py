@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from haulout.api import names
-from haulout.api.crds import USER_KINDS
+from haulout.manifests.crds import USER_KINDS
 from tests.install.objects import path_of
 from tests.install.project import PAGES, ROOT, code_blocks, command, parse
 

@@ -5,7 +5,8 @@ import json
 import yaml
 from lupa.lua51 import LuaRuntime
 
-from haulout.api import names, rbac
+from haulout.api import names
+from haulout.manifests import rbac
 from haulout.sandbox.binaries import binary
 from tests.conftest import Program
 from tests.install.objects import path_of, pool

@@ -2,15 +2,16 @@
 
 import pytest
 
-from haulout.api import names, rbac
-from haulout.api.crds import crds
-from haulout.api.openshift import (
+from haulout.api import names
+from haulout.api.external.openshift import (
     BLOCKERS_ANNOTATION,
     HYPERSHIFT,
     OVERRIDE_ANNOTATION,
     UPGRADE_READY_LABEL,
     control_plane_namespace,
 )
+from haulout.manifests import rbac
+from haulout.manifests.crds import crds
 from haulout.sandbox.control_plane import control_plane
 from tests.install.objects import caller, core
 from tests.support.foreign import foreign_crd

@@ -7,10 +7,11 @@ from pkgutil import walk_packages
 import pytest
 
 import haulout.plan
-from haulout.api import names, rbac
+from haulout.api import names
 from haulout.api.host import HostStatus, ManagedHost
 from haulout.api.meta import Object
 from haulout.api.policy import PlatformConfig
+from haulout.manifests import rbac
 from tests.install.objects import TIME, caller, core, manifest, person, pool
 from tests.support.waiting import eventually
 
@@ -153,9 +154,9 @@ def test_the_controller_may_watch_every_kind_that_the_planner_knows():
     }
     for module in walk_packages(haulout.plan.__path__, "haulout.plan."):
         if module.name in (
-            "haulout.plan.commands.checks",
-            "haulout.plan.peers.hosted",
-            "haulout.plan.peers.relay",
+            "haulout.operations.check",
+            "haulout.relay.hypershift",
+            "haulout.relay.plan",
         ):
             continue  # These run under other accounts.
         for kind, verb in product(vars(import_module(module.name)).values(), ("list", "watch")):

@@ -6,7 +6,7 @@ from typing import Literal
 
 import pytest
 
-from haulout.api.core import Node
+from haulout.api.external.core import Node
 from haulout.api.meta import Object, ObjectMeta
 from haulout.kube import client as client_module
 from haulout.kube.client import Call

@@ -8,7 +8,7 @@ import threading
 import httpx2
 import pytest
 
-from haulout.api.core import Node
+from haulout.api.external.core import Node
 from haulout.kube import client as client_module
 from haulout.kube.client import Call, connect
 from haulout.kube.config import KubeconfigError

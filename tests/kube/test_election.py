@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from haulout.api.core import Lease
+from haulout.api.external.core import Lease
 from haulout.kube import election
 from haulout.kube.contact import Contact
 from haulout.kube.election import Election, Timing

@@ -1,4 +1,4 @@
-from haulout.api.core import Node
+from haulout.api.external.core import Node
 from haulout.api.meta import ObjectMeta
 from haulout.kube.events import BACKLOG, Events
 from tests.support.memory_api import MemoryApi

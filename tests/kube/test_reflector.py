@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from haulout.api.core import Node
+from haulout.api.external.core import Node
 from haulout.api.meta import ObjectMeta
 from haulout.kube.interface import ApiError
 from haulout.kube.reflector import load, reflect

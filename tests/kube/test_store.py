@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from haulout.api.core import Node
+from haulout.api.external.core import Node
 from haulout.api.meta import ObjectMeta
 from haulout.kube.interface import Change, Listing, Malformed
 from haulout.kube.store import Store

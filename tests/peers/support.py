@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 import yaml
 
-from haulout.plan.snapshot import Input, Settings, Snapshot
+from haulout.plan.core.snapshot import Input, Settings, Snapshot
 
 DATA = Path(__file__).parents[1] / "data"
 NOW = datetime(2030, 1, 1, 12, tzinfo=UTC)

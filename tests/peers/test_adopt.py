@@ -1,11 +1,11 @@
 import pytest
 
 from haulout.api import names
-from haulout.api.bootc_operator import ADOPTED_ANNOTATION, THRESHOLD_ANNOTATION, BootcNodePool
+from haulout.api.external.bootc_operator import ADOPTED_ANNOTATION, THRESHOLD_ANNOTATION, BootcNodePool
 from haulout.api.pool import HostPool
-from haulout.plan.actions import Create, Delete, ObjectKey
-from haulout.plan.peers.adopt import adopt_bootc_pools, is_adopted, secret_to_copy
-from haulout.plan.snapshot import LOADING, Input, RefusedWrite
+from haulout.integrations.bootc_operator import adopt_bootc_pools, is_adopted, secret_to_copy
+from haulout.plan.core.actions import Create, Delete, ObjectKey
+from haulout.plan.core.snapshot import LOADING, Input, RefusedWrite
 from tests.peers.support import DENIED, NAMESPACE, NOW, bootc_pool, condition, manifest, snapshot_of
 from tests.support.memory_api import MemoryApi
 

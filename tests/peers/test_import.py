@@ -7,7 +7,7 @@ from haulout.api.policy import DrainRule
 from haulout.api.pool import HostPool, hosts_in
 from haulout.cli.main import build
 from haulout.compat.manifests import parse_manifests
-from haulout.plan.peers.nhc import PAUSE_REQUEST
+from haulout.integrations.nhc import PAUSE_REQUEST
 from tests.peers.support import DATA, NAMESPACE, bootc_pool, health_check, manifest
 
 SAMPLES = [DATA / "import" / name for name in ("cluster.yaml", "brupop-values.yaml")]

@@ -1,11 +1,11 @@
 import pytest
 
-from haulout.api.core import Node
-from haulout.api.medik8s import NodeHealthCheck
+from haulout.api.external.core import Node
+from haulout.api.external.medik8s import NodeHealthCheck
 from haulout.api.policy import UpgradeSignal
-from haulout.plan.peers.nhc import PAUSE_ANNOTATION, PAUSE_REQUEST, pause_health_checks, unpause
-from haulout.plan.peers.signals import read_upgrades
-from haulout.plan.snapshot import LOADING, Settings
+from haulout.integrations.nhc import PAUSE_ANNOTATION, PAUSE_REQUEST, pause_health_checks, unpause
+from haulout.plan.core.snapshot import LOADING, Settings
+from haulout.plan.model.upgrades import read_upgrades
 from tests.peers.support import ABSENT, DENIED, health_check, later, node, signal, snapshot_of
 from tests.support.memory_api import MemoryApi
 

@@ -8,11 +8,13 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from haulout.api import names, openshift, rbac
-from haulout.api.bootc_operator import THRESHOLD_ANNOTATION
-from haulout.api.core import micro_time
-from haulout.plan.peers.nhc import PAUSE_ANNOTATION, PAUSE_REQUEST
-from haulout.plan.peers.relay import CONTROL_PLANE_SIGNAL
+from haulout.api import names
+from haulout.api.external import openshift
+from haulout.api.external.bootc_operator import THRESHOLD_ANNOTATION
+from haulout.api.external.core import micro_time
+from haulout.integrations.nhc import PAUSE_ANNOTATION, PAUSE_REQUEST
+from haulout.manifests import rbac
+from haulout.relay.plan import CONTROL_PLANE_SIGNAL
 from haulout.sandbox.control_plane import control_plane
 from haulout.sandbox.registry import registry
 from tests.peers.support import (

@@ -1,13 +1,14 @@
 import msgspec
 import pytest
 
-from haulout.api import names, openshift
-from haulout.api.core import Lease, Node
-from haulout.api.medik8s import NodeHealthCheck
+from haulout.api import names
+from haulout.api.external import openshift
+from haulout.api.external.core import Lease, Node
+from haulout.api.external.medik8s import NodeHealthCheck
 from haulout.api.pool import HostPool
-from haulout.plan.actions import Create, Delete, Patch
-from haulout.plan.peers.relay import CONTROL_PLANE_SIGNAL, ClusterName, plan_relay
-from haulout.plan.snapshot import LOADING
+from haulout.plan.core.actions import Create, Delete, Patch
+from haulout.plan.core.snapshot import LOADING
+from haulout.relay.plan import CONTROL_PLANE_SIGNAL, ClusterName, plan_relay
 from tests.peers.support import (
     ABSENT,
     DENIED,

@@ -1,11 +1,11 @@
 import msgspec
 import pytest
 
-from haulout.api.core import Lease, Node
-from haulout.api.openshift import ClusterVersion, MachineConfigPool
+from haulout.api.external.core import Lease, Node
+from haulout.api.external.openshift import ClusterVersion, MachineConfigPool
 from haulout.api.policy import UpgradeSignal
-from haulout.plan.peers.signals import machine_config_upgrade, read_upgrades
-from haulout.plan.snapshot import LOADING, Input
+from haulout.plan.core.snapshot import LOADING, Input
+from haulout.plan.model.upgrades import machine_config_upgrade, read_upgrades
 from tests.peers.support import (
     ABSENT,
     DENIED,

@@ -2,14 +2,14 @@
 
 from datetime import UTC, datetime, timedelta
 
-from haulout.api.core import Node
+from haulout.api.external.core import Node
 from haulout.api.host import ManagedHost
 from haulout.api.pool import HostPool
 from haulout.api.state import HostPoolState, HostRevision
-from haulout.plan.actions import Create, Delete, Evict, LookUp
-from haulout.plan.members import Memo
-from haulout.plan.pipeline import plan
-from haulout.plan.snapshot import Input, Resolution, Snapshot
+from haulout.plan.core.actions import Create, Delete, Evict, LookUp
+from haulout.plan.core.snapshot import Input, Resolution, Snapshot
+from haulout.plan.model.member import Memo
+from haulout.plan.reconcile import plan
 from tests.support.memory_api import MemoryApi, merged, selection
 
 REPOSITORY = "registry.example/os"

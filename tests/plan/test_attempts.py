@@ -1,8 +1,8 @@
 import pytest
 
-from haulout.api.core import Node
+from haulout.api.external.core import Node
 from haulout.api.host import Step
-from haulout.plan.step.transitions import TRANSITIONS
+from haulout.plan.disruption.transitions import TRANSITIONS
 from tests.plan.board import A, B, Board, C, image, proven
 
 GATE = {"disruption": {"readinessGates": [{"conditionType": "GPU"}], "minReadySeconds": 60}}

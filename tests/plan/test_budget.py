@@ -1,6 +1,6 @@
 import pytest
 
-from haulout.api.core import Node
+from haulout.api.external.core import Node
 from haulout.api.host import ManagedHost
 from tests.plan.board import B, Board, C, image, proven
 

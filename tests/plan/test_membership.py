@@ -2,11 +2,11 @@ import msgspec
 import pytest
 
 from haulout.api import limits
-from haulout.api.core import Node
+from haulout.api.external.core import Node
 from haulout.api.host import ManagedHost
 from haulout.api.pool import HostPool
-from haulout.plan import pipeline
-from haulout.plan.snapshot import Snapshot
+from haulout.plan import reconcile as pipeline
+from haulout.plan.core.snapshot import Snapshot
 from tests.plan.board import MONDAY, B, Board, image, proven
 
 

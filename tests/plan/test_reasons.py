@@ -1,4 +1,4 @@
-from haulout.plan.reasons import MESSAGE_LENGTH, Why, describe
+from haulout.plan.core.reasons import MESSAGE_LENGTH, Why, describe
 
 WAITS = Why("Waits", "waits for {what}", "patience")
 

@@ -2,7 +2,7 @@ from datetime import timedelta
 
 import pytest
 
-from haulout.api.core import Lease, Node, micro_time
+from haulout.api.external.core import Lease, Node, micro_time
 from tests.plan.board import B, Board, image, proven
 
 TEMPLATE = {"apiVersion": "fence.example/v1", "kind": "FenceTemplate", "namespace": "ops", "name": "ipmi"}

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from haulout.api.pool import Window
-from haulout.plan.gates.windows import schedule
+from haulout.plan.model.windows import schedule
 from tests.plan.board import REPOSITORY, A, B, Board, C, image
 
 BERLIN = "Europe/Berlin"

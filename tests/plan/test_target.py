@@ -5,7 +5,7 @@ from haulout.api.host import ManagedHost
 from haulout.api.pool import HostPool
 from haulout.api.release import File, Release
 from haulout.api.state import HostPoolState, HostRevision, OwnerInputs, PlatformInput
-from haulout.plan.target import render
+from haulout.plan.pools import render
 from tests.plan.board import REPOSITORY, A, B, Board, C, files, image
 
 TAG = f"{REPOSITORY}:stable"

@@ -15,7 +15,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from haulout.api.core import Secret
+from haulout.api.external.core import Secret
 from haulout.api.meta import ObjectMeta
 from haulout.registry.credentials import Credentials
 

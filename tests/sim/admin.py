@@ -4,7 +4,7 @@ import itertools
 from collections import defaultdict
 
 from haulout.api import names
-from haulout.api.core import micro_time
+from haulout.api.external.core import micro_time
 from haulout.api.pool import HostPool
 from haulout.sandbox.hosts.bottlerocket import Update
 from haulout.sandbox.hosts.machine import Fate

@@ -3,17 +3,17 @@
 import itertools
 from typing import NamedTuple
 
-from haulout.controller.applier import Applier
-from haulout.controller.cache import selection
-from haulout.controller.inputs import LINGER_SECONDS
 from haulout.kube.interface import ApiError, Listing
 from haulout.kube.reflector import load
 from haulout.kube.store import Store
-from haulout.plan import pipeline
-from haulout.plan.actions import Evict, LookUp
-from haulout.plan.members import Memo
-from haulout.plan.snapshot import Settings
+from haulout.plan import reconcile as pipeline
+from haulout.plan.core.actions import Evict, LookUp
+from haulout.plan.core.snapshot import Settings
+from haulout.plan.model.member import Memo
 from haulout.registry.resolver import RegistryError, Resolved
+from haulout.runtime.applier import Applier
+from haulout.runtime.cache import selection
+from haulout.runtime.inputs import LINGER_SECONDS
 from haulout.sandbox.hosts.images import PullError
 from tests.sim.ledger import View
 from tests.sim.link import Link

@@ -3,8 +3,9 @@
 from haulout.agent.agent import Agent, Pace
 from haulout.agent.drivers.bootc import BootcDriver
 from haulout.agent.drivers.bottlerocket import BottlerocketDriver
-from haulout.api import names, rbac
+from haulout.api import names
 from haulout.api.host import ManagedHost
+from haulout.manifests import rbac
 from haulout.sandbox.hosts.bootc import BootcMachine
 from haulout.sandbox.hosts.direct import DirectCommands, DirectHttp
 from haulout.sandbox.hosts.machine import Power, Why

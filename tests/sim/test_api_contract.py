@@ -5,11 +5,11 @@ from contextlib import aclosing
 import pytest
 
 from haulout.api import names
-from haulout.api.core import Lease, Secret
+from haulout.api.external.core import Lease, Secret
+from haulout.api.external.workloads import Pod, PodDisruptionBudget
 from haulout.api.meta import Object, ObjectMeta
 from haulout.api.pool import External, HostPool, PoolSpec, PoolStatus
 from haulout.api.selectors import Selector
-from haulout.api.workloads import Pod, PodDisruptionBudget
 from haulout.kube.client import connect
 from haulout.kube.interface import ApiError, MalformedError
 from tests.support.memory_api import MemoryApi

@@ -3,13 +3,13 @@
 import pytest
 from msgspec.structs import replace
 
-from haulout.plan import reasons
-from haulout.plan.allocate import slots
+from haulout.plan.core import reasons
+from haulout.plan.core.result import Plan
+from haulout.plan.disruption import budget as slots
+from haulout.plan.disruption.gates import repair, rollout
 from haulout.plan.drain import verdicts
-from haulout.plan.gates import repair, rollout
-from haulout.plan.result import Plan
-from haulout.plan.target import choose
-from haulout.plan.write import marks
+from haulout.plan.model import node_marks as marks
+from haulout.plan.pools import target as choose
 from tests.sim.admin import health
 from tests.sim.promises import Breach
 from tests.sim.story import Story

@@ -5,7 +5,7 @@ import random
 from functools import partial
 
 from haulout.api import names
-from haulout.api.core import Node
+from haulout.api.external.core import Node
 from haulout.api.host import ManagedHost
 from haulout.api.pool import HostPool
 from haulout.api.state import HostPoolState

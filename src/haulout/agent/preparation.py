@@ -10,7 +10,7 @@ from haulout.agent.failures import HOST_FAILURES, HostFailure, error_from
 from haulout.agent.filesystem import FileSystem
 from haulout.agent.ports import Clock
 from haulout.agent.record import Record, State
-from haulout.api.core import Secret
+from haulout.api.external.core import Secret
 from haulout.api.host import AgentReport, Desired, Goal
 from haulout.api.release import File, Release, files_digest
 from haulout.api.state import HostRevision

@@ -6,7 +6,7 @@ from functools import lru_cache
 import msgspec
 
 from haulout.api import names
-from haulout.api.core import Node
+from haulout.api.external.core import Node
 from haulout.api.host import Goal
 from haulout.api.meta import Model
 

@@ -9,8 +9,8 @@ from typing import Annotated
 import typer
 
 from haulout.api import names
-from haulout.api.core import Node
 from haulout.api.durations import exact_seconds
+from haulout.api.external.core import Node
 from haulout.api.meta import Object
 from haulout.api.pool import HostPool
 from haulout.api.state import HostRevision

@@ -7,14 +7,15 @@ from pathlib import Path
 
 import typer
 
-from haulout.api import names, rbac
+from haulout.api import names
 from haulout.cli.connect import Context, Kubeconfig, Namespace, run
 from haulout.cli.output import Columns, Format, Output, count, show, show_json, text
-from haulout.controller.inputs import read_until_settled
 from haulout.kube.client import Client, connect
 from haulout.kube.interface import ApiError
-from haulout.plan.commands.checks import Facts, Finding, Severity, check
-from haulout.plan.snapshot import Settings
+from haulout.manifests import rbac
+from haulout.operations.check import Facts, Finding, Severity, check
+from haulout.plan.core.snapshot import Settings
+from haulout.runtime.inputs import read_until_settled
 
 _REVIEWS_AT_ONCE = 8
 _STYLES = {Severity.WARNING: "yellow", Severity.PROBLEM: "red"}

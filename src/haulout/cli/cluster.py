@@ -16,7 +16,7 @@ from haulout.kube.client import Client, connect
 from haulout.kube.interface import Api, ApiError
 from haulout.kube.reflector import reflect
 from haulout.kube.store import Store
-from haulout.plan.reasons import some
+from haulout.plan.core.reasons import some
 
 STALLED = 3
 LATE = 4

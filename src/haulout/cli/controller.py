@@ -9,7 +9,7 @@ import typer
 
 from haulout.api import names
 from haulout.cli.connect import Context, Failure, Kubeconfig, Namespace, run, until_signalled
-from haulout.plan.snapshot import Settings
+from haulout.plan.core.snapshot import Settings
 
 _DEFAULTS = Settings()
 _YEAR_SECONDS = 365 * 86400

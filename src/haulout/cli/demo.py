@@ -99,7 +99,7 @@ def sandbox_command(
 
 def _in_sandbox(work: Callable[["Sandbox"], Awaitable[T]]) -> T:
     try:
-        from haulout.api.crds import crds
+        from haulout.manifests.crds import crds
         from haulout.sandbox.cluster import sandbox
         from haulout.sandbox.control_plane import control_plane
     except ModuleNotFoundError as error:

@@ -9,9 +9,9 @@ from typing import Annotated
 import structlog
 import typer
 
-from haulout.api.core import Node
+from haulout.api.external.core import Node
+from haulout.api.external.workloads import Pod
 from haulout.api.policy import DrainRule
-from haulout.api.workloads import Pod
 from haulout.cli.arguments import bare, live_names, timeout_option
 from haulout.cli.cluster import LATE, on_cluster
 from haulout.cli.connect import Context, Failure, Kubeconfig
@@ -20,12 +20,12 @@ from haulout.cli.drain_rules import read_rules
 from haulout.cli.drain_run import cordon, drain_node, foresee
 from haulout.cli.drain_view import Outcome, preview_json, preview_lines, progress
 from haulout.cli.output import Format, Output, show, show_json, warn
-from haulout.controller.applier import utc_now
 from haulout.kube.client import Client
 from haulout.kube.interface import ApiError
+from haulout.plan.core.reasons import some
 from haulout.plan.drain import DrainOrder, hopeless
 from haulout.plan.drain.verdicts import on_node
-from haulout.plan.reasons import some
+from haulout.runtime.clock import utc_now
 
 
 def drain_command(

@@ -7,16 +7,16 @@ from typing import Any, cast
 
 from msgspec import structs
 
-from haulout.api.core import Node
+from haulout.api.external.core import Node
+from haulout.api.external.workloads import DaemonSet, PersistentVolume, PodDisruptionBudget, VolumeAttachment
 from haulout.api.meta import Object
 from haulout.api.policy import DrainRule
-from haulout.api.workloads import DaemonSet, PersistentVolume, PodDisruptionBudget, VolumeAttachment
 from haulout.cli.output import warn
-from haulout.controller.cache import Cache
 from haulout.kube.interface import Api, ApiError, Change, Listing
 from haulout.kube.store import Store
+from haulout.plan.core.snapshot import Query
 from haulout.plan.drain import DrainOrder
-from haulout.plan.snapshot import Query
+from haulout.runtime.cache import Cache
 
 _POLL_SECONDS = 1.5
 _DISPENSABLE: dict[type[Object], str] = {

@@ -5,22 +5,22 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 
-from haulout.api.core import Node
+from haulout.api.external.core import Node
+from haulout.api.external.workloads import Pod
 from haulout.api.marks import marks_of
-from haulout.api.workloads import Pod
 from haulout.cli.connect import Failure
 from haulout.cli.drain_access import Access
 from haulout.cli.drain_view import Outcome, View
 from haulout.cli.output import warn
-from haulout.controller.applier import utc_now
-from haulout.controller.cache import selection
-from haulout.controller.evictions import Evictions
-from haulout.controller.inputs import Watches, read_until_settled
 from haulout.kube.interface import Api, ApiError
 from haulout.kube.reflector import load
+from haulout.plan.core.snapshot import LOADING, Query, Settings, Snapshot
 from haulout.plan.drain import Drain, DrainOrder, Forecast, forecast, hopeless, plan_drain
 from haulout.plan.drain.verdicts import on_node
-from haulout.plan.snapshot import LOADING, Query, Settings, Snapshot
+from haulout.runtime.cache import selection
+from haulout.runtime.clock import utc_now
+from haulout.runtime.evictions import Evictions
+from haulout.runtime.inputs import Watches, read_until_settled
 
 _CORDON = {"spec": {"unschedulable": True}}
 _COALESCE_SECONDS = 0.01

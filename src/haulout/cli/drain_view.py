@@ -11,14 +11,14 @@ from rich.console import Group, RenderableType
 from rich.live import Live
 from rich.spinner import Spinner
 
+from haulout.api.external.workloads import Pod
 from haulout.api.patch import Json
-from haulout.api.workloads import Pod
 from haulout.cli.output import Columns, Format, Log, console, count, duration, indent, show, text, warn
+from haulout.plan.core.reasons import Reason, some
+from haulout.plan.core.snapshot import EvictionAnswer, Input
 from haulout.plan.drain import Drain, Forecast
 from haulout.plan.drain.answers import EVICTING
 from haulout.plan.drain.verdicts import LAST, Verdict
-from haulout.plan.reasons import Reason, some
-from haulout.plan.snapshot import EvictionAnswer, Input
 
 
 @dataclass

@@ -9,7 +9,7 @@ from urllib.parse import quote
 import msgspec
 from msgspec.structs import replace
 
-from haulout.api.bootc_operator import BootcNodePool
+from haulout.api.external.bootc_operator import BootcNodePool
 from haulout.api.meta import Model, ObjectMeta
 from haulout.api.patch import merge_patch
 from haulout.api.policy import DrainRule, PlatformConfig
@@ -17,9 +17,9 @@ from haulout.api.pool import HostPool, hosts_in
 from haulout.cli.connect import Failure
 from haulout.cli.output import fail, warn
 from haulout.compat.manifests import Manifest, ManifestError, read_manifests
+from haulout.integrations.bootc_operator import host_pool_for, is_adopted
 from haulout.kube.client import MERGE_PATCH, Client
 from haulout.kube.interface import ApiError
-from haulout.plan.peers.adopt import host_pool_for, is_adopted
 
 Editable = HostPool | PlatformConfig | DrainRule | BootcNodePool
 _KINDS = (HostPool, PlatformConfig, DrainRule, BootcNodePool)

@@ -8,7 +8,7 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from haulout.api import names
-from haulout.api.core import Node
+from haulout.api.external.core import Node
 from haulout.api.host import Goal, ManagedHost, Step
 from haulout.api.pool import HostPool
 from haulout.api.state import HostRevision
@@ -26,16 +26,16 @@ from haulout.cli.planning import (
     require_planned,
 )
 from haulout.cli.pool_view import step_style
-from haulout.controller.inputs import read_until_settled
 from haulout.kube.interface import Api
-from haulout.plan.commands.abandon import leader_leases
-from haulout.plan.commands.preview import settle
-from haulout.plan.commands.rehearsal import Rehearsal
-from haulout.plan.members import Member, Memo
-from haulout.plan.reasons import Reason, Why, short
-from haulout.plan.result import HostReport, Plan, PoolReport
-from haulout.plan.snapshot import Settings, Snapshot
-from haulout.plan.target.follow import RESOLVING
+from haulout.operations.dry_run import Rehearsal
+from haulout.operations.preview import settle
+from haulout.operations.uninstall import leader_leases
+from haulout.plan.core.reasons import Reason, Why, short
+from haulout.plan.core.result import HostReport, Plan, PoolReport
+from haulout.plan.core.snapshot import Settings, Snapshot
+from haulout.plan.model.member import Member, Memo
+from haulout.plan.pools.follow import RESOLVING
+from haulout.runtime.inputs import read_until_settled
 
 NO_LEADER = Why("NoLeader", "no controller is running, so nothing moves", "`haulout check`", stalls=True)
 SKIPPED = Why("Skipped", f"it is labelled {names.SKIP_LABEL}", "remove the label", stalls=True)

@@ -7,16 +7,17 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
 
-from haulout.api import names, rbac
+from haulout.api import names
+from haulout.api.external.installation import AccountPod
 from haulout.api.host import ManagedHost, Step, Trouble
-from haulout.api.installation import AccountPod
 from haulout.api.meta import Model, Object, ObjectMeta
 from haulout.cli.output import duration
-from haulout.plan.allocate.staging import SILENT
-from haulout.plan.members import Member
-from haulout.plan.reasons import Reason, Why
-from haulout.plan.result import HostReport
-from haulout.plan.snapshot import Input, Snapshot
+from haulout.manifests import rbac
+from haulout.plan.core.reasons import Reason, Why
+from haulout.plan.core.result import HostReport
+from haulout.plan.core.snapshot import Input, Snapshot
+from haulout.plan.disruption.staging import SILENT
+from haulout.plan.model.member import Member
 
 _ANSWER_TIME = timedelta(seconds=30)
 """A running agent answers a grant, or a request to leave, within a few seconds."""

@@ -14,9 +14,9 @@ from haulout.cli.cluster import belongings, get_pool, on_cluster
 from haulout.cli.connect import Context, Kubeconfig
 from haulout.cli.output import Columns, Format, Output, ago, in_full, indent, show, show_json, text
 from haulout.kube.interface import Api
-from haulout.plan.bans import Ban, ban_of
-from haulout.plan.reasons import short
-from haulout.plan.report.failures import story
+from haulout.plan.core.reasons import short
+from haulout.plan.model.failures import story
+from haulout.plan.model.quarantine import Ban, ban_of
 
 _STYLES = {"Deployed": "green", "Rolling": "cyan", "Pending": "yellow", "Quarantined": "red"}
 

@@ -1,15 +1,15 @@
 """`haulout pause` and `haulout resume`."""
 
-from haulout.api.bootc_operator import BootcNodePool
+from haulout.api.external.bootc_operator import BootcNodePool
 from haulout.api.host import Step
 from haulout.api.pool import HostPool
 from haulout.cli.arguments import Pool
 from haulout.cli.cluster import get_pool, on_cluster
 from haulout.cli.connect import Context, Kubeconfig
 from haulout.cli.output import Format, Output, show, show_json
+from haulout.integrations.bootc_operator import is_adopted
 from haulout.kube.interface import Api, ApiError
-from haulout.plan.peers.adopt import is_adopted
-from haulout.plan.reasons import some
+from haulout.plan.core.reasons import some
 
 
 def pause_command(

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from rich.text import Text
 
-from haulout.api.core import Lease, Node
+from haulout.api.external.core import Lease, Node
 from haulout.api.host import Goal, ManagedHost
 from haulout.api.policy import QuarantinedRelease
 from haulout.api.pool import HostPool
@@ -13,8 +13,8 @@ from haulout.api.state import HostPoolState, HostRevision
 from haulout.cli.connect import Failure
 from haulout.cli.output import text, warn
 from haulout.kube.interface import Api
-from haulout.plan.reasons import Reason, short
-from haulout.plan.snapshot import Snapshot
+from haulout.plan.core.reasons import Reason, short
+from haulout.plan.core.snapshot import Snapshot
 
 _ESSENTIAL = (HostPool, HostPoolState, HostRevision, ManagedHost, Node, QuarantinedRelease)
 

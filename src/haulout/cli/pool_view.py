@@ -11,7 +11,7 @@ from haulout.api.meta import Condition
 from haulout.api.pool import HostPool, PoolStatus
 from haulout.api.text import printable
 from haulout.cli.output import Columns, in_full, indent, text
-from haulout.plan.reasons import short, some
+from haulout.plan.core.reasons import short, some
 
 _BAR = 24
 _CROWD = 5

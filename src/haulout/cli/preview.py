@@ -32,15 +32,15 @@ from haulout.cli.output import (
     text,
 )
 from haulout.cli.planning import goal_text, reason_json, reason_text, require_inputs, require_planned
-from haulout.controller.cache import Cache
-from haulout.controller.inputs import read_until_settled
-from haulout.controller.lookups import LookUps
 from haulout.kube.client import Client
-from haulout.plan.commands.preview import PoolPreview, Preview, preview
-from haulout.plan.reasons import Reason, some
-from haulout.plan.snapshot import Settings, Snapshot
-from haulout.plan.target.follow import UNRESOLVED
+from haulout.operations.preview import PoolPreview, Preview, preview
+from haulout.plan.core.reasons import Reason, some
+from haulout.plan.core.snapshot import Settings, Snapshot
+from haulout.plan.pools.follow import UNRESOLVED
 from haulout.registry.resolver import RegistryError, Resolver
+from haulout.runtime.cache import Cache
+from haulout.runtime.inputs import read_until_settled
+from haulout.runtime.lookups import LookUps
 
 
 def plan_command(

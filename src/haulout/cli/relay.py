@@ -34,8 +34,8 @@ async def _relay(
 
     from haulout import logs
     from haulout.kube.client import connect
-    from haulout.plan.peers.relay import ClusterName
     from haulout.relay.loop import Relay
+    from haulout.relay.plan import ClusterName
 
     home, _, name = hosted_cluster.partition("/")
     if not (is_name(home) and is_name(name)):

@@ -10,7 +10,7 @@ import typer
 from rich.console import RenderableType
 
 from haulout.api import names
-from haulout.api.core import Lease, Node
+from haulout.api.external.core import Lease, Node
 from haulout.api.host import ManagedHost
 from haulout.api.pool import HostPool
 from haulout.cli.arguments import ANSWER_SECONDS, pool_argument, timeout_option
@@ -30,13 +30,13 @@ from haulout.cli.output import (
     text,
 )
 from haulout.cli.planning import is_alive
-from haulout.controller.inputs import read_until_settled
 from haulout.kube.election import Timing
 from haulout.kube.interface import Api, ApiError
-from haulout.plan.actions import Patch
-from haulout.plan.commands.abandon import Abandonment, Undoing, abandon, leader_leases
-from haulout.plan.commands.rehearsal import Rehearsal
-from haulout.plan.snapshot import Settings, Snapshot
+from haulout.operations.dry_run import Rehearsal
+from haulout.operations.uninstall import Abandonment, Undoing, abandon, leader_leases
+from haulout.plan.core.actions import Patch
+from haulout.plan.core.snapshot import Settings, Snapshot
+from haulout.runtime.inputs import read_until_settled
 
 RENEWAL_SECONDS = 2 * Timing().renew
 POLL_SECONDS = 1

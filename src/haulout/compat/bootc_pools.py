@@ -2,13 +2,13 @@
 
 import msgspec
 
-from haulout.api.bootc_operator import THRESHOLD_ANNOTATION, BootcNodePool, BootcNodePoolSpec
+from haulout.api.external.bootc_operator import THRESHOLD_ANNOTATION, BootcNodePool, BootcNodePoolSpec
 from haulout.api.patch import Json
 from haulout.api.pool import HostPool
 from haulout.api.selectors import Selector
 from haulout.compat.imported import Imported, read_source
 from haulout.compat.manifests import Manifest
-from haulout.plan.peers.adopt import host_pool_for, secret_to_copy, threshold_problem
+from haulout.integrations.bootc_operator import host_pool_for, secret_to_copy, threshold_problem
 
 
 class _CheckedSpec(BootcNodePoolSpec, frozen=True):

@@ -6,8 +6,9 @@ from math import ceil
 
 import msgspec
 
-from haulout.api import limits, medik8s
+from haulout.api import limits
 from haulout.api.durations import exact_seconds
+from haulout.api.external import medik8s
 from haulout.api.meta import Model
 from haulout.api.patch import Json
 from haulout.api.pool import HostPool, TemplateReference
@@ -15,7 +16,7 @@ from haulout.api.selectors import Selector
 from haulout.api.text import DNS_LABEL, DNS_NAME, is_name
 from haulout.compat.imported import LONGEST_SECONDS, Imported, check_selector, read_source
 from haulout.compat.manifests import Manifest
-from haulout.plan.peers.nhc import PAUSE_REQUEST
+from haulout.integrations.nhc import PAUSE_REQUEST
 
 # NodeHealthCheck gives up on a lone template after three times its ten-minute Lease.
 _LONE_TEMPLATE_SECONDS = 1800

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import msgspec
 
-from haulout.api.bootc_operator import BootcNodePool
-from haulout.api.medik8s import NodeHealthCheck
+from haulout.api.external.bootc_operator import BootcNodePool
+from haulout.api.external.medik8s import NodeHealthCheck
 from haulout.api.meta import Object
 from haulout.api.text import printable
 from haulout.compat.bootc_pools import import_bootc_pool

@@ -12,14 +12,15 @@ import structlog
 
 from haulout.api import names
 from haulout.api.host import ManagedHost
-from haulout.controller.applier import Applier, utc_now
-from haulout.controller.inputs import Watches
 from haulout.controller.metrics import Metrics
 from haulout.kube.events import Events
 from haulout.kube.interface import Api
-from haulout.plan.actions import Action, Evict, LookUp, Write
-from haulout.plan.result import Plan
-from haulout.plan.snapshot import Snapshot
+from haulout.plan.core.actions import Action, Evict, LookUp, Write
+from haulout.plan.core.result import Plan
+from haulout.plan.core.snapshot import Snapshot
+from haulout.runtime.applier import Applier
+from haulout.runtime.clock import utc_now
+from haulout.runtime.inputs import Watches
 
 WRITES_AT_ONCE = 16
 EVICTIONS_AT_ONCE = 32

@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 import prometheus_client as prometheus
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from haulout.api.core import Lease
+from haulout.api.external.core import Lease
 from haulout.api.host import Cause, HostSpec, ManagedHost, Result, Step
 from haulout.api.policy import QuarantinedRelease, UpgradeSignal
 from haulout.api.pool import HostPool, PoolStatus
 from haulout.kube.client import Call
 from haulout.kube.interface import key_for
-from haulout.plan.result import Plan, PoolReport
-from haulout.plan.snapshot import Snapshot
+from haulout.plan.core.result import Plan, PoolReport
+from haulout.plan.core.snapshot import Snapshot
 
 _STEP_BUCKETS = (1, 5, 15, 30, 60, 120, 300, 600, 1200, 1800, 3600, 7200, 21600)
 _PASS_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5)

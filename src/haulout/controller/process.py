@@ -4,16 +4,17 @@ from functools import partial
 from typing import NoReturn
 
 from haulout.api import names
-from haulout.controller.applier import Applier, utc_now
-from haulout.controller.lookups import Resolves
 from haulout.controller.loop import Loop
 from haulout.controller.metrics import Metrics
 from haulout.kube.client import Client
 from haulout.kube.contact import Contact
 from haulout.kube.election import Election
-from haulout.plan.members import Memo
-from haulout.plan.pipeline import plan
-from haulout.plan.snapshot import Settings
+from haulout.plan.core.snapshot import Settings
+from haulout.plan.model.member import Memo
+from haulout.plan.reconcile import plan
+from haulout.runtime.applier import Applier
+from haulout.runtime.clock import utc_now
+from haulout.runtime.lookups import Resolves
 
 
 class Controller:

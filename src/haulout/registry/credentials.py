@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from haulout.api.core import Secret
+from haulout.api.external.core import Secret
 from haulout.api.images import ImageReference
 
 _DOCKER_HUB = ("index.docker.io", "registry-1.docker.io")

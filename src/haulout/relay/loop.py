@@ -7,14 +7,15 @@ from typing import NoReturn
 
 import structlog
 
-from haulout.api.core import Lease
-from haulout.api.openshift import HostedCluster
-from haulout.controller.applier import Applier, utc_now
-from haulout.controller.inputs import Watches
+from haulout.api.external.core import Lease
+from haulout.api.external.openshift import HostedCluster
 from haulout.kube.interface import Api, ApiError
-from haulout.plan.actions import Write, key_of
-from haulout.plan.peers.relay import HEARTBEAT_SECONDS, ClusterName, plan_relay
-from haulout.plan.snapshot import Settings
+from haulout.plan.core.actions import Write, key_of
+from haulout.plan.core.snapshot import Settings
+from haulout.relay.plan import HEARTBEAT_SECONDS, ClusterName, plan_relay
+from haulout.runtime.applier import Applier
+from haulout.runtime.clock import utc_now
+from haulout.runtime.inputs import Watches
 
 _COALESCE_SECONDS = 0.1
 _RETRY_SECONDS = 2

@@ -9,11 +9,12 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 import msgspec
 
 from haulout.agent.filesystem import HostRoot
-from haulout.api import names, rbac
+from haulout.api import names
 from haulout.api.pool import HostPool
 from haulout.kube.client import Client, connect
 from haulout.kube.reflector import reflect
 from haulout.kube.store import Store
+from haulout.manifests import rbac
 from haulout.sandbox import manifests
 from haulout.sandbox.control_plane import ControlPlane
 from haulout.sandbox.errors import SandboxError

@@ -10,7 +10,7 @@ from haulout.api import names
 from haulout.api.meta import ObjectMeta
 from haulout.api.policy import QuarantinedRelease, UpgradeSignal, UpgradeSignalSpec
 from haulout.api.pool import HostPool
-from haulout.plan.reasons import short
+from haulout.plan.core.reasons import short
 from haulout.sandbox.cluster import TAG, Sandbox
 from haulout.sandbox.hosts.machine import Fate
 

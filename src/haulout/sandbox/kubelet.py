@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
-from haulout.api.core import Lease, LeaseSpec, micro_time
+from haulout.api.external.core import Lease, LeaseSpec, micro_time
 from haulout.api.meta import ObjectMeta
 from haulout.api.patch import Json
 from haulout.kube.interface import Api, ApiError

@@ -1,7 +1,8 @@
 """What the sandbox applies to its cluster."""
 
-from haulout.api import names, rbac
+from haulout.api import names
 from haulout.api.patch import Json
+from haulout.manifests import rbac
 
 POOL_LABEL = "pool"
 WORKLOAD = {"app": "web"}

@@ -4,7 +4,8 @@ import asyncio
 from collections.abc import Mapping
 from pathlib import Path
 
-from haulout.api import names, rbac
+from haulout.api import names
+from haulout.manifests import rbac
 from haulout.sandbox.control_plane import ControlPlane
 from haulout.sandbox.hosts.machine import Machine, Power
 from haulout.sandbox.kubelet import Kubelet

@@ -1,6 +1,6 @@
 """The nine promises, judged from the machines and the true API. Nothing here imports the planner."""
 
-from haulout.api.core import Node
+from haulout.api.external.core import Node
 from haulout.api.host import Cause, ManagedHost
 from haulout.sandbox.hosts.machine import Power, Why
 from tests.sim import remediator

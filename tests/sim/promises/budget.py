@@ -1,5 +1,5 @@
 from haulout.api import names
-from haulout.api.core import Node
+from haulout.api.external.core import Node
 from haulout.api.host import ManagedHost, Step
 from haulout.api.pool import HostPool
 from tests.sim.promises.judge import Judge, members

@@ -1,5 +1,5 @@
 from haulout.api import names
-from haulout.api.core import Lease
+from haulout.api.external.core import Lease
 from haulout.api.host import ManagedHost
 from haulout.sandbox.hosts.bottlerocket import BottlerocketMachine
 from haulout.sandbox.hosts.machine import Power

@@ -1,6 +1,6 @@
 from collections import Counter
 
-from haulout.api.core import Node
+from haulout.api.external.core import Node
 from haulout.api.host import Cause
 from haulout.api.pool import HostPool, RequestKind
 from haulout.api.state import HostPoolState

@@ -1,7 +1,7 @@
-from haulout.api.core import Node
+from haulout.api.external.core import Node
+from haulout.api.external.workloads import Pod
 from haulout.api.host import Cause, ManagedHost
 from haulout.api.pool import HostPool
-from haulout.api.workloads import Pod
 from tests.sim.promises.judge import Judge
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from haulout.api import names
-from haulout.api.core import Node
+from haulout.api.external.core import Node
 from haulout.api.host import Grant, ManagedHost
 from haulout.api.policy import QuarantinedRelease
 from haulout.api.state import HostRevision

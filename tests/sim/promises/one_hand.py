@@ -1,4 +1,4 @@
-from haulout.api.core import Node
+from haulout.api.external.core import Node
 from haulout.api.host import ManagedHost, Result
 from haulout.api.policy import UpgradeSignal
 from haulout.api.pool import HostPool

@@ -8,7 +8,7 @@ from haulout.api import names
 from haulout.api.host import Step
 from haulout.api.pool import HostPool
 from haulout.api.release import File
-from haulout.plan.target import render
+from haulout.plan.pools import render
 from tests.sim.admin import FIRST_IMAGE, STABLE, files
 from tests.sim.node import FILES
 

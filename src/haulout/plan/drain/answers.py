@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
+from haulout.plan.core.reasons import Why
+from haulout.plan.core.snapshot import EvictionAnswer
 from haulout.plan.drain.findings import Rank, quoted
-from haulout.plan.reasons import Why
-from haulout.plan.snapshot import EvictionAnswer
 
 _WEBHOOK = re.compile(r'admission webhook "[^"]*" denied the request|AdmissionPolicy .* denied request')
 _TRIES_PER_DOUBLING = 6

@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from haulout.api.workloads import Pod, PodDisruptionBudget
+from haulout.api.external.workloads import Pod, PodDisruptionBudget
+from haulout.plan.core.reasons import Reason, Why
+from haulout.plan.core.snapshot import Input, Snapshot
 from haulout.plan.drain.findings import Rank
 from haulout.plan.drain.indexes import once_per_input
 from haulout.plan.drain.order import DrainOrder
-from haulout.plan.reasons import Reason, Why
-from haulout.plan.snapshot import Input, Snapshot
 
 _NEVER = "PDB {budget} can never allow an eviction: {sums}"
 _RELAX = "add a replica, or relax the PDB"

@@ -4,14 +4,14 @@ from collections import Counter
 from datetime import datetime, timedelta
 from functools import cached_property
 
-from haulout.api.workloads import Pod, PodDisruptionBudget
-from haulout.plan.actions import Evict
+from haulout.api.external.workloads import Pod, PodDisruptionBudget
+from haulout.plan.core.actions import Evict
+from haulout.plan.core.snapshot import EvictionAnswer
 from haulout.plan.drain.answers import BY_BUDGET, KINDS, LEAVING, meaning, retry_time
 from haulout.plan.drain.budgets import Budgets, diagnose, draws_on, exempt, read_budgets, up_to_date
 from haulout.plan.drain.findings import Rank
 from haulout.plan.drain.returns import Returns, owner_of
 from haulout.plan.drain.verdicts import Survey
-from haulout.plan.snapshot import EvictionAnswer
 
 IN_FLIGHT = 32
 # A webhook may change the pod each time that it refuses.

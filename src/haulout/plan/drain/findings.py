@@ -7,8 +7,8 @@ from functools import lru_cache
 from typing import Any
 
 from haulout.api.meta import Object
-from haulout.plan.reasons import Reason, Why, bounded
-from haulout.plan.snapshot import Input
+from haulout.plan.core.reasons import Reason, Why, bounded
+from haulout.plan.core.snapshot import Input
 
 CAUSES = 8
 _WORDS = 300

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from haulout.api.meta import Object
-from haulout.plan.snapshot import Input
+from haulout.plan.core.snapshot import Input
 
 T = TypeVar("T", bound=Object)
 Index = TypeVar("Index")

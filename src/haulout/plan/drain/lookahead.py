@@ -5,16 +5,16 @@ from dataclasses import dataclass
 from datetime import datetime
 from hashlib import sha256
 
-from haulout.api.core import Node
-from haulout.api.workloads import Pod, PodDisruptionBudget
+from haulout.api.external.core import Node
+from haulout.api.external.workloads import Pod, PodDisruptionBudget
+from haulout.plan.core.reasons import Reason
+from haulout.plan.core.snapshot import Input, Snapshot
 from haulout.plan.drain.budgets import Budgets, diagnose, draws_on, exempt, index_budgets, never_allowing
 from haulout.plan.drain.findings import Rank
 from haulout.plan.drain.order import DrainOrder
 from haulout.plan.drain.planner import note_wait
 from haulout.plan.drain.returns import tolerates_cordon
 from haulout.plan.drain.verdicts import COMPLETING, LAST, RULE_BROKEN, Survey, Verdict
-from haulout.plan.reasons import Reason
-from haulout.plan.snapshot import Input, Snapshot
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from haulout.api.core import Node
-from haulout.api.workloads import Pod
-from haulout.plan.actions import Evict
+from haulout.api.external.core import Node
+from haulout.api.external.workloads import Pod
+from haulout.plan.core.actions import Evict
+from haulout.plan.core.reasons import Reason, Why
+from haulout.plan.core.snapshot import Snapshot
 from haulout.plan.drain.answers import FORBIDDEN, LEAVING, REJECTED
 from haulout.plan.drain.evictions import Evictor
 from haulout.plan.drain.findings import Findings, Rank
@@ -14,8 +16,6 @@ from haulout.plan.drain.order import DrainOrder
 from haulout.plan.drain.returns import Returns
 from haulout.plan.drain.verdicts import EMPTY_DIR, UNMANAGED, Survey, Verdict
 from haulout.plan.drain.volumes import await_volumes
-from haulout.plan.reasons import Reason, Why
-from haulout.plan.snapshot import Snapshot
 
 _OVERDUE = timedelta(minutes=1)
 

@@ -7,10 +7,10 @@ from collections import defaultdict
 from collections.abc import Iterable
 from datetime import datetime, timedelta
 
-from haulout.api.workloads import Pod
-from haulout.plan.actions import Evict
+from haulout.api.external.workloads import Pod
+from haulout.plan.core.actions import Evict
+from haulout.plan.core.snapshot import EvictionAnswer
 from haulout.plan.drain.answers import may_have_evicted
-from haulout.plan.snapshot import EvictionAnswer
 
 _CORDON_TAINT = "node.kubernetes.io/unschedulable"
 _SCHEDULER_LAG = timedelta(seconds=5)

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from haulout.api.core import Namespace, Node
+from haulout.api.external.core import Namespace, Node
+from haulout.api.external.workloads import Pod
 from haulout.api.policy import DrainRule
 from haulout.api.selectors import Selector
-from haulout.api.workloads import Pod
+from haulout.plan.core.snapshot import Input, Snapshot
 from haulout.plan.drain.findings import Findings, quoted
 from haulout.plan.drain.indexes import once_per_input
-from haulout.plan.snapshot import Input, Snapshot
 
 _NAME_LABEL = "kubernetes.io/metadata.name"
 

@@ -6,15 +6,15 @@ from functools import cached_property
 from typing import NamedTuple
 
 from haulout.api import limits, names
-from haulout.api.core import Node
 from haulout.api.durations import exact_seconds
+from haulout.api.external.core import Node
+from haulout.api.external.workloads import DaemonSet, Pod
 from haulout.api.policy import DrainRule
-from haulout.api.workloads import DaemonSet, Pod
+from haulout.plan.core.reasons import Reason, Why
+from haulout.plan.core.snapshot import Snapshot
 from haulout.plan.drain.findings import Findings, Rank, quoted
 from haulout.plan.drain.order import DrainOrder
 from haulout.plan.drain.rules import Rulebook
-from haulout.plan.reasons import Reason, Why
-from haulout.plan.snapshot import Snapshot
 
 LAST = 2**31
 """Above every order that a rule can give."""

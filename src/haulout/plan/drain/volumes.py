@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from haulout.api.workloads import PersistentVolume, Pod, VolumeAttachment
+from haulout.api.external.workloads import PersistentVolume, Pod, VolumeAttachment
+from haulout.plan.core.reasons import Why
+from haulout.plan.core.snapshot import Input
 from haulout.plan.drain.findings import Rank
 from haulout.plan.drain.indexes import once_per_input
 from haulout.plan.drain.verdicts import Survey, on_node
-from haulout.plan.reasons import Why
-from haulout.plan.snapshot import Input
 
 _WAY_OUT = "if this lasts, look at the storage driver and the node's VolumeAttachments"
 CLAIMS_ATTACHED = Why("VolumesAttached", "waiting for the volumes of claims {claims} to detach", _WAY_OUT)

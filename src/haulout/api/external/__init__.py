@@ -1,0 +1,1 @@
+"""The kinds of Kubernetes and of other projects, with only the fields that Haulout uses."""

@@ -1,0 +1,1 @@
+"""Pure decisions about other operators' objects. They need no pool of ours."""

@@ -1,0 +1,265 @@
+"""Who may do what: the one source of the chart's and the sandbox's roles and admission policies."""
+
+from itertools import product
+from typing import NamedTuple
+
+from haulout.api import names
+from haulout.api.external.openshift import HYPERSHIFT, RELAY_LEASE
+from haulout.api.patch import Json
+
+CONTROLLER = "haulout-controller"
+AGENT = "haulout-agent"
+RELAY = "haulout-relay"
+
+_RBAC = "rbac.authorization.k8s.io"
+_ADMISSION = "admissionregistration.k8s.io"
+_READ = "get list watch"
+_WRITE = f"{_READ} create patch delete"
+_EDIT = f"{_WRITE} update"
+_POLICY_KINDS = "drainrules platformconfigs upgradesignals quarantinedreleases"
+_OWN_KINDS = "managedhosts hostrevisions hostpoolstates"
+
+
+class Permission(NamedTuple):
+    account: str
+    verb: str
+    group: str
+    resource: str
+    namespace: str
+
+
+def _allow(verbs: str, group: str, resources: str, only: str = "") -> Json:
+    rule = {"apiGroups": [group], "resources": resources.split(), "verbs": verbs.split()}
+    return rule | ({"resourceNames": [only]} if only else {})
+
+
+_PLANNER_INPUTS = [
+    _allow(_READ, names.GROUP, f"hostpools {_POLICY_KINDS} {_OWN_KINDS}"),
+    _allow(_READ, "", "nodes pods namespaces persistentvolumes"),
+    _allow(_READ, "apps", "daemonsets"),
+    _allow(_READ, "policy", "poddisruptionbudgets"),
+    _allow(_READ, "storage.k8s.io", "volumeattachments"),
+    _allow(_READ, "coordination.k8s.io", "leases"),
+    _allow(_READ, "config.openshift.io", "clusterversions"),
+    _allow(_READ, "machine.openshift.io", "machines"),
+    _allow(_READ, "machineconfiguration.openshift.io", "machineconfigpools"),
+    _allow(_READ, "remediation.medik8s.io", "nodehealthchecks"),
+    _allow(_READ, "node.bootc.dev", "bootcnodepools"),
+]
+_CONTROLLER_RULES = [
+    *_PLANNER_INPUTS,
+    _allow("patch", names.GROUP, "hostpools hostpools/status managedhosts/status"),
+    _allow("create patch delete", names.GROUP, _OWN_KINDS),
+    _allow("create patch", names.GROUP, "quarantinedreleases"),
+    _allow("patch", "", "nodes"),
+    _allow("create", "", "pods/eviction"),
+    _allow("delete", "", "pods"),
+    _allow("create patch", "", "events"),
+    _allow("patch", "remediation.medik8s.io", "nodehealthchecks"),
+    # A Role cannot name a namespace that may not exist yet, so an admission policy narrows these two.
+    _allow("create", "", "namespaces"),
+    _allow("create patch delete", "coordination.k8s.io", "leases"),
+]
+_ADOPTION_RULES = [
+    _allow("create delete", names.GROUP, "hostpools"),
+    _allow("patch", "node.bootc.dev", "bootcnodepools bootcnodepools/status"),
+]
+_AGENT_RULES = [
+    _allow(_READ, names.GROUP, "managedhosts"),
+    _allow("patch", names.GROUP, "managedhosts/status"),
+    _allow("get", names.GROUP, "hostrevisions"),
+]
+_PULL_SECRETS = [_allow("get", "", "secrets")]
+# OpenShift admits an agent's pod only if its service account may use this.
+_PRIVILEGED_PODS = [_allow("use", "security.openshift.io", "securitycontextconstraints", "privileged")]
+_VIEWER_RULES = [
+    *_PLANNER_INPUTS,
+    _allow("list", "apiextensions.k8s.io", "customresourcedefinitions"),
+    _allow("list", _ADMISSION, "validatingadmissionpolicies validatingadmissionpolicybindings"),
+]
+
+
+def manifests(namespace: str) -> list[Json]:
+    """Everything for the controller, the agents and people, with adoption allowed."""
+    return [*controller(namespace), *adoption(namespace), *agent(namespace), *people()]
+
+
+def permissions(namespace: str) -> list[Permission]:
+    """What the controller and the agents cannot work without."""
+    return [
+        Permission(account, verb, group, resource, scope)
+        for account, cluster_rules in ((CONTROLLER, _CONTROLLER_RULES), (AGENT, _AGENT_RULES))
+        for scope, rules in (("", cluster_rules), (namespace, _PULL_SECRETS))
+        for rule in rules
+        for verb, group, resource in product(rule["verbs"], rule["apiGroups"], rule["resources"])
+    ]
+
+
+def controller(namespace: str) -> list[Json]:
+    remediation = _role("haulout-remediation")
+    remediation["aggregationRule"] = {
+        "clusterRoleSelectors": [
+            {"matchLabels": {"rbac.ext-remediation/aggregate-to-ext-remediation": "true"}}
+        ]
+    }
+    shared = names.NODE_LEASE_NAMESPACE
+    return [
+        _account(CONTROLLER, namespace),
+        *_granted(_role(CONTROLLER, _CONTROLLER_RULES), CONTROLLER, namespace),
+        *_granted(_role(CONTROLLER, _PULL_SECRETS, namespace), CONTROLLER, namespace),
+        *_granted(remediation, CONTROLLER, namespace),
+        *_confined(
+            CONTROLLER,
+            namespace,
+            {"": ["namespaces"], "coordination.k8s.io": ["leases"]},
+            {
+                f"request.kind.kind != 'Lease' || request.namespace in ['{namespace}', '{shared}']": (
+                    f"the controller writes Leases only in its own namespace and {shared}"
+                ),
+                f"request.kind.kind != 'Namespace' || request.name == '{shared}'": (
+                    f"the controller creates no namespace but {shared}"
+                ),
+            },
+        ),
+    ]
+
+
+def adoption(namespace: str) -> list[Json]:
+    """What the controller also needs to follow bootc-operator's pools."""
+    return _granted(_role("haulout-adoption", _ADOPTION_RULES), CONTROLLER, namespace)
+
+
+def agent(namespace: str) -> list[Json]:
+    bound_nodes = "request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([])"
+    return [
+        _account(AGENT, namespace),
+        *_granted(_role(AGENT, _AGENT_RULES), AGENT, namespace),
+        *_granted(_role(AGENT, _PULL_SECRETS + _PRIVILEGED_PODS, namespace), AGENT, namespace),
+        *_confined(
+            AGENT,
+            namespace,
+            {names.GROUP: ["managedhosts", "managedhosts/status"]},
+            {
+                f"request.name in {bound_nodes}": (
+                    "an agent writes only the ManagedHost of the node that its token is bound to"
+                ),
+                "request.?subResource.orValue('') == 'status'"
+                " && object.?status.?blockers.orValue([]) == oldObject.?status.?blockers.orValue([])": (
+                    "an agent writes only status.agent"
+                ),
+            },
+        ),
+    ]
+
+
+def relay_in_tenant(namespace: str) -> list[Json]:
+    """For the kubeconfig that the relay is given."""
+    rules = [
+        _allow(_WRITE, names.GROUP, "upgradesignals"),
+        _allow(_READ, names.GROUP, "hostpools"),
+        _allow(_READ, "", "nodes"),
+        _allow(_READ, "remediation.medik8s.io", "nodehealthchecks"),
+    ]
+    heartbeat = [
+        _allow(f"{_READ} create", "coordination.k8s.io", "leases"),
+        _allow("patch", "coordination.k8s.io", "leases", RELAY_LEASE),
+    ]
+    return [
+        _account(RELAY, namespace),
+        *_granted(_role(RELAY, rules), RELAY, namespace),
+        *_granted(_role(RELAY, heartbeat, namespace), RELAY, namespace),
+    ]
+
+
+def relay_in_management(
+    account: str, namespace: str, hosted: tuple[str, str], control_plane: str
+) -> list[Json]:
+    """`hosted` is the HostedCluster's namespace and name. `control_plane` is a namespace."""
+    hosted_namespace, hosted_name = hosted
+    beside_cluster = [
+        _allow(_READ, HYPERSHIFT, "hostedclusters nodepools"),
+        _allow("patch", HYPERSHIFT, "hostedclusters", hosted_name),
+        _allow("patch", HYPERSHIFT, "nodepools"),
+    ]
+    beside_control_plane = [
+        _allow(_READ, HYPERSHIFT, "hostedcontrolplanes"),
+        _allow(_READ, "cluster.x-k8s.io", "machinedeployments machinesets"),
+    ]
+    return [
+        _account(account, namespace),
+        *_granted(_role(account, beside_cluster, hosted_namespace), account, namespace),
+        *_granted(_role(account, beside_control_plane, control_plane), account, namespace),
+        *_confined(
+            account,
+            namespace,
+            {HYPERSHIFT: ["hostedclusters", "nodepools"]},
+            {"object.spec == oldObject.spec": "the relay changes no spec"},
+        ),
+    ]
+
+
+def people() -> list[Json]:
+    """Roles to bind to users. Writing a pool or a PlatformConfig is root on its nodes."""
+    # `haulout pause` on an adopted pool writes its BootcNodePool.
+    pools = [_allow(_EDIT, names.GROUP, "hostpools"), _allow("patch", "node.bootc.dev", "bootcnodepools")]
+    return [
+        _role("haulout-viewer", _VIEWER_RULES),
+        _role("haulout-pool-owner", [*_VIEWER_RULES, *pools]),
+        _role("haulout-platform", [*_VIEWER_RULES, _allow(_EDIT, names.GROUP, _POLICY_KINDS)]),
+    ]
+
+
+def _object(api_version: str, kind: str, name: str, namespace: str = "", **body: object) -> Json:
+    metadata = {"name": name, **({"namespace": namespace} if namespace else {})}
+    return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **body}
+
+
+def _account(name: str, namespace: str) -> Json:
+    return _object("v1", "ServiceAccount", name, namespace)
+
+
+def _role(name: str, rules: list[Json] | None = None, namespace: str = "") -> Json:
+    role = _object(f"{_RBAC}/v1", "Role" if namespace else "ClusterRole", name, namespace)
+    return role | ({"rules": rules} if rules else {})
+
+
+def _granted(role: Json, account: str, namespace: str) -> list[Json]:
+    """The role, and its binding to a service account."""
+    binding = _object(
+        f"{_RBAC}/v1",
+        f"{role['kind']}Binding",
+        **role["metadata"],
+        roleRef={"apiGroup": _RBAC, "kind": role["kind"], "name": role["metadata"]["name"]},
+        subjects=[{"kind": "ServiceAccount", "name": account, "namespace": namespace}],
+    )
+    return [role, binding]
+
+
+def _confined(
+    account: str, namespace: str, resources: dict[str, list[str]], messages: dict[str, str]
+) -> list[Json]:
+    """An admission policy that holds one service account's writes to the expressions in `messages`."""
+    version = f"{_ADMISSION}/v1"
+    is_account = f"request.userInfo.username == 'system:serviceaccount:{namespace}:{account}'"
+    matched = [
+        {"apiGroups": [group], "apiVersions": ["*"], "operations": ["*"], "resources": plurals}
+        for group, plurals in resources.items()
+    ]
+    policy = {
+        "failurePolicy": "Fail",
+        "matchConstraints": {"resourceRules": matched},
+        "matchConditions": [{"name": account, "expression": is_account}],
+        "validations": [
+            {"expression": expression, "message": message, "reason": "Forbidden"}
+            for expression, message in messages.items()
+        ],
+    }
+    return [
+        _object(version, "ValidatingAdmissionPolicy", account, spec=policy),
+        _object(
+            version,
+            "ValidatingAdmissionPolicyBinding",
+            account,
+            spec={"policyName": account, "validationActions": ["Deny"]},
+        ),
+    ]

@@ -1,0 +1,248 @@
+"""What `haulout check` finds wrong with an installation and its cluster."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+from typing import NamedTuple
+
+from haulout.api import names
+from haulout.api.external.core import Lease, Node
+from haulout.api.external.installation import (
+    VERSION_LABEL,
+    AccountPod,
+    AdmissionPolicy,
+    AdmissionPolicyBinding,
+    CustomResourceDefinition,
+    DaemonSetWithImages,
+)
+from haulout.api.external.workloads import Pod, PodDisruptionBudget
+from haulout.api.host import ManagedHost, Trouble
+from haulout.api.patch import Json
+from haulout.api.policy import DrainRule
+from haulout.api.pool import HostPool
+from haulout.manifests import rbac
+from haulout.manifests.crds import KINDS, schema_of
+from haulout.plan.core.reasons import Reason, Why
+from haulout.plan.core.snapshot import Input, Snapshot, T
+from haulout.plan.drain import never_allowing, rule_problem
+
+OLDEST_KUBERNETES = (1, 30)
+# By the last part of their images' names.
+_RIVALS = {
+    "kured": "kured",
+    "bottlerocket-update-operator": "Brupop",
+    "flatcar-linux-update-operator": "the Flatcar update operator",
+}
+
+_REINSTALL = "install or upgrade the chart"
+_LEAVE = "take it off these nodes, or them out of the pool"
+UNREADABLE = Why("Unreadable", "cannot check: {error}", "ask for the role haulout-viewer")
+OLD_KUBERNETES = Why("KubernetesTooOld", "Kubernetes {found} is older than {oldest}", "upgrade the cluster")
+OTHER_VERSION = Why("VersionSkew", "version {found} runs on {nodes}, and this command is {ours}")
+NO_CRD = Why("CRDMissing", "not installed: {kinds}", _REINSTALL)
+OLD_CRD = Why("CRDOutdated", "the API server would drop {fields} from a {kind}", _REINSTALL)
+NO_LEADER = Why(
+    "NoLeader", "no controller holds the Lease {lease}", "see its pods' logs, or pass --namespace"
+)
+DENIED = Why("PermissionMissing", "{account} may not {actions}", _REINSTALL)
+NOT_REVIEWED = Why("PermissionsUnknown", "you may not ask what others may do", "run this as an administrator")
+UNCONFINED = Why("PolicyMissing", "no admission policy confines {account}", _REINSTALL)
+NO_AGENT = Why("AgentMissing", "no agent pod is ready on {nodes}", "see the agents' DaemonSets")
+SILENT_AGENT = Why("AgentSilent", "the agent has never reported on {nodes}", "see its logs")
+REFUSING_AGENT = Why("AgentRefusing", "the agent refuses {nodes}: {message}")
+OVERLAP = Why("PoolsOverlap", "pools {pools} each select {nodes}", "narrow their selectors")
+EMPTY_POOL = Why("PoolEmpty", "pool {pool} selects no node")
+BAD_RULE = Why("InvalidDrainRule", "{problem}", "correct or delete DrainRule {rule}")
+RIVAL = Why("RivalRebooter", "{rival} also reboots {nodes}", _LEAVE)
+
+
+class Severity(StrEnum):
+    WARNING = "Warning"
+    PROBLEM = "Problem"
+
+
+class Finding(NamedTuple):
+    reason: Reason
+    severity: Severity = Severity.PROBLEM
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What no list of objects tells."""
+
+    now: datetime
+    version: str
+    kubernetes: str
+    denied: tuple[rbac.Permission, ...] | None
+    """None if the user may not ask."""
+
+
+class _Unknown(Exception):
+    pass
+
+
+def check(snapshot: Snapshot, facts: Facts) -> dict[str, list[Finding]]:
+    """The findings of every check, by its name. A check whose input is unknown does not pass."""
+    results: dict[str, list[Finding]] = {}
+    for name, run in _CHECKS.items():
+        findings = results[name] = []
+        try:
+            findings.extend(run(snapshot, facts))
+        except _Unknown as unknown:
+            findings.append(Finding(UNREADABLE(error=str(unknown))))
+    return results
+
+
+def _known(found: Input[T]) -> Input[T]:
+    if not found.known:
+        raise _Unknown(found.error)
+    for key, problem in found.malformed.items():
+        raise _Unknown(f"{key} is malformed: {problem}")
+    return found
+
+
+def _own_pods(snapshot: Snapshot, *accounts: str) -> list[AccountPod]:
+    pods = _known(snapshot.read(AccountPod, snapshot.settings.namespace))
+    return [pod for pod in pods if pod.spec.service_account_name in accounts and pod.spec.node_name]
+
+
+def _hosts_with_agents(snapshot: Snapshot) -> list[ManagedHost]:
+    return [host for host in _known(snapshot.read(ManagedHost)) if host.spec.driver != "external"]
+
+
+def _versions(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
+    if tuple(map(int, re.findall(r"\d+", facts.kubernetes)[:2])) < OLDEST_KUBERNETES:
+        yield Finding(OLD_KUBERNETES(found=facts.kubernetes, oldest=".".join(map(str, OLDEST_KUBERNETES))))
+    running = defaultdict(set)
+    for pod in _own_pods(snapshot, rbac.CONTROLLER):
+        running[pod.metadata.labels.get(VERSION_LABEL, "")].add(pod.spec.node_name)
+    for host in _hosts_with_agents(snapshot):
+        running[host.status.agent.version if host.status.agent else ""].add(host.name)
+    for version in sorted(running.keys() - {"", facts.version}):
+        skew = OTHER_VERSION(found=version, nodes=frozenset(running[version]), ours=facts.version)
+        yield Finding(skew, Severity.WARNING)
+
+
+def _crds(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
+    wanted = {kind: f"{kind.PLURAL}.{names.GROUP}" for kind in KINDS}
+    found = {
+        kind: snapshot.read(CustomResourceDefinition, fields=f"metadata.name={name}")
+        for kind, name in wanted.items()
+    }
+    missing = set()
+    for kind, name in wanted.items():
+        crd = _known(found[kind]).get(name)
+        served = {f"{names.GROUP}/{v.name}": v.schema.root for v in crd.spec.versions} if crd else {}
+        if kind.API_VERSION not in served:
+            missing.add(kind.KIND)
+        elif dropped := frozenset(_lacking(served[kind.API_VERSION], schema_of(kind))):
+            yield Finding(OLD_CRD(kind=kind.KIND, fields=dropped))
+    if missing:
+        yield Finding(NO_CRD(kinds=frozenset(missing)))
+
+
+def _lacking(served: Json, wanted: Json, path: str = "") -> Iterator[str]:
+    served, wanted = (schema.get("items", schema).get("properties", {}) for schema in (served, wanted))
+    for name in wanted:
+        if name in served:
+            yield from _lacking(served[name], wanted[name], f"{path}{name}.")
+        else:
+            yield path + name
+
+
+def _controller(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
+    namespace = snapshot.settings.namespace
+    key = f"{namespace}/{names.LEADER_LEASE}"
+    lease = _known(snapshot.read(Lease, namespace)).get(key)
+    if not (lease and lease.spec.holder_identity and (lease.spec.expires_at or facts.now) > facts.now):
+        yield Finding(NO_LEADER(lease=key))
+
+
+def _permissions(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
+    if facts.denied is None:
+        yield Finding(NOT_REVIEWED(), Severity.WARNING)
+    policies, bindings = snapshot.read(AdmissionPolicy), snapshot.read(AdmissionPolicyBinding)
+    for account in (rbac.CONTROLLER, rbac.AGENT):
+        if denied := [need for need in facts.denied or () if need.account == account]:
+            actions = frozenset(f"{need.verb} {need.resource}" for need in denied)
+            yield Finding(DENIED(account=account, actions=actions))
+        if not (_known(policies).get(account) and _known(bindings).get(account)):
+            yield Finding(UNCONFINED(account=account))
+
+
+def _agents(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
+    served = {pod.spec.node_name for pod in _own_pods(snapshot, rbac.AGENT) if pod.ready}
+    missing, silent, refusing = set(), set(), defaultdict(set)
+    for host in _hosts_with_agents(snapshot):
+        report = host.status.agent
+        if report and report.may_reboot:
+            continue
+        if host.name not in served:
+            missing.add(host.name)
+        elif report is None:
+            silent.add(host.name)
+        elif report.error and report.error.reason is Trouble.REFUSED:
+            refusing[report.error.message].add(host.name)
+    for why, nodes in ((NO_AGENT, missing), (SILENT_AGENT, silent)):
+        if nodes:
+            yield Finding(why(nodes=frozenset(nodes)))
+    for message, nodes in sorted(refusing.items()):
+        yield Finding(REFUSING_AGENT(nodes=frozenset(nodes), message=message))
+
+
+def _pools(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
+    pools = _known(snapshot.read(HostPool))
+    selected = defaultdict(set)
+    for node in _known(snapshot.read(Node)):
+        labels = node.metadata.labels
+        selecting = tuple(sorted(pool.name for pool in pools if pool.spec.node_selector.matches(labels)))
+        selected[selecting].add(node.name)
+    for selecting, nodes in sorted(selected.items()):
+        if len(selecting) > 1:
+            yield Finding(OVERLAP(pools=frozenset(selecting), nodes=frozenset(nodes)))
+    for name in sorted(pools.items.keys() - {name for selecting in selected for name in selecting}):
+        yield Finding(EMPTY_POOL(pool=name), Severity.WARNING)
+
+
+def _drains(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
+    yield from map(Finding, never_allowing(_known(snapshot.read(PodDisruptionBudget))))
+    for rule in _known(snapshot.read(DrainRule)):
+        if problem := rule_problem(rule):
+            yield Finding(BAD_RULE(rule=rule.name, problem=problem))
+
+
+def _rivals(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
+    ours = {host.name for host in _hosts_with_agents(snapshot)}
+    reach: dict[str, set[str]] = defaultdict(set)
+    for node in _known(snapshot.read(Node)):
+        if names.BOOTC_OPERATOR_LABEL in node.metadata.labels:
+            reach["bootc-operator"].add(node.name)
+        if node.metadata.annotations.get(f"{names.MACHINE_CONFIG_PREFIX}desiredConfig"):
+            reach["the Machine Config Operator"].add(node.name)
+    for daemons in _known(snapshot.read(DaemonSetWithImages)):
+        images = (container.image for container in daemons.spec.template.spec.containers)
+        programs = {re.split("[:@]", image.rpartition("/")[2])[0] for image in images}
+        for program in programs & _RIVALS.keys():
+            reach[f"{_RIVALS[program]} (DaemonSet {daemons.key})"] = {
+                pod.spec.node_name
+                for pod in _known(snapshot.read(Pod, daemons.metadata.namespace))
+                if pod.controller and pod.controller.uid == daemons.metadata.uid
+            }
+    for rival, nodes in sorted(reach.items()):
+        if shared := frozenset(nodes & ours):
+            yield Finding(RIVAL(rival=rival, nodes=shared))
+
+
+_CHECKS: dict[str, Callable[[Snapshot, Facts], Iterator[Finding]]] = {
+    "versions": _versions,
+    "crds": _crds,
+    "controller": _controller,
+    "permissions": _permissions,
+    "agents": _agents,
+    "pools": _pools,
+    "drains": _drains,
+    "rivals": _rivals,
+}

@@ -1,1 +1,0 @@
-"""Stage 5: who downloads, and who gets a slot."""

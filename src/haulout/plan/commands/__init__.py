@@ -1,1 +1,0 @@
-"""What the one-off commands decide: `plan`, `check` and `release`."""

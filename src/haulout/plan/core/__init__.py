@@ -1,0 +1,1 @@
+"""What a pass reads and what it returns."""

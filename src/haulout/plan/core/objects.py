@@ -1,0 +1,43 @@
+"""Writes that all of our kinds share."""
+
+import hashlib
+
+import msgspec
+
+from haulout.api import names
+from haulout.api.meta import Object, ObjectMeta
+from haulout.plan.core.actions import Delete, Note, Patch, Write
+
+
+def fingerprint(*parts: object, length: int = 12) -> str:
+    return hashlib.sha256(msgspec.json.encode(parts)).hexdigest()[:length]
+
+
+def fresh_id(obj: Object, purpose: str) -> str:
+    """Never used twice, since a write conditional on this version of the object succeeds at most once."""
+    return fingerprint(purpose, obj.metadata.uid, obj.metadata.resource_version)
+
+
+def owned_meta(name: str, pool: str) -> ObjectMeta:
+    """A label and a finalizer, where an owner reference would let the garbage collector spoil a rollback."""
+    return ObjectMeta(name=name, labels={names.POOL_LABEL: pool}, finalizers=(names.FINALIZER,))
+
+
+def has_finalizer(obj: Object) -> bool:
+    return names.FINALIZER in obj.metadata.finalizers
+
+
+def add_finalizer(obj: Object) -> Patch:
+    return Patch(obj, {"metadata": {"finalizers": [*obj.metadata.finalizers, names.FINALIZER]}})
+
+
+def drop_finalizer(obj: Object, notes: tuple[Note, ...] = ()) -> Patch | None:
+    if not has_finalizer(obj):
+        return None
+    others = [name for name in obj.metadata.finalizers if name != names.FINALIZER]
+    return Patch(obj, {"metadata": {"finalizers": others or None}}, notes=notes)
+
+
+def remove(obj: Object, notes: tuple[Note, ...] = ()) -> Write | None:
+    """The next of the two writes that remove an object which our finalizer holds."""
+    return drop_finalizer(obj, notes) if obj.deleting else Delete(obj)

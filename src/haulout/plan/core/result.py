@@ -1,0 +1,50 @@
+"""What a pass returns."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from haulout.api.host import Cause, Goal
+from haulout.api.pool import PoolStatus
+from haulout.plan.core.actions import Action
+from haulout.plan.core.reasons import Reason
+
+
+@dataclass(slots=True)
+class HostReport:
+    name: str
+    state: str
+    """`UpToDate`, `Unknown`, `Outdated`, `Staging`, `Staged`, `Failed`, `Unhealthy`, `Leaving`, or a Step."""
+    cause: Cause | None
+    """What it is in a slot for, or needs one for."""
+    goal: Goal | None
+    """What it should run."""
+    reasons: tuple[Reason, ...]
+    """Everything that holds it, the most important first."""
+
+
+@dataclass(frozen=True)
+class PoolReport:
+    status: PoolStatus
+    hosts: Mapping[str, HostReport]
+    reasons: tuple[Reason, ...]
+    """What holds the pool as a whole."""
+    budget: int
+    slots: int
+    unavailable: int
+
+
+@dataclass
+class Plan:
+    actions: list[Action] = field(default_factory=list)
+    """At most one write an object. They are independent, and may run in any order or not at all."""
+    wake: datetime | None = None
+    """When to plan again even if nothing changes."""
+    pools: dict[str, PoolReport] = field(default_factory=dict)
+    """A pool is missing while its inputs load, and for the pass in which a decision is being stored."""
+    errors: dict[str, Exception] = field(default_factory=dict)
+    """Bugs, by the pool or part that they stopped."""
+
+    def wake_at(self, time: datetime | None) -> None:
+        if time is not None and (self.wake is None or time < self.wake):
+            self.wake = time

@@ -1,0 +1,109 @@
+"""Everything that a pass may know: API objects, and the timed answers to earlier actions."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from haulout.api import names
+from haulout.api.meta import Object
+from haulout.plan.core.actions import Evict, LookUp, ObjectKey
+
+T = TypeVar("T", bound=Object)
+
+
+class Query(NamedTuple):
+    kind: type[Object]
+    namespace: str = ""
+    fields: str = ""
+    labels: str = ""
+
+
+@dataclass(frozen=True)
+class Input(Generic[T]):
+    """The answer to a query: known, absent or unknown. Unknown is never read as absent."""
+
+    items: Mapping[str, T] = field(default_factory=dict)
+    """By `Object.key`."""
+    malformed: Mapping[str, str] = field(default_factory=dict)
+    """Objects that exist but cannot be read, by key, with the problem."""
+    installed: bool = True
+    loading: bool = False
+    """The first answer has not come yet."""
+    error: str = ""
+    """Why it cannot be read now. `items` is then the last that was known."""
+
+    @property
+    def known(self) -> bool:
+        return not self.loading and not self.error
+
+    def __iter__(self) -> Iterator[T]:
+        return iter(self.items.values())
+
+    def get(self, key: str) -> T | None:
+        return self.items.get(key)
+
+
+LOADING: Input[Any] = Input(loading=True)
+
+
+@dataclass(frozen=True)
+class Resolution:
+    """The latest answer to a LookUp. `error` is empty when it succeeded."""
+
+    at: datetime
+    digest: str = ""
+    children: tuple[str, ...] = ()
+    error: str = ""
+    failures: int = 0
+    """In a row."""
+    retry_after: float = 0
+
+
+@dataclass(frozen=True)
+class EvictionAnswer:
+    """The latest answer to an Evict. `code` is 0 for no reply, and None while it is in flight."""
+
+    request: Evict
+    at: datetime
+    code: int | None = None
+    message: str = ""
+    details: Mapping[str, Any] = field(default_factory=dict)
+    retry_after: float | None = None
+    tries: int = 1
+
+
+@dataclass(frozen=True)
+class RefusedWrite:
+    """A write that failed for another cause than a conflict. The object rests until `retry_at`."""
+
+    message: str
+    retry_at: datetime
+
+
+@dataclass(frozen=True)
+class Settings:
+    namespace: str = names.DEFAULT_NAMESPACE
+    nhc_settle_seconds: int = 300
+    nhc_max_pause_seconds: int = 14400
+    adopt_bootc_pools: bool = False
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    inputs: Mapping[Query, Input[Any]]
+    settings: Settings = Settings()
+    resolutions: Mapping[LookUp, Resolution] = field(default_factory=dict)
+    evictions: Mapping[str, Mapping[str, EvictionAnswer]] = field(default_factory=dict)
+    """By `Evict.drain`, then by pod UID."""
+    refused: Mapping[ObjectKey, RefusedWrite] = field(default_factory=dict)
+    api_lost_at: datetime | None = None
+    api_regained_at: datetime | None = None
+    """When the controller last lost the API server, and when it got it back."""
+    asked: set[Query] = field(default_factory=set)
+    """Filled by `read`. The caller watches exactly these, so a new input needs no change outside `plan/`."""
+
+    def read(self, kind: type[T], namespace: str = "", *, fields: str = "", labels: str = "") -> Input[T]:
+        query = Query(kind, namespace, fields, labels)
+        self.asked.add(query)
+        return self.inputs.get(query, LOADING)

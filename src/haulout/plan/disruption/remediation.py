@@ -1,0 +1,229 @@
+"""Remediation objects made from medik8s-style templates, as NodeHealthCheck makes them."""
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+
+from haulout.api import names
+from haulout.api.external.remediation import (
+    CONTROL_PLANE_LABEL,
+    MULTIPLE_ANNOTATION,
+    NODE_ANNOTATION,
+    TEMPLATE_ANNOTATION,
+    TIMED_OUT_ANNOTATION,
+    Machine,
+    Remediation,
+    Template,
+    remediation_kind,
+    template_kind,
+)
+from haulout.api.host import HostSpec, ManagedHost
+from haulout.api.meta import ObjectMeta, OwnerReference
+from haulout.api.pool import TemplateReference
+from haulout.plan.core.actions import Create, Delete, Patch, key_of
+from haulout.plan.core.objects import fingerprint
+from haulout.plan.core.reasons import Reason, Why
+from haulout.plan.core.snapshot import Input
+from haulout.plan.model.pool import Case, Pass, Pool
+
+_CLEAN_UP_SECONDS = 900
+_REPLACEMENT_SECONDS = 24 * 3600
+
+RUNNING = Why("Repairing", "{kind} {key} is repairing it", "its recovery, by {until}")
+NOT_OURS = Why("Repairing", "{kind} {key} already exists, and is not Haulout's", "its recovery, by {until}")
+UNKNOWN = Why("Repairing", "the remediation from {kind} {name} cannot be made yet: {problem}", "by {until}")
+CLEANING_UP = Why(
+    "RemediationPending", "{objects} of its last repair must go first", "the remediator's clean-up"
+)
+STUCK = Why(
+    "RemediationStuck",
+    "{objects} of its last repair will not go, which holds further repairs and updates",
+    "look at the remediator that owns the finalizer",
+    stalls=True,
+)
+UNUSABLE = Why(
+    "InvalidSpec", "spec.health.repairs: {kind} {key} {problem}", "until then that step is passed over"
+)
+
+
+def _objects(run: Pass, reference: TemplateReference) -> Input[Remediation]:
+    return run.snapshot.read(remediation_kind(reference), reference.namespace)
+
+
+def _template(run: Pass, reference: TemplateReference) -> Template | Reason | None:
+    """The template, or why it cannot be used. None while that is unknown."""
+    # By name, because the roles that remediators ship allow only `get` on their templates.
+    by_name = f"metadata.name={reference.name}"
+    templates = run.snapshot.read(template_kind(reference), reference.namespace, fields=by_name)
+    key = f"{reference.namespace}/{reference.name}"
+    template = templates.get(key)
+    if template and template.spec.template:
+        return template
+    if not templates.known:
+        return None
+    invalid = template is not None or key in templates.malformed
+    return UNUSABLE(
+        kind=reference.kind, key=key, problem="has no spec.template" if invalid else "does not exist"
+    )
+
+
+def _references(pool: Pool) -> list[TemplateReference]:
+    steps = pool.spec.health.repairs if pool.spec.health else ()
+    return [step.template_ref for step in steps if step.template_ref]
+
+
+def check_templates(run: Pass, pool: Pool) -> None:
+    """Says that a template is of no use before the night on which it is needed."""
+    seen = set()
+    for reference in _references(pool):
+        template, place = _template(run, reference), (reference.kind, reference.namespace)
+        if isinstance(template, Reason):
+            pool.faults.append(template)
+        elif template and MULTIPLE_ANNOTATION not in template.metadata.annotations and place in seen:
+            problem = f"repeats an earlier step's kind, but lacks the annotation {MULTIPLE_ANNOTATION}"
+            pool.faults.append(UNUSABLE(kind=reference.kind, key=template.key, problem=problem))
+        seen.add(place)
+
+
+def _is_for(remediation: Remediation, node: str, reference: TemplateReference) -> bool:
+    annotations = remediation.metadata.annotations
+    if remediation.name == node or TEMPLATE_ANNOTATION not in annotations:
+        return remediation.name == node
+    return (annotations.get(NODE_ANNOTATION), annotations[TEMPLATE_ANNOTATION]) == (node, reference.name)
+
+
+def _is_ours(remediation: Remediation, node: str) -> bool:
+    meta = remediation.metadata
+    return names.POOL_LABEL in meta.labels and meta.annotations.get(NODE_ANNOTATION) == node
+
+
+def _existing(run: Pass, node: str, reference: TemplateReference) -> Remediation | None:
+    return next((each for each in _objects(run, reference) if _is_for(each, node, reference)), None)
+
+
+def is_still_to_make(run: Pass, case: Case) -> bool:
+    reference = case.spec.remediations[-1]
+    return _objects(run, reference).known and _existing(run, case.name, reference) is None
+
+
+def remediate(run: Pass, pool: Pool, case: Case, until: datetime) -> str | None:
+    """Keeps the step's remediation object in being. Returns why the step is over, once it is."""
+    reference = case.spec.remediations[-1]
+    objects, late = _objects(run, reference), until <= run.now
+    existing = _existing(run, case.name, reference)
+    if existing is None:
+        template = _template(run, reference)
+        if isinstance(template, Reason) or not objects.installed:
+            return template.text if isinstance(template, Reason) else "its remediation kind is not installed"
+        if late or not case.spec.ailment:
+            return "no remediation object could be made"
+        problem = (
+            _create(run, pool, case, reference, template) if template and objects.known else objects.error
+        )
+        case.waits += (
+            UNKNOWN(until, kind=reference.kind, name=reference.name, problem=problem or "reading"),
+        )
+        return None
+
+    about = f"{existing.KIND} {existing.key}"
+    ours = _is_ours(existing, case.name)
+    stopped = TIMED_OUT_ANNOTATION in existing.metadata.annotations
+    if not (late or (ours and (stopped or existing.has("Succeeded", "False") or not case.spec.ailment))):
+        case.waits += ((RUNNING if ours else NOT_OURS)(until, kind=existing.KIND, key=existing.key),)
+        return None
+    if not ours or stopped or existing.has("Succeeded", "True"):
+        return f"{about} did not bring the host back"
+    if run.refusal(key_of(existing)):
+        # Some remediators' roles allow no patch. One that cannot be told must not end all repairs.
+        return f"{about} did not bring the host back, and could not be marked as timed out"
+    # The remediator stops on this annotation, so it is written before the next step begins.
+    stamp = run.now.strftime("%Y-%m-%dT%H:%M:%SZ")
+    run.write(Patch(existing, {"metadata": {"annotations": {TIMED_OUT_ANNOTATION: stamp}}}))
+    case.waits += (RUNNING(until, kind=existing.KIND, key=existing.key),)
+    return None
+
+
+def _create(run: Pass, pool: Pool, case: Case, reference: TemplateReference, template: Template) -> str:
+    assert template.spec.template is not None
+    host, name = case.host, case.name
+    owners = [OwnerReference(host.API_VERSION, host.KIND, name, host.metadata.uid)]
+    machine_key = case.member.node.metadata.annotations.get(names.MACHINE_ANNOTATION, "")
+    if machine_key.startswith(f"{reference.namespace}/"):
+        machines = run.snapshot.read(Machine, reference.namespace)
+        if not machines.known:
+            return machines.error
+        if machine := machines.get(machine_key):
+            owners.append(
+                OwnerReference(machine.API_VERSION, machine.KIND, machine.name, machine.metadata.uid)
+            )
+    if MULTIPLE_ANNOTATION in template.metadata.annotations:
+        # Shaped like a generated name, but the same after a lost reply, so that no node is fenced twice.
+        suffix = fingerprint(host.metadata.uid, reference.name, case.spec.repairs[-1:], length=5)
+        name = f"{name[:247]}-{suffix}"
+    meta = ObjectMeta(
+        name,
+        reference.namespace,
+        labels={names.POOL_LABEL: pool.name, "app.kubernetes.io/part-of": "haulout"}
+        | ({CONTROL_PLANE_LABEL: ""} if case.member.control_plane else {}),
+        annotations={NODE_ANNOTATION: case.name, TEMPLATE_ANNOTATION: reference.name},
+        owner_references=tuple(owners),
+    )
+    remediation = remediation_kind(reference)(metadata=meta, spec=template.spec.template.spec or {})
+    run.write(Create(remediation))
+    refusal = run.refusal(key_of(remediation))
+    return refusal.text if refusal else "creating it"
+
+
+def record_strays(run: Pass, pool: Pool) -> None:
+    """A create cannot be conditional, so a deposed leader's may land after the repair has ended.
+
+    Such an object goes on the host's record, to be deleted like any leftover. That write is conditional, so a
+    stale view of the host never cancels a remediation that is wanted.
+    """
+    for reference in _references(pool):
+        labelled = (each for each in _objects(run, reference) if names.POOL_LABEL in each.metadata.labels)
+        nodes = {each.metadata.annotations.get(NODE_ANNOTATION) for each in labelled}
+        for case in pool.cases if nodes else ():
+            if case.name in nodes and not case.spec.remediations:
+                case.update(remediations=(reference,))
+
+
+def _leftovers(run: Pass, host: ManagedHost) -> Iterator[Remediation | None]:
+    """None stands for a kind that cannot be read."""
+    for reference in host.spec.remediations:
+        objects = _objects(run, reference)
+        yield from (each for each in objects if _is_ours(each, host.name))
+        if not objects.known:
+            yield None
+
+
+def has_leftovers(spec: HostSpec) -> bool:
+    return bool(spec.remediations) and not (spec.ailment and spec.ailment.remediated)
+
+
+def leftover_reason(run: Pass, host: ManagedHost) -> Reason:
+    leftovers = list(filter(None, _leftovers(run, host)))
+    deleted = filter(None, (each.metadata.deletion_timestamp for each in leftovers))
+    why = STUCK if any(run.reached(at, _CLEAN_UP_SECONDS) for at in deleted) else CLEANING_UP
+    return why(objects=frozenset(f"{each.KIND} {each.key}" for each in leftovers) or "the objects")
+
+
+def clean_up(run: Pass, host: ManagedHost) -> bool:
+    """Deletes the host's remediation objects, which tells remediators to undo. True once all are gone."""
+    leftovers = list(_leftovers(run, host))
+    for remediation in leftovers:
+        if remediation and not remediation.deleting:
+            run.write(Delete(remediation))
+    return not leftovers
+
+
+def awaits_replacement(run: Pass, host: ManagedHost) -> bool:
+    """Whether a remediator has deleted the Node on purpose, and still needs its object."""
+    return any(
+        each is not None
+        and each.has("PermanentNodeDeletionExpected", "True")
+        and not each.has("Succeeded", "True")
+        and not run.reached(
+            (each.metadata.creation_timestamp or run.now) + timedelta(seconds=_REPLACEMENT_SECONDS)
+        )
+        for each in _leftovers(run, host)
+    ) or any(_objects(run, reference).loading for reference in host.spec.remediations)

@@ -1,1 +1,0 @@
-"""Stage 4: whether a host may stage, start and be granted."""

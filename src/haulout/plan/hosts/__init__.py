@@ -1,0 +1,1 @@
+"""Writes the decisions to each ManagedHost and Node."""

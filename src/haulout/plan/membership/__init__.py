@@ -1,1 +1,0 @@
-"""Stage 1: which pool holds which node."""

@@ -1,0 +1,52 @@
+"""How failures and quarantines are told to people."""
+
+from haulout.api.host import Cause, Outcome, Result
+from haulout.plan.core.reasons import Reason, Why, bounded, short, some
+from haulout.plan.model.pool import Pool
+from haulout.plan.model.quarantine import Ban
+
+FAILED = Why(
+    "HostFailed",
+    "{story}",
+    "`haulout retry {pool} --node {node}` once no quarantine holds it, or skip or delete the node",
+    stalls=True,
+)
+QUARANTINED = Why(
+    "Quarantined",
+    "{release} is quarantined: {reason}{evidence}",
+    "{ways}, or lift it with `kubectl delete quarantinedrelease {name}`",
+    stalls=True,
+)
+_VERBS = {
+    Result.FELL_BACK: "fell back",
+    Result.NEVER_RETURNED: "never returned",
+    Result.UNHEALTHY: "came up unhealthy",
+}
+
+
+def story(outcome: Outcome) -> str:
+    what = (
+        "a reboot"
+        if outcome.cause is Cause.REBOOT
+        else f"its {outcome.cause.lower()} to {short(outcome.release)}"
+    )
+    return f"it {_VERBS[outcome.result]} after {what}: {outcome.explanation}"
+
+
+def failure_reason(pool: Pool, outcome: Outcome) -> Reason:
+    return FAILED(story=story(outcome), pool=pool.name, node=outcome.host)
+
+
+def quarantine_reason(pool: Pool, ban: Ban) -> Reason:
+    spec = ban.quarantine.spec
+    hosts = {result: {each.host for each in spec.evidence if each.result is result} for result in _VERBS}
+    told = [f"{some(names)} {_VERBS[result]}" for result, names in hosts.items() if names]
+    return QUARANTINED(
+        release=spec.revision or short(ban.release),
+        reason=bounded(spec.reason, 200) or "no reason was given",
+        evidence=f" ({', '.join(told)})" if told else "",
+        ways="skip or delete the nodes, set `deletion.policy: Abandon`"
+        if pool.object.deleting
+        else f"set another image, version or files, `haulout undo {pool.name}`",
+        name=ban.quarantine.name,
+    )

@@ -1,0 +1,135 @@
+"""A Node and its ManagedHost, read together."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from haulout.api import names
+from haulout.api.external.core import Node
+from haulout.api.host import AgentReport, Goal, ManagedHost
+from haulout.api.marks import Marks, marks_of
+from haulout.api.pool import ReadinessGate
+from haulout.api.selectors import Selector
+
+_SAME_MOMENT = timedelta(seconds=2)
+_START_UP = timedelta(minutes=3)
+
+
+@dataclass(frozen=True, slots=True)
+class Member:
+    name: str
+    node: Node
+    host: ManagedHost | None
+    agent: AgentReport | None
+    marks: Marks
+    selected_by: tuple[str, ...]
+    skipped: bool
+    ready: bool
+    cordoned: bool
+    removing: bool
+    """An autoscaler, or someone, is removing the Node."""
+    control_plane: bool
+    tainted_outdated: bool
+
+    @property
+    def unavailable(self) -> bool:
+        """The budget's meaning of the word, whoever caused it."""
+        spec = self.host.spec if self.host else None
+        held = spec is not None and (spec.attempt is not None or spec.hold is not None)
+        return held or self.cordoned or self.removing or not self.ready
+
+    @property
+    def same_boot(self) -> bool:
+        """Whether the kubelet and the agent speak of the same boot. Each can outlive the other's news."""
+        return self.agent is not None and self.node.status.node_info.boot_id in (self.agent.kernel_boot, "")
+
+    @property
+    def may_reboot(self) -> bool:
+        """Whether a claimed reboot is still to come. A kubelet that is Ready in another boot says not."""
+        return self.agent is not None and self.agent.may_reboot and (self.same_boot or not self.ready)
+
+    @property
+    def must_reboot_again(self) -> bool:
+        """Whether it runs on the files of a failed update, and no reboot has been claimed for that."""
+        return self.agent is not None and self.agent.unwanted_files and not self.agent.may_reboot
+
+    @property
+    def inhibitor(self) -> str:
+        """Who blocks a reboot. The last word of a host that has since gone silent or rebooted is void."""
+        current = self.same_boot and not self.node.has("Ready", "Unknown")
+        return self.agent.inhibitor if self.agent and current else ""
+
+    @property
+    def starting_until(self) -> datetime | None:
+        """For a Node that has not been Ready since it registered: until when that is normal."""
+        if self.ready or not self.node.has("Ready", "False"):
+            return None
+        created, since = self.node.metadata.creation_timestamp, self.ready_since
+        return created + _START_UP if created and since and since - created <= _SAME_MOMENT else None
+
+    @property
+    def ready_since(self) -> datetime | None:
+        condition = self.node.condition("Ready")
+        return condition.last_transition_time if condition else None
+
+    def runs(self, goal: Goal) -> bool:
+        agent = self.agent
+        return (
+            agent is not None
+            and agent.files_digest == goal.files_digest
+            and goal.release.matches(agent.booted)
+        )
+
+    def unfit(self, gates: Iterable[ReadinessGate], *, ask_agent: bool = True) -> str:
+        """What keeps it from serving, or nothing."""
+        if not self.ready:
+            return "it is not Ready"
+        if ask_agent and self.agent is not None and not self.same_boot:
+            return "its kubelet and its agent report different boots"
+        for gate in gates:
+            if not self.node.has(gate.condition_type, gate.status):
+                return f"its readiness gate {gate.condition_type}={gate.status} is not met"
+        return ""
+
+
+class Memo:
+    """Keeps each Member until its inputs change. It saves time and never changes a result."""
+
+    def __init__(self) -> None:
+        self._selectors: Mapping[str, Selector] = {}
+        self._members: dict[str, Member] = {}
+
+    def members(
+        self, nodes: Mapping[str, Node], hosts: Mapping[str, ManagedHost], selectors: Mapping[str, Selector]
+    ) -> dict[str, Member]:
+        """Every node, in name order."""
+        known = self._members if selectors == self._selectors else {}
+        members = {}
+        for name in sorted(nodes):
+            node, host, member = nodes[name], hosts.get(name), known.get(name)
+            if host is not None and host.spec.node_uid != node.metadata.uid:
+                host = None
+            if member is None or member.node is not node or member.host is not host:
+                member = _derive(node, host, selectors)
+            members[name] = member
+        self._selectors, self._members = selectors, members
+        return members
+
+
+def _derive(node: Node, host: ManagedHost | None, selectors: Mapping[str, Selector]) -> Member:
+    labels = node.metadata.labels
+    taints = {taint.key for taint in node.spec.taints}
+    return Member(
+        name=node.name,
+        node=node,
+        host=host,
+        agent=host.status.agent if host else None,
+        marks=marks_of(node),
+        selected_by=tuple(pool for pool, selector in selectors.items() if selector.matches(labels)),
+        skipped=labels.get(names.SKIP_LABEL, "false") != "false",
+        ready=node.has("Ready"),
+        cordoned=node.spec.unschedulable,
+        removing=node.deleting or not taints.isdisjoint(names.AUTOSCALER_TAINTS),
+        control_plane=not labels.keys().isdisjoint(names.CONTROL_PLANE_LABELS),
+        tainted_outdated=names.OUTDATED_TAINT in taints,
+    )

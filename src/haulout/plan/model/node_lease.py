@@ -1,0 +1,103 @@
+"""The medik8s node Lease. Holding it keeps NodeHealthCheck away from a host in a slot."""
+
+from datetime import datetime
+
+from haulout.api import names
+from haulout.api.external.core import Lease, LeaseSpec, Namespace, Node, micro_time
+from haulout.api.external.medik8s import NodeHealthCheck
+from haulout.api.meta import ObjectMeta, OwnerReference
+from haulout.api.patch import merge_patch
+from haulout.plan.core.actions import Create, Delete, Patch, key_of
+from haulout.plan.core.reasons import Reason, Why
+from haulout.plan.core.snapshot import Input, Snapshot
+from haulout.plan.model.pool import Pass
+
+HOLDER = "haulout"
+_RENEW_SECONDS = 60
+
+TAKEN = Why("LeaseHeld", "{holder} holds its Lease in medik8s-leases", "that holder's release")
+UNKNOWN = Why("LeaseUnknown", "its Lease in medik8s-leases cannot be read: {problem}", "restore access")
+ACQUIRING = Why("AcquiringLease", "taking its Lease in medik8s-leases")
+
+
+def node_leases(snapshot: Snapshot) -> Input[Lease] | None:
+    """None where NodeHealthCheck is not installed."""
+    checks = snapshot.read(NodeHealthCheck)
+    return (
+        snapshot.read(Lease, names.NODE_LEASE_NAMESPACE) if checks.installed and not checks.loading else None
+    )
+
+
+def _name(node: str) -> str:
+    return f"node-{node}".lower()
+
+
+def _key(node: str) -> str:
+    return f"{names.NODE_LEASE_NAMESPACE}/{_name(node)}"
+
+
+def is_ours(lease: Lease | None) -> bool:
+    return lease is not None and lease.spec.holder_identity == HOLDER
+
+
+def _is_held(lease: Lease, now: datetime) -> bool:
+    return bool(lease.spec.holder_identity and lease.spec.expires_at and lease.spec.expires_at >= now)
+
+
+def lease_gate(run: Pass, node: str) -> Reason | None:
+    leases = run.leases
+    if leases is None:
+        return None
+    if problem := leases.error or leases.malformed.get(_key(node)):
+        return UNKNOWN(problem=problem)
+    lease = leases.get(_key(node))
+    if lease and lease.spec.expires_at and not is_ours(lease) and _is_held(lease, run.now):
+        run.reached(lease.spec.expires_at, 1)
+        return TAKEN(holder=lease.spec.holder_identity)
+    return None
+
+
+def holds_lease(run: Pass, node: str) -> bool:
+    return run.leases is not None and is_ours(run.leases.get(_key(node)))
+
+
+def keep_lease(run: Pass, node: Node, seconds: int) -> Reason | None:
+    """Takes or renews it for at least `seconds`, enough for a reboot to outlast a dead controller."""
+    if run.leases is None:
+        return None
+    if held := lease_gate(run, node.name):
+        return held
+    lease, now = run.leases.get(_key(node.name)), micro_time(run.now)
+    duration = min(seconds + 2 * _RENEW_SECONDS, 2**31 - 1)
+    if lease is None:
+        return _create(run, node, LeaseSpec(HOLDER, duration, now, now, 0))
+    if not is_ours(lease):
+        spec = LeaseSpec(HOLDER, duration, now, now, (lease.spec.lease_transitions or 0) + 1)
+        run.write(Patch(lease, {"spec": merge_patch(lease.spec, spec)}))
+        return run.refusal(key_of(lease)) or ACQUIRING()
+    if run.reached(lease.spec.renewed_at or run.now, _RENEW_SECONDS):
+        run.write(Patch(lease, {"spec": {"renewTime": now, "leaseDurationSeconds": duration}}))
+    return None
+
+
+def _create(run: Pass, node: Node, spec: LeaseSpec) -> Reason:
+    namespace = names.NODE_LEASE_NAMESPACE
+    namespaces = run.snapshot.read(Namespace)
+    owner = OwnerReference("v1", "Node", node.name, node.metadata.uid)
+    create = Create(
+        Lease(metadata=ObjectMeta(_name(node.name), namespace, owner_references=(owner,)), spec=spec)
+    )
+    if namespaces.known and namespaces.get(namespace) is None:
+        create = Create(Namespace(metadata=ObjectMeta(namespace)))
+    if not namespaces.loading:
+        run.write(create)
+    return run.refusal(key_of(create.object)) or ACQUIRING()
+
+
+def release_leases(run: Pass) -> None:
+    ours = [lease for lease in run.leases or () if is_ours(lease)]
+    if ours:
+        busy = {_name(name) for name, member in run.nodes.items() if member.host and member.host.spec.attempt}
+        for lease in ours:
+            if lease.name not in busy:
+                run.write(Delete(lease))

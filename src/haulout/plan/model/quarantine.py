@@ -1,0 +1,57 @@
+"""What each QuarantinedRelease covers."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from haulout.api import names
+from haulout.api.host import Goal
+from haulout.api.policy import QuarantinedRelease
+from haulout.api.state import HostRevision
+from haulout.plan.core.actions import Patch
+
+
+@dataclass(frozen=True)
+class Ban:
+    quarantine: QuarantinedRelease
+    release: str
+    files_digest: str | None
+    """None covers the release with any files."""
+    children: tuple[str, ...] = ()
+    """A pool may name one architecture of a quarantined index."""
+
+    @property
+    def stored(self) -> bool:
+        """False in the pass that trips. It holds hosts at once, but nothing rolls back on it yet."""
+        return bool(self.quarantine.metadata.uid)
+
+    def covers(self, goal: Goal) -> bool:
+        release = goal.release
+        named = self.release == release.id or self.release in release.children or release.id in self.children
+        return named and self.files_digest in (None, goal.files_digest)
+
+
+def ban_of(quarantine: QuarantinedRelease, revisions: Mapping[str, HostRevision]) -> Ban | None:
+    """A revision is banned by its content, so that it stays banned under another name or in another pool."""
+    spec = quarantine.spec
+    if not spec.revision:
+        releases = (each.spec.owner.release for each in revisions.values())
+        children = next((each.children for each in releases if each.digest == spec.digest), ())
+        return Ban(quarantine, spec.digest or spec.version.removeprefix("v"), None, children)
+    if revision := revisions.get(spec.revision):
+        return Ban(quarantine, *revision.goal.content)
+    if spec.evidence:
+        return Ban(quarantine, *spec.evidence[-1].content)
+    match quarantine.metadata.annotations.get(names.COVERS_ANNOTATION, "").split(","):
+        case [spec.revision, release, files_digest]:
+            return Ban(quarantine, release, files_digest)
+    return None
+
+
+def record_content(ban: Ban) -> Patch | None:
+    """An admin's quarantine of a revision must outlive the revision, which goes with its pool."""
+    quarantine = ban.quarantine
+    if not quarantine.spec.revision or quarantine.spec.evidence:
+        return None
+    record = {names.COVERS_ANNOTATION: f"{quarantine.spec.revision},{ban.release},{ban.files_digest}"}
+    known = record.items() <= quarantine.metadata.annotations.items()
+    return None if known else Patch(quarantine, {"metadata": {"annotations": record}})

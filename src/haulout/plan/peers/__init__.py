@@ -1,1 +1,0 @@
-"""Decisions about other tools: their upgrade signals, health checks and pools."""

@@ -1,0 +1,114 @@
+"""`rollout.after`: a release soaks in other pools first."""
+
+from datetime import timedelta
+
+from haulout.api.pool import After
+from haulout.api.release import Release
+from haulout.plan.core.reasons import Reason, Why, short
+from haulout.plan.model.pool import Pass, Pool
+from haulout.plan.pools.follow import source_of
+
+_REPORT_SECONDS = 300
+
+ASKING = Why("Resolving", "not every host has said what it runs", "their reports, or five minutes")
+_OR_EXPEDITE = "or `haulout expedite {pool}`"
+NOT_RUN = Why(
+    "AfterPool",
+    "pool {other} does not yet run {release} on every host, with none down",
+    f"its rollout, {_OR_EXPEDITE}",
+)
+ELSEWHERE = Why(
+    "AfterPool",
+    "{release} has not soaked in pool {other}, whose target is another release",
+    f"give it that release, {_OR_EXPEDITE}",
+)
+SOAKING = Why("AfterPool", "{release} soaks in pool {other} until {until}", f"that time, {_OR_EXPEDITE}")
+BROKEN = Why("InvalidSpec", "spec.rollout.after: {problem}", "correct it", stalls=True)
+NEWER = Why("AfterPool", "{source} has moved to {release}, which has not yet soaked in {others}", "that soak")
+TOO_FAST = Why(
+    "AfterPool",
+    "{source} moves too fast: it has moved again before any new release soaked in {others}",
+    "shorten soakSeconds, move the tag less often, or name a digest",
+)
+
+
+def after_problem(run: Pass, pool: Pool) -> Reason | None:
+    for after in pool.spec.rollout.after:
+        other = run.pools.get(after.pool)
+        if other is None:
+            return BROKEN(problem=f"there is no pool {after.pool}")
+        if other.spec.driver != pool.spec.driver:
+            return BROKEN(problem=f"pool {after.pool} is not a {pool.spec.driver} pool")
+    paths, visited = [[pool.name]], set()
+    for path in paths:
+        for after in run.pools[path[-1]].spec.rollout.after:
+            if after.pool == pool.name:
+                return BROKEN(problem="these pools wait for each other: " + ", ".join([*path, pool.name]))
+            if after.pool in run.pools and after.pool not in visited:
+                visited.add(after.pool)
+                paths.append([*path, after.pool])
+    return None
+
+
+def soak_wait(run: Pass, pool: Pool, release: Release) -> Reason | None:
+    """Why the pool may not take this release yet. It may always have the one that it has deployed."""
+    if not pool.spec.rollout.after or (pool.deployed and pool.deployed.goal.release.id == release.id):
+        return None
+    waits = (_wait_for(run, pool, after, release) for after in pool.spec.rollout.after)
+    return after_problem(run, pool) or next(filter(None, waits), None)
+
+
+def _wait_for(run: Pass, pool: Pool, after: After, release: Release) -> Reason | None:
+    facts = {"pool": pool.name, "other": after.pool, "release": short(release.id)}
+    wait = NOT_RUN(None, **facts)
+    other = run.pools[after.pool]
+    stored = other.stored
+    if other.target and other.target.goal.release.id != release.id and source_of(other) != source_of(pool):
+        wait = ELSEWHERE(None, **facts)
+    for stint in stored.spec.runs if stored else ():
+        if stint.release.id == release.id:
+            soaked = stint.since + timedelta(seconds=after.soak_seconds)
+            if stint.until >= soaked if stint.until else run.reached(soaked):
+                return None
+            if stint.until is None:
+                wait = SOAKING(soaked, **facts)
+    return wait
+
+
+def newest_soaked(run: Pass, pool: Pool, source: str, seen: tuple[Release, ...]) -> Release | None:
+    """Which of the releases that `source` has named to take. The gate still holds one that has not soaked."""
+    if not pool.spec.rollout.after or (after_problem(run, pool) and not pool.target):
+        return seen[-1]
+    if pool.target and pool.target.spec.owner.source == source:
+        choice = pool.target.goal.release
+        ids = [release.id for release in seen]
+        newer = seen[ids.index(choice.id) + 1 :] if choice.id in ids else seen
+    else:
+        first = run.pools.get(pool.spec.rollout.after[0].pool)
+        stints = first.stored.spec.runs if first and first.stored else ()
+        choice, newer = seen[-1], (*(stint.release for stint in stints if stint.source == source), *seen)
+        if len({release.id for release in newer}) > 1 and _awaits_reports(run, pool):
+            pool.holds.append(ASKING())
+            return None
+        # Hosts that are ahead of the soak are not taken back to an older release.
+        booted = {case.member.agent.booted for case in pool.members if case.member.agent}
+        ahead = [index for index, release in enumerate(newer) if any(map(release.matches, booted))]
+        if ahead:
+            choice, newer = newer[ahead[-1]], newer[ahead[-1] :]
+
+    passed_over = 0
+    for release in reversed(newer):
+        if soak_wait(run, pool, release) is None:
+            choice = release
+            break
+        passed_over += 1
+    if choice.id != seen[-1].id:
+        others = frozenset(after.pool for after in pool.spec.rollout.after)
+        why = TOO_FAST if passed_over > 1 or soak_wait(run, pool, choice) else NEWER
+        pool.ahead.append(why(source=source, release=short(seen[-1].id), others=others))
+    return choice
+
+
+def _awaits_reports(run: Pass, pool: Pool) -> bool:
+    silent = (case for case in pool.members if case.member.ready and not case.member.agent)
+    return any(not run.reached(case.spec.served_at, _REPORT_SECONDS) for case in silent)

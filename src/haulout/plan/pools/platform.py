@@ -1,0 +1,55 @@
+"""The platform's inputs for one pool."""
+
+from haulout.api import limits, names
+from haulout.api.policy import PlatformConfig
+from haulout.api.release import File, path_problem
+from haulout.api.state import PlatformInput
+from haulout.plan.core.reasons import Reason, Why, some
+from haulout.plan.model.pool import Pass, Pool
+from haulout.plan.pools.render import Platform, files_problem, normal
+
+_KEPT = "the last good rendering stays until then"
+UNKNOWN = Why("PlatformUnknown", "PlatformConfigs cannot be read: {problem}", f"restore access; {_KEPT}")
+BROKEN = Why("InvalidSpec", "{problem}", f"the platform team must correct it; {_KEPT}", stalls=True)
+OVERRIDDEN = Why("OwnerWins", "the pool's own files override PlatformConfig/{config} at {paths}")
+
+
+def platform_inputs(run: Pass, pool: Pool, owner_files: tuple[File, ...]) -> Platform | Reason:
+    """The matching PlatformConfigs, or why they are unknown, which is not the same as none."""
+    if pool.spec.bootc is None:
+        return ()
+    configs = run.snapshot.read(PlatformConfig)
+    if not configs.known or configs.malformed:
+        return UNKNOWN(problem=configs.error or f"{some(configs.malformed)} is malformed")
+    if len(configs.items) > limits.PLATFORM_CONFIGS:
+        return BROKEN(problem=f"there are more than the limit of {limits.PLATFORM_CONFIGS} PlatformConfigs")
+
+    # Selecting on a label that follows from the selection would never settle.
+    labels = {key: value for key, value in pool.object.metadata.labels.items() if key != names.PENDING_LABEL}
+    inputs = []
+    for name, config in sorted(configs.items.items()):
+        if problem := config.spec.pool_selector.problem():
+            return BROKEN(problem=f"PlatformConfig/{name}: {problem}")
+        if config.spec.pool_selector.matches(labels) and config.spec.files:
+            inputs.append(PlatformInput(name, config.spec.reason, normal(config.spec.files)))
+    platform = tuple(inputs)
+    if problem := _disagreement(platform) or files_problem(owner_files, platform):
+        return BROKEN(problem=problem)
+
+    owners = {file.path for file in owner_files}
+    for source in platform:
+        if paths := frozenset(file.path for file in source.files) & owners:
+            pool.remarks.append(OVERRIDDEN(config=source.name, paths=paths))
+    return platform
+
+
+def _disagreement(platform: Platform) -> str | None:
+    writers: dict[str, tuple[str, File]] = {}
+    for source in platform:
+        for file in source.files:
+            if problem := path_problem(file.path):
+                return f"PlatformConfig/{source.name}: {problem}"
+            first, theirs = writers.setdefault(file.path, (source.name, file))
+            if theirs != file:
+                return f"PlatformConfig/{first} and PlatformConfig/{source.name} disagree on {file.path}"
+    return None

@@ -1,0 +1,98 @@
+"""One-off requests. Each token is handled once, however often GitOps puts it back."""
+
+from collections.abc import Iterator
+from datetime import datetime
+
+from msgspec.structs import replace
+
+from haulout.api.pool import Request, RequestKind
+from haulout.api.state import REQUESTS, Pin
+from haulout.plan.core.reasons import bounded
+from haulout.plan.model.pool import Pass, Pool
+from haulout.plan.pools.follow import RESOLVING
+from haulout.plan.pools.revisions import take
+from haulout.plan.pools.target import owner_fingerprint
+
+
+def _on_pool(pool: Pool, now: datetime) -> Iterator[Request]:
+    for kind in RequestKind:
+        if value := pool.object.metadata.annotations.get(kind.annotation):
+            token, _, subject = value.partition(":")
+            yield Request(kind, token[:300], now, subject[:300])
+
+
+def unhandled(pool: Pool, now: datetime) -> list[Request]:
+    handled = {(each.kind, each.token) for each in pool.state.requests}
+    return [each for each in _on_pool(pool, now) if (each.kind, each.token) not in handled]
+
+
+def remember(pool: Pool, request: Request) -> None:
+    requests = [*pool.state.requests, request]
+    if len(requests) > REQUESTS:
+        # Hosts may still be working through the latest for the whole pool, and a token that is still on the
+        # pool would be handled again.
+        needed = {(each.kind, bool(each.subject)): each for each in requests if not each.refusal}.values()
+        present = {(each.kind, each.token) for each in _on_pool(pool, request.at)}
+        requests.remove(
+            next(old for old in requests if old not in needed and (old.kind, old.token) not in present)
+        )
+    pool.update(requests=tuple(requests))
+
+
+def handle_requests(run: Pass, pool: Pool) -> None:
+    """Runs after the target is chosen, so that a request never applies to a target that is about to move."""
+    if pool.awaited or any(reason.why is RESOLVING for reason in pool.holds):
+        return
+    for request in unhandled(pool, run.now):
+        if request.kind is RequestKind.UNDO:
+            request = _undo(run, pool, request)
+        elif request.kind is RequestKind.EXPEDITE:
+            refusal = "" if pool.state.target else "the pool has no target"
+            request = replace(request, subject=pool.state.target, refusal=refusal)
+        else:
+            request = replace(request, refusal=_refusal_for_hosts(pool, request))
+        remember(pool, request)
+        about = f"{request.kind} {request.subject}".strip()
+        if request.refusal:
+            pool.note("RequestRefused", f"Refused to {about}: {request.refusal}", warning=True)
+        else:
+            pool.note("RequestAccepted", f"Accepted the request to {about}")
+
+
+def _refusal_for_hosts(pool: Pool, request: Request) -> str:
+    if request.subject and all(case.name != request.subject for case in pool.members):
+        return f"{request.subject} is not a member of this pool"
+    if request.kind is RequestKind.REBOOT and pool.spec.driver == "external":
+        return "an external pool has no agent to reboot its hosts"
+    if request.kind is RequestKind.REBOOT and pool.object.deleting:
+        return "the pool is being deleted"
+    return ""
+
+
+def _undo(run: Pass, pool: Pool, request: Request) -> Request:
+    state = pool.state
+    deployed = [entry.revision for entry in state.history if entry.deployed_at] + [state.deployed]
+    name = request.subject or next((name for name in reversed(deployed) if name != state.target), "")
+    revision = pool.revisions.get(name)
+    if pool.object.deleting:
+        refusal = "the pool is being deleted"
+    elif revision is None:
+        refusal = f"the pool has no revision {name}" if name else "the pool has deployed no earlier revision"
+    elif name == state.pending:
+        refusal = f"{name} is the pending revision; approve it instead"
+    elif ban := run.ban_on(pool.goal_of(revision)):
+        refusal = f"{name} is quarantined by {ban.quarantine.name}"
+    else:
+        refusal = ""
+        take(run, pool, revision, "Undo")
+        pool.update(pin=Pin("Undo", owner_fingerprint(pool)))
+    return replace(request, subject=name, refusal=bounded(refusal))
+
+
+def latest(pool: Pool, kind: RequestKind) -> dict[str, datetime]:
+    """When each subject was last named by an accepted request. The whole pool is the empty subject."""
+    return {each.subject: each.at for each in pool.state.requests if each.kind is kind and not each.refusal}
+
+
+def asked_since(requests: dict[str, datetime], node: str, time: datetime) -> bool:
+    return requests.get("", time) > time or requests.get(node, time) > time

@@ -1,0 +1,140 @@
+"""A pool's own objects, from its first pass to the removal of its finalizer."""
+
+from collections import defaultdict
+
+from msgspec.structs import replace
+
+from haulout.api.patch import merge_patch
+from haulout.api.pool import HostPool
+from haulout.api.state import HostPoolState, HostRevision, Pin, StateSpec
+from haulout.plan.core.actions import Create, Note, Patch, key_of
+from haulout.plan.core.objects import add_finalizer, drop_finalizer, has_finalizer, owned_meta, remove
+from haulout.plan.core.reasons import Why
+from haulout.plan.model.pool import Pass, Pool
+from haulout.plan.pools.requests import remember, unhandled
+from haulout.plan.pools.target import owner_fingerprint
+
+UNREADABLE = Why(
+    "StateUnreadable", "{kind} {name} cannot be read: {problem}", "correct or remove it", stalls=True
+)
+
+
+def gather_pools(run: Pass) -> None:
+    states = run.snapshot.read(HostPoolState)
+    revisions: dict[str, dict[str, HostRevision]] = defaultdict(dict)
+    for revision in run.snapshot.read(HostRevision):
+        revisions[revision.spec.pool][revision.name] = revision
+    for name, pool in sorted(run.snapshot.read(HostPool).items.items()):
+        stored = states.get(name)
+        run.pools[name] = Pool(pool, stored, stored.spec if stored else StateSpec(""), revisions[name])
+
+
+def open_state(run: Pass, pool: Pool) -> bool:
+    """Whether the pool has a state of its own to decide on. If not, this works toward one."""
+    state, uid = pool.state, pool.object.metadata.uid
+    for kind, name in ((HostPoolState, pool.name), (HostRevision, state.target)):
+        if problem := run.snapshot.read(kind).malformed.get(name):
+            pool.standstill = UNREADABLE(kind=kind.KIND, name=name, problem=problem)
+            return False
+    if pool.releasing and (pool.stored is None or state.pool_uid == uid):
+        return pool.stored is not None
+    if state.pool_uid != uid:
+        # The state comes before the finalizer, so a finalizer with no state of its own means a restore.
+        restored = has_finalizer(pool.object) or not _is_blank(state)
+        pool.update(pool_uid=uid)
+        for request in unhandled(pool, run.now):
+            remember(pool, replace(request, refusal="it was made before the pool was created or restored"))
+        if restored:
+            _distrust(pool)
+        return False
+    if state.target and pool.target is None:
+        _distrust(pool)
+        return False
+    if not has_finalizer(pool.object) and not pool.object.deleting:
+        # Without it, a deletion would orphan whatever is made for the pool.
+        run.write(add_finalizer(pool.object))
+        pool.awaited = key_of(pool.object)
+        return False
+    return True
+
+
+def _is_blank(state: StateSpec) -> bool:
+    return state.sequence == 0 and state.pin is None
+
+
+def _distrust(pool: Pool) -> None:
+    """Nothing that was decided before a restore may reboot a host after it."""
+    state = pool.state
+    void = "the pool was restored"
+    pool.update(
+        deletion=None, requests=tuple(replace(each, refusal=each.refusal or void) for each in state.requests)
+    )
+    if pool.spec.driver == "external":
+        return
+    sequence = max([state.sequence, *(revision.spec.sequence for revision in pool.revisions.values())])
+    # An undo holds more than a restore does, and for longer.
+    undo = Pin("Undo", owner_fingerprint(pool))
+    pool.update(target="", sequence=sequence, pin=undo if state.pin == undo else replace(undo, why="Restore"))
+    if state.pending == pool.spec.rollout.approved_revision:
+        pool.update(pending="")
+    pool.note("Restored", "The pool was restored. Any difference from what its hosts run waits for its owner")
+
+
+def store_state(run: Pass, pool: Pool) -> bool:
+    """Whether the pool may act. A decision is stored one pass before anything acts on it."""
+    stored, notes = pool.stored, tuple(pool.notes)
+    before = stored.spec if stored else StateSpec("")
+    state = stored or HostPoolState(metadata=owned_meta(pool.name, pool.name), spec=pool.state)
+    if pool.standstill or (stored is None and pool.object.deleting):
+        return not pool.standstill
+    if pool.state != before:
+        patch = {"spec": merge_patch(before, pool.state)}
+        run.write(Patch(state, patch, notes=notes) if stored else Create(state, notes))
+    # Outcomes are already durable on their hosts, and disturbances only ever hold things back.
+    deciding = replace(pool.state, outcomes=before.outcomes, disturbances=before.disturbances) != before
+    for key in filter(None, (pool.awaited, key_of(state) if deciding else None)):
+        refusal = run.refusal(key)
+        if refusal is None:
+            return False
+        if before.pool_uid != pool.object.metadata.uid:
+            pool.standstill = refusal
+            return False
+        # Attempts under way still finish, on the decisions that are stored.
+        pool.state = before
+        pool.holds.append(refusal)
+    return True
+
+
+def finish_deletion(run: Pass, pool: Pool) -> None:
+    """Once its hosts are gone: the revisions, then the state, and the finalizer last."""
+    if not pool.releasing or pool.cases or pool.gone or pool.unreadable:
+        return
+    if any(member.marks.pool == pool.name for member in run.nodes.values()):
+        return
+    ours = [
+        revision for revision in pool.revisions.values() if has_finalizer(revision) or not revision.deleting
+    ]
+    for revision in ours:
+        run.write(remove(revision))
+    if ours:
+        return
+    if pool.stored and (write := remove(pool.stored)):
+        run.write(write)
+    else:
+        note = Note(pool.object, "Released", "Every host is released, and the pool is gone")
+        run.write(drop_finalizer(pool.object, (note,)))
+
+
+def sweep_orphans(run: Pass) -> None:
+    """State and revisions with no pool may be a restore in progress, so they go only when someone asks."""
+    pools = run.snapshot.read(HostPool)
+
+    def orphaned(name: str) -> bool:
+        return name not in pools.items and name not in pools.malformed
+
+    for state in run.snapshot.read(HostPoolState):
+        if orphaned(state.name) and (state.deleting or _is_blank(state.spec)):
+            run.write(remove(state))
+    for revision in run.snapshot.read(HostRevision):
+        if revision.deleting and orphaned(revision.spec.pool):
+            run.write(drop_finalizer(revision))

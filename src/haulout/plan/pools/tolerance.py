@@ -1,0 +1,205 @@
+"""Judging a release from its outcomes, across every pool."""
+
+from collections.abc import Iterator
+from heapq import nlargest
+
+from msgspec.structs import replace
+
+from haulout.api import limits, names
+from haulout.api.host import Cause, Goal, Outcome, Result
+from haulout.api.meta import ObjectMeta
+from haulout.api.policy import EVIDENCE, QuarantinedRelease, QuarantineSpec
+from haulout.api.state import StateSpec, Verdict
+from haulout.plan.core.actions import Create, Note
+from haulout.plan.core.objects import drop_finalizer, has_finalizer
+from haulout.plan.core.reasons import short
+from haulout.plan.model.pool import Case, Pass, Pool
+from haulout.plan.model.quarantine import Ban, record_content
+
+_OUTCOMES_KEPT = 10
+
+
+def _is_about(outcome: Outcome, release: str, files_digest: str | None) -> bool:
+    return outcome.release == release and files_digest in (None, outcome.files_digest)
+
+
+def _order(outcome: Outcome) -> tuple[object, ...]:
+    return outcome.at, outcome.host, outcome.attempt
+
+
+def record_outcomes(run: Pass, pool: Pool) -> None:
+    """Copies outcomes from the hosts, where each was stored by the write that ended its attempt."""
+    known = {outcome.attempt: outcome for outcome in pool.state.outcomes}
+    hosts = [(case.host, case.member.removing) for case in pool.cases] + [(host, True) for host in pool.gone]
+    for host, going in hosts:
+        for outcome in (host.spec.last_outcome, host.spec.last_failure):
+            # Whoever is removing a Node may have switched it off, which says nothing of the release.
+            excused = outcome and (outcome.during_outage or (outcome.during_removal and going))
+            if outcome and outcome.cause is Cause.UPDATE and not excused:
+                known[outcome.attempt] = outcome
+    recent = nlargest(max(pool.spec.crash_tolerance.sample_size, _OUTCOMES_KEPT), known.values(), key=_order)
+    failures = nlargest(limits.SAMPLE_SIZE, (each for each in known.values() if each.failed), key=_order)
+    # Old failures must not outlive the proof that their release does boot.
+    blamed = {failure.release for failure in failures}
+    successes = (each for each in known.values() if each.release in blamed and not each.failed)
+    proofs = {each.content: each for each in sorted(successes, key=_order)}
+    kept = {*recent, *failures, *nlargest(limits.SAMPLE_SIZE, proofs.values(), key=_order)}
+    pool.update(outcomes=tuple(sorted(kept, key=_order)))
+    _record_verdicts(run, pool)
+
+
+def _record_verdicts(run: Pass, pool: Pool) -> None:
+    """Remembers the quarantines that rest on this pool's outcomes, to know when one has been lifted."""
+    standing = {(ban.release, ban.files_digest): ban for ban in run.bans}
+    verdicts = {
+        (verdict.release, verdict.files_digest): replace(verdict, lifted_at=verdict.lifted_at or run.now)
+        for verdict in pool.state.verdicts
+    } | {subject: Verdict(ban.quarantine.name, *subject) for subject, ban in standing.items()}
+    kept = [verdict for subject, verdict in verdicts.items() if _has_outcomes(pool.state, *subject)]
+    pool.update(verdicts=tuple(kept[-2 * limits.SAMPLE_SIZE :]))
+
+
+def _has_outcomes(state: StateSpec, release: str, files_digest: str | None) -> bool:
+    return any(_is_about(outcome, release, files_digest) for outcome in state.outcomes)
+
+
+def let_go_of_quarantines(run: Pass) -> None:
+    """A new quarantine has a finalizer until every pool has noted it, so that no lifting goes unseen."""
+    for ban in run.bans:
+        subject = ban.release, ban.files_digest
+        if ban.stored and has_finalizer(ban.quarantine):
+            noted = all(
+                any(
+                    (v.release, v.files_digest, v.lifted_at) == (*subject, None)
+                    for v in pool.stored.spec.verdicts
+                )
+                for pool in run.pools.values()
+                if pool.stored and _has_outcomes(pool.state, *subject)
+            )
+            if noted:
+                run.write(drop_finalizer(ban.quarantine))
+        elif ban.stored:
+            run.write(record_content(ban))
+
+
+def evidence(pool: Pool, release: str, files_digest: str | None) -> Iterator[Outcome]:
+    """The pool's outcomes for a release since its quarantine was last lifted, oldest first."""
+    for outcome in pool.state.outcomes:
+        if _is_about(outcome, release, files_digest) and not any(
+            verdict.lifted_at
+            and outcome.at <= verdict.lifted_at
+            and _is_about(outcome, verdict.release, verdict.files_digest)
+            for verdict in pool.state.verdicts
+        ):
+            yield outcome
+
+
+def is_proven(run: Pass, goal: Goal, *, any_files: bool = False) -> bool:
+    """Whether it has succeeded on some host, or a healthy member of some pool already runs it."""
+    subject = goal.release.id, None if any_files else goal.files_digest
+    if subject not in run.proofs:
+        pools = run.pools.values()
+        run.proofs[subject] = any(
+            not outcome.failed and _is_about(outcome, *subject)
+            for pool in pools
+            for outcome in pool.state.outcomes
+        ) or any(_vouches(pool, case, goal, subject[1]) for pool in pools for case in pool.members)
+    return run.proofs[subject]
+
+
+def _vouches(pool: Pool, case: Case, goal: Goal, files_digest: str | None) -> bool:
+    agent, spec = case.member.agent, case.host.spec
+    return (
+        agent is not None
+        and goal.release.matches(agent.booted)
+        and files_digest in (None, agent.files_digest)
+        and not (spec.attempt and spec.attempt.goal and spec.attempt.claimed_at)
+        and not (spec.grant or spec.hold or spec.retry)
+        and not (spec.last_failure and _is_about(spec.last_failure, goal.release.id, files_digest))
+        and not case.member.unfit(pool.spec.disruption.readiness_gates)
+    )
+
+
+def judge(run: Pass, pool: Pool) -> None:
+    """Quarantines the pool's target if it trips."""
+    if pool.target is None:
+        return
+    goal = pool.goal_of(pool.target)
+    if run.ban_on(goal) or not any(
+        outcome.failed for other in run.pools.values() for outcome in evidence(other, goal.release.id, None)
+    ):
+        return
+    # A finished rollout is judged again only for a new failure of its own. Otherwise an edit of a
+    # threshold, or a node that joins, could roll other pools back.
+    deployed_at = pool.state.history[-1].deployed_at if pool.state.history else None
+    if deployed_at and not any(
+        each.failed and each.at > deployed_at for each in evidence(pool, *goal.content)
+    ):
+        return
+    files = goal.files_digest if is_proven(run, goal, any_files=True) else None
+    outcomes = (
+        outcome for other in run.pools.values() for outcome in evidence(other, goal.release.id, files)
+    )
+    failures = sorted((outcome for outcome in outcomes if outcome.failed), key=_order)
+    if reason := _trip(run, pool, goal, failures):
+        _quarantine(run, pool, goal, reason, failures)
+
+
+def _trip(run: Pass, pool: Pool, goal: Goal, failures: list[Outcome]) -> str | None:
+    tolerance = pool.spec.crash_tolerance
+    taken = pool.state.history[-1].at if pool.state.history else run.now
+    sample = [each for each in evidence(pool, *goal.content) if each.at >= taken][-tolerance.sample_size :]
+    failed = sum(outcome.failed for outcome in sample)
+    hosts = len({outcome.host for outcome in failures})
+    if failed >= tolerance.failure_threshold:
+        return f"{failed} of the latest {len(sample)} updates in pool {pool.name} failed"
+    if tolerance.total_failure_threshold and hosts >= tolerance.total_failure_threshold:
+        return f"{hosts} hosts have failed it, the limit of pool {pool.name}"
+    if is_proven(run, goal):
+        return None
+    if len(failures) >= tolerance.failure_threshold:
+        return f"it has failed {len(failures)} times and succeeded nowhere"
+    if failed and _is_cornered(pool, goal, {outcome.attempt for outcome in sample}):
+        return f"it has succeeded nowhere, and its failures leave pool {pool.name} no way to try another host"
+    return None
+
+
+def _is_cornered(pool: Pool, goal: Goal, attempts: set[str]) -> bool:
+    down = untried = 0
+    for case in pool.members:
+        failure = case.spec.last_failure
+        if failure is None or failure.content != goal.content:
+            untried += 1
+        elif case.spec.hold and failure.attempt in attempts and failure.result is not Result.FELL_BACK:
+            down += 1
+    return down >= pool.budget or not untried
+
+
+def _quarantine(run: Pass, pool: Pool, goal: Goal, reason: str, failures: list[Outcome]) -> None:
+    release = goal.release
+    if not _is_new(run, pool, goal):
+        name, spec = f"revision-{goal.revision}", QuarantineSpec(revision=goal.revision)
+    elif release.digest:
+        name, spec = short(release.digest).replace(":", "-"), QuarantineSpec(digest=release.digest)
+    else:
+        name, spec = f"version-{release.version.lower()}", QuarantineSpec(version=release.version)
+    quarantine = QuarantinedRelease(
+        metadata=ObjectMeta(name=name, finalizers=(names.FINALIZER,)),
+        spec=replace(spec, reason=reason, evidence=tuple(failures[-EVIDENCE:])),
+    )
+    note = Note(
+        pool.object, "Quarantined", f"Quarantined {short(release.id)} as {name}: {reason}", warning=True
+    )
+    run.write(Create(quarantine, (note,)))
+    run.bans.append(Ban(quarantine, release.id, goal.files_digest if spec.revision else None))
+
+
+def _is_new(run: Pass, pool: Pool, goal: Goal) -> bool:
+    """Whether the OS release is what changed, and not only the files."""
+    deployed = (other.deployed.goal for other in run.pools.values() if other.deployed)
+    if any(each.release.id == goal.release.id and each.content != goal.content for each in deployed):
+        return False
+    if pool.deployed:
+        return pool.deployed.goal.release.id != goal.release.id
+    originals = [case.spec.original.release for case in pool.members if case.spec.original]
+    return not originals or not all(goal.release.matches(original) for original in originals)

@@ -1,1 +1,0 @@
-"""Stage 8: status and events, from reasons."""

@@ -1,0 +1,1 @@
+"""Status and conditions. They only describe: no decision reads them."""

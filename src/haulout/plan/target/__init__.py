@@ -1,1 +1,0 @@
-"""Stage 2: what a pool should run, what is pending, and what is not trusted."""

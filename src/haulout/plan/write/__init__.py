@@ -1,1 +1,0 @@
-"""Stage 7: from decisions to at most one write of each host, Node and Lease."""

@@ -1,0 +1,106 @@
+"""Between the planner and the world: gives it snapshots, and performs its actions.
+
+Nothing here needs an event loop, so the simulation drives it by hand with a virtual clock:
+
+    await applier.reread()
+    for action in plan(applier.snapshot(), now).actions:
+        await applier.perform(action)
+
+The next pass is due after a change, or at the earlier of the plan's `wake` and the applier's.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from datetime import datetime
+
+from haulout.kube.contact import Contact
+from haulout.kube.interface import Api
+from haulout.plan.core.actions import Action, Evict, LookUp, ObjectKey, key_of
+from haulout.plan.core.snapshot import Settings, Snapshot
+from haulout.registry.resolver import Resolver
+from haulout.runtime.cache import Cache, selects
+from haulout.runtime.clock import utc_now
+from haulout.runtime.evictions import Evictions
+from haulout.runtime.lookups import LookUps, Resolves
+from haulout.runtime.writes import Writes
+
+
+class Applier:
+    def __init__(
+        self,
+        api: Api,
+        settings: Settings,
+        *,
+        clock: Callable[[], datetime] = utc_now,
+        resolver: Resolves | None = None,
+        contact: Contact | None = None,
+    ) -> None:
+        self.cache = Cache()
+        """The caller keeps a Store in `cache.stores` for each query in `Snapshot.asked`."""
+        self.contact = contact or Contact(clock)
+        self._settings = settings
+        self._clock = clock
+        self._writes = Writes(api, self.cache, clock, self.contact)
+        self._evictions = Evictions(api, self.cache, clock)
+        self._look_ups = LookUps(api, self.cache, clock, resolver or Resolver(), settings.namespace)
+        self._in_flight: set[ObjectKey | LookUp] = set()
+        self._snapshot_at = clock()
+
+    def snapshot(self) -> Snapshot:
+        self._snapshot_at = self._clock()
+        self._writes.forget_old()
+        self._evictions.forget_old()
+        self._look_ups.forget_old()
+        inputs = self.cache.inputs()
+        for key, doubt in self._writes.doubts.items():
+            for query, _ in self.cache.of_kind(type(doubt.object)):
+                if inputs[query].known and selects(query, doubt.object):
+                    error = f"cannot tell the state of {key.kind} {key.key}: {doubt.error}"
+                    inputs[query] = replace(inputs[query], error=error)
+        return Snapshot(
+            inputs,
+            self._settings,
+            resolutions=dict(self._look_ups.answers),
+            evictions=dict(self._evictions.answers),
+            refused=dict(self._writes.refused),
+            api_lost_at=self.contact.lost_at,
+            api_regained_at=self.contact.regained_at,
+        )
+
+    @property
+    def in_doubt(self) -> bool:
+        """Some object could not be read again after a write, and the inputs that hold it are unknown."""
+        return bool(self._writes.doubts)
+
+    async def reread(self) -> bool:
+        """Tries those of the failed reads that are due, and returns whether there were any."""
+        return await self._writes.reread_doubts()
+
+    @property
+    def wake(self) -> datetime | None:
+        """When to plan again for a failed read, a refused write or a lazy patch that was dropped."""
+        return min((at for at in self._writes.retry_times() if at > self._snapshot_at), default=None)
+
+    async def perform(self, action: Action) -> bool:
+        """Whether it is known to have succeeded. Failures show in the next snapshot, and are not raised."""
+        return self.begin(action) and await self.finish(action)
+
+    def begin(self, action: Action) -> bool:
+        """The first half of `perform`: marks it as in flight, unless it already is or its object rests."""
+        if isinstance(action, Evict):
+            return self._evictions.begin(action)
+        subject = action if isinstance(action, LookUp) else key_of(action.object)
+        if subject in self._in_flight or not (isinstance(action, LookUp) or self._writes.admit(action)):
+            return False
+        self._in_flight.add(subject)
+        return True
+
+    async def finish(self, action: Action) -> bool:
+        if isinstance(action, Evict):
+            return await self._evictions.perform(action)
+        try:
+            if isinstance(action, LookUp):
+                return await self._look_ups.perform(action)
+            return await self._writes.perform(action)
+        finally:
+            self._in_flight.remove(action if isinstance(action, LookUp) else key_of(action.object))
