@@ -42,7 +42,7 @@ def finish(coroutine):
 
 
 def managed_host(driver="bootc"):
-    spec = HostSpec(pool="workers", driver=driver, node_uid="node-uid", served_at=EPOCH)
+    spec = HostSpec(pool="workers", driver=driver, node_uid="node-uid", reboots_served_until=EPOCH)
     return ManagedHost(metadata=ObjectMeta(name=NODE), spec=spec)
 
 
@@ -167,7 +167,7 @@ class Rig:
         self.end_attempt()
 
     def release(self):
-        self.set(releasing_since=EPOCH)
+        self.set(offboarding_since=EPOCH)
         self.until(lambda: self.report.released)
 
     # Time.

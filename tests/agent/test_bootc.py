@@ -9,7 +9,7 @@ from haulout.agent.filesystem import Entry
 from haulout.agent.ports import TIMED_OUT, Completed
 from haulout.api import names
 from haulout.api.external.core import Secret
-from haulout.api.host import Trouble
+from haulout.api.host import ErrorReason
 from haulout.api.meta import LocalReference, ObjectMeta
 from haulout.api.release import Release
 from haulout.sandbox.hosts.bootc import Generation
@@ -273,7 +273,7 @@ def test_a_refused_host_is_not_updated_and_only_a_bootc_host_is_rebooted(trap, v
     rig.run(5)
     rig.grant(rig.desire(rig.publish()))
     rig.run(60)
-    assert (rig.report.error.reason, changes(rig)) == (Trouble.REFUSED, [])
+    assert (rig.report.error.reason, changes(rig)) == (ErrorReason.REFUSED, [])
     assert words in rig.report.error.message
 
     rig.grant()
@@ -316,7 +316,7 @@ def test_a_host_that_enforces_signatures_stages_or_is_refused_by_name(path, own,
     if stages:
         assert (rig.report.prepared, rig.machine.staged.signature) == (desired.id, "containerPolicy")
     else:
-        assert (rig.report.error.reason, rig.machine.pulls) == (Trouble.REFUSED, [])
+        assert (rig.report.error.reason, rig.machine.pulls) == (ErrorReason.REFUSED, [])
         assert path in rig.report.error.message
 
 
@@ -386,7 +386,7 @@ def test_a_switch_that_fails_after_staging_leaves_nothing_and_is_really_retried(
     rig.machine.bound_images_fail = True
     desired = rig.desire(rig.publish())
     rig.until(lambda: rig.report.error)
-    assert (rig.report.error.reason, rig.machine.staged) == (Trouble.STAGING_FAILED, None)
+    assert (rig.report.error.reason, rig.machine.staged) == (ErrorReason.STAGING_FAILED, None)
     rig.run(60)
     assert rig.report.prepared == ""
 
@@ -415,7 +415,7 @@ def test_a_staging_error_backs_off_and_keeps_its_words():
     rig.always()
     rig.run(3600)
     (report,) = rig.reports
-    assert report.error.reason == Trouble.STAGING_FAILED
+    assert report.error.reason == ErrorReason.STAGING_FAILED
     assert "cdn.example/blob" in report.error.message
     assert "SECRET" not in report.error.message
     assert 10 < len(rig.machine.pulls) < 20
@@ -543,7 +543,7 @@ def test_a_status_that_hangs_keeps_the_last_facts():
     execute(rig.machine, ["bootc", "switch", rig.publish().image])
     rig.kill()
     rig.run(60)
-    assert (rig.report.booted, rig.report.error.reason) == (before.booted, Trouble.HOST_ERROR)
+    assert (rig.report.booted, rig.report.error.reason) == (before.booted, ErrorReason.HOST_ERROR)
     rig.run(100)
     assert rig.report.error is None
 

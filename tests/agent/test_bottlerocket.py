@@ -3,7 +3,7 @@
 import pytest
 
 from haulout.agent.ports import Reply
-from haulout.api.host import Trouble
+from haulout.api.host import ErrorReason
 from haulout.sandbox.hosts.bottlerocket import Update
 from haulout.sandbox.hosts.machine import Fate, Power, Timing
 from tests.agent.rig import Rig, kill_at, started
@@ -51,7 +51,7 @@ def test_a_host_waits_for_its_wave(rig):
     new = rig.publish(wave=1)
     desired = rig.desire(new)
     rig.run(3000)
-    assert (rig.report.error.reason, rig.machine.inactive) == (Trouble.NOT_YET_OFFERED, None)
+    assert (rig.report.error.reason, rig.machine.inactive) == (ErrorReason.NOT_YET_OFFERED, None)
     assert rig.machine.calls.count(("PATCH", "/settings")) == 2
 
     rig.updates[new.id] = rig.updates[rig.installed.id]
@@ -94,7 +94,7 @@ def test_a_failed_download_is_shown_and_retried(rig):
     rig.machine.failing["prepare"] = "Failed to fetch the root image"
     desired = rig.desire(rig.publish())
     rig.run(60)
-    assert rig.report.error.reason == Trouble.STAGING_FAILED
+    assert rig.report.error.reason == ErrorReason.STAGING_FAILED
     assert "root image" in rig.report.error.message
     rig.machine.failing.clear()
     rig.until(lambda: rig.report.prepared == desired.id)
@@ -113,7 +113,7 @@ def test_an_update_server_that_is_down_is_one_steady_error(rig):
     rig.machine.failing["refresh"] = "Failed to fetch timestamp.json"
     rig.run(1000)
     (report,) = rig.reports
-    assert (report.error.reason, report.offered) == (Trouble.HOST_ERROR, (rig.installed.id,))
+    assert (report.error.reason, report.offered) == (ErrorReason.HOST_ERROR, (rig.installed.id,))
     rig.machine.failing.clear()
     rig.run(130)
     assert rig.report.error is None
@@ -162,7 +162,7 @@ def test_nothing_is_prepared_while_the_repository_is_down(rig):
     rig.grant(desired)
     rig.run(1000)
     (report,) = rig.reports
-    assert (report.prepared, report.claim, report.error.reason) == ("", None, Trouble.STAGING_FAILED)
+    assert (report.prepared, report.claim, report.error.reason) == ("", None, ErrorReason.STAGING_FAILED)
     assert "timestamp.json" in report.error.message
 
     rig.set(grant=None)
@@ -214,7 +214,7 @@ def test_a_download_that_wrote_nothing_is_not_prepared(rig):
     rig.updates[new.id] = Update(wave=1)
     rig.run(600)
     assert (rig.machine.inactive, rig.report.prepared) == (None, "")
-    assert rig.report.error.reason == Trouble.NOT_YET_OFFERED
+    assert rig.report.error.reason == ErrorReason.NOT_YET_OFFERED
 
     rig.updates[new.id] = Update()
     rig.until(lambda: rig.report.prepared == desired.id)
@@ -229,7 +229,7 @@ def test_a_variant_without_in_place_updates_is_refused_and_can_still_reboot():
     rig.kill()
     rig.run(1000)
     (report,) = rig.reports
-    assert report.error.reason == Trouble.REFUSED
+    assert report.error.reason == ErrorReason.REFUSED
     assert "in-place updates" in report.error.message
     rig.reboot()
     assert rig.report.error == report.error

@@ -5,7 +5,7 @@ import errno
 import pytest
 
 from haulout.agent.filesystem import Entry
-from haulout.api.host import ManagedHost, Trouble
+from haulout.api.host import ErrorReason, ManagedHost
 from haulout.api.release import File
 from haulout.kube.interface import ApiError
 from haulout.sandbox.hosts.machine import Fate, Power, Timing
@@ -167,7 +167,7 @@ def test_a_record_that_cannot_be_read_stops_the_agent_with_a_reason(content, wor
     rig.kill()
     rig.grant()
     rig.run(120)
-    assert (rig.report.error.reason, rig.machine.requests) == (Trouble.HOST_ERROR, [])
+    assert (rig.report.error.reason, rig.machine.requests) == (ErrorReason.HOST_ERROR, [])
     assert words in rig.report.error.message
     assert rig.machine.files.read(STATE).data == content
 

@@ -4,7 +4,7 @@ from itertools import groupby
 
 import pytest
 
-from haulout.api.host import ManagedHost, Trouble
+from haulout.api.host import ErrorReason, ManagedHost
 from haulout.sandbox.hosts.machine import Fate, Timing, Why
 from tests.agent.rig import EPOCH, KINDS, NODE, Rig, managed_host, started
 
@@ -227,7 +227,7 @@ def test_a_missing_release_is_one_steady_error(kind):
     rig.run(1000)
     rig.kill()
     rig.run(4000)
-    assert (rig.report.error.reason, rig.report.error.desired) == (Trouble.RELEASE_NOT_FOUND, desired.id)
+    assert (rig.report.error.reason, rig.report.error.desired) == (ErrorReason.RELEASE_NOT_FOUND, desired.id)
     assert len([report for report in rig.reports if not report.staging]) == 1
 
     rig.end_attempt()
@@ -259,7 +259,7 @@ def test_release_finishes_a_claimed_reboot_first(kind):
 def test_a_host_that_is_leaving_claims_nothing(kind):
     rig = started(kind)
     rig.grant(rig.prepare(rig.publish()))
-    rig.set(releasing_since=EPOCH)
+    rig.set(offboarding_since=EPOCH)
     rig.run(60)
     assert (rig.report.released, rig.report.claim, rig.report.prepared) == (True, None, "")
     assert rig.machine.next_release == rig.installed.id

@@ -3,7 +3,7 @@
 import pytest
 
 from haulout.agent.filesystem import Entry, HostRoot
-from haulout.api.host import Desired, Goal, Trouble
+from haulout.api.host import Desired, ErrorReason, Goal
 from haulout.api.release import File, files_digest
 from haulout.sandbox.hosts.machine import Fate
 from haulout.sandbox.hosts.memory import MemoryFiles
@@ -144,7 +144,7 @@ def test_files_stay_after_a_release_and_the_next_pool_can_roll_back_to_them(rig)
     rig.release()
     assert_has(rig, ONE)
 
-    rig.set(pool="others", releasing_since=None)
+    rig.set(pool="others", offboarding_since=None)
     original = Desired("back", Goal(rig.report.booted, rig.report.files_digest), EPOCH)
     rig.update(rig.publish(), EXTRA)
     assert_has(rig, EXTRA)
@@ -185,7 +185,7 @@ def test_a_path_that_cannot_be_written_is_refused_before_the_drain(rig, present,
     before = rig.machine.etc()
     rig.grant(rig.desire(rig.publish(), *(File(path, "text") for path in paths)))
     rig.run(10)
-    assert (rig.report.error.reason, rig.report.prepared) == (Trouble.STAGING_FAILED, "")
+    assert (rig.report.error.reason, rig.report.prepared) == (ErrorReason.STAGING_FAILED, "")
     assert words in rig.report.error.message
     assert (rig.machine.etc(), rig.machine.files.read("/var/x"), rig.machine.requests) == (before, None, [])
 

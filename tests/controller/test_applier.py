@@ -10,7 +10,8 @@ from haulout.api.selectors import Selector
 from haulout.kube.interface import ApiError
 from haulout.kube.reflector import load
 from haulout.kube.store import Store
-from haulout.plan.core.actions import Create, Delete, Evict, LookUp, ObjectKey, Patch, StillDrained
+from haulout.plan.core.actions import Create, Delete, Evict, ObjectKey, Patch, StillDrained
+from haulout.plan.core.fetches import LookUp
 from haulout.plan.core.snapshot import Query, Settings
 from haulout.registry.resolver import RegistryError, Resolved
 from haulout.runtime.applier import Applier
@@ -245,7 +246,7 @@ async def test_look_ups_count_failures_and_are_forgotten_with_their_pool(rig):
 
     async def answer():
         await rig.perform(request)
-        return rig.snapshot().resolutions[request]
+        return rig.snapshot().answer(request)
 
     assert (await answer()).error == "pull Secret ours/pull does not exist"
     rig.api.put(Secret(metadata=ObjectMeta("pull", "ours"), data={"password": b"s3cret"}))
@@ -262,7 +263,7 @@ async def test_look_ups_count_failures_and_are_forgotten_with_their_pool(rig):
 
     rig.api.remove(HostPool, "p")
     await rig.read(Query(HostPool))
-    assert not rig.snapshot().resolutions
+    assert not rig.snapshot().answers
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from haulout.controller import loop
 from haulout.controller.loop import Loop, in_turns
 from haulout.controller.metrics import Metrics
 from haulout.kube.interface import ApiError
-from haulout.plan.core.actions import Create, Evict, Note, Patch
+from haulout.plan.core.actions import Create, Event, Evict, Patch
 from haulout.plan.core.result import Plan
 from haulout.plan.core.snapshot import Query, Settings
 from haulout.runtime import inputs
@@ -62,7 +62,7 @@ class Rig:
 def cordon_all(snapshot, now):
     return Plan(
         [
-            Patch(node, {"spec": {"unschedulable": True}}, notes=(Note(node, "Cordoned", "closed"),))
+            Patch(node, {"spec": {"unschedulable": True}}, events=(Event(node, "Cordoned", "closed"),))
             for node in snapshot.read(Node)
             if not node.spec.unschedulable
         ]

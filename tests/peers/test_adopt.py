@@ -29,7 +29,7 @@ class World:
             writes = self.writes()
             assert len({write.object.KIND for write in writes}) == len(writes), "one write an object"
             for write in writes:
-                self.notes += write.notes
+                self.notes += write.events
                 if isinstance(write, Create):
                     self.api.put(write.object)
                 elif isinstance(write, Delete):

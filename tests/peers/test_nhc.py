@@ -62,7 +62,7 @@ def test_a_stuck_upgrade_is_not_paused_again_even_if_it_flickers():
     check = Check()
     assert check.paused(0, signal("s"))
     assert not check.paused(100, signal("s"))
-    assert [note.reason for note in check.writes[0].notes] == ["PauseExpired"]
+    assert [note.reason for note in check.writes[0].events] == ["PauseExpired"]
     assert not check.paused(200, signal("s", "Unknown"))
     assert not check.paused(300)
     assert not check.paused(305, signal("s"))

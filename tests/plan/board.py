@@ -6,8 +6,9 @@ from haulout.api.external.core import Node
 from haulout.api.host import ManagedHost
 from haulout.api.pool import HostPool
 from haulout.api.state import HostPoolState, HostRevision
-from haulout.plan.core.actions import Create, Delete, Evict, LookUp
-from haulout.plan.core.snapshot import Input, Resolution, Snapshot
+from haulout.plan.core.actions import Create, Delete, Evict
+from haulout.plan.core.fetches import LookUp, Resolution
+from haulout.plan.core.snapshot import Input, Snapshot
 from haulout.plan.model.member import Memo
 from haulout.plan.reconcile import plan
 from tests.support.memory_api import MemoryApi, merged, selection
@@ -130,7 +131,7 @@ class Board:
             if host.name in self.silent or spec.driver == "external":
                 continue
             self.report(
-                host.name, prepared=spec.desired and spec.desired.id, released=bool(spec.releasing_since)
+                host.name, prepared=spec.desired and spec.desired.id, released=bool(spec.offboarding_since)
             )
 
     # The controller's part.
@@ -139,7 +140,7 @@ class Board:
         """One pass, with every input that it asks for loaded. Nothing is written."""
         inputs = {}
         while True:
-            snapshot = Snapshot(dict(inputs), resolutions=self.resolutions)
+            snapshot = Snapshot(dict(inputs), answers=self.resolutions)
             result = plan(snapshot, self.now, self._memo)
             if snapshot.asked <= inputs.keys():
                 for error in result.errors.values() if self.strict else ():
@@ -180,16 +181,16 @@ class Board:
 
     def _apply(self, action):
         if isinstance(action, LookUp):
-            digest = action.image.partition("@")[2] or self.tags.get(action.image)
+            digest = action.subject.partition("@")[2] or self.tags.get(action.subject)
             self.resolutions[action] = Resolution(
-                self.now, digest or "", error="" if digest else "no such tag"
+                self.now, digest=digest or "", error="" if digest else "no such tag"
             )
         elif isinstance(action, Evict):
             self.evicted.append(action.name)
         else:
             obj = action.object
             self.writes += 1
-            self.events += [note.reason for note in action.notes]
+            self.events += [note.reason for note in action.events]
             if isinstance(action, Create):
                 self.api.put(obj)
             elif isinstance(action, Delete):

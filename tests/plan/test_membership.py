@@ -45,7 +45,7 @@ def test_a_sick_node_counts_against_the_budget_as_soon_as_it_is_no_longer_skippe
     board.silent = {"n3"}  # Its agent holds up the release, so it cannot join again yet.
     board.set_condition("n3", "False")
     board.label("n3", "haulout.dev/skip", "true")
-    assert board.settle().host("n3").spec.releasing_since
+    assert board.settle().host("n3").spec.offboarding_since
     board.label("n3", "haulout.dev/skip", skip)
     assert board.edit(image(B)).slots() == slots
 
@@ -80,7 +80,7 @@ def test_a_node_that_leaves_between_two_managed_hosts_is_still_released_by_its_a
     else:
         board.label("n1", *{"skipped": ("haulout.dev/skip", "true"), "moved": ("pool", "elsewhere")}[why])
     board.silent = {"n1"}
-    assert board.settle().host("n1").spec.releasing_since
+    assert board.settle().host("n1").spec.offboarding_since
     assert board.traces("n1")["haulout.dev/managed"] == "bootc"
     board.silent = set() if answers else {"n1"}
     host = board.settle().wait(301).host("n1")

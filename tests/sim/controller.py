@@ -3,11 +3,13 @@
 import itertools
 from typing import NamedTuple
 
+from haulout.integrations import INTEGRATIONS
 from haulout.kube.interface import ApiError, Listing
 from haulout.kube.reflector import load
 from haulout.kube.store import Store
-from haulout.plan import reconcile as pipeline
-from haulout.plan.core.actions import Evict, LookUp
+from haulout.plan import reconcile
+from haulout.plan.core.actions import Evict
+from haulout.plan.core.fetches import Fetch
 from haulout.plan.core.snapshot import Settings
 from haulout.plan.model.member import Memo
 from haulout.registry.resolver import RegistryError, Resolved
@@ -113,7 +115,7 @@ class Controller:
             return
         world, applier = self._world, self.applier
         snapshot, now = applier.snapshot(), world.timeline.now()
-        plan = self.plan = pipeline.plan(snapshot, now, self._memo)
+        plan = self.plan = reconcile.plan(snapshot, now, self._memo, INTEGRATIONS)
         self.passes += 1
         for error in plan.errors.values():
             raise error
@@ -133,12 +135,12 @@ class Controller:
             world.promises.at_rest(self.link.author, basis)
 
     def _start(self, action, basis):
-        background = isinstance(action, Evict | LookUp)
+        background = isinstance(action, Evict | Fetch)
         self._writing += not background
 
         def done(succeeded):
             self._writing -= not background
-            for note in action.notes if succeeded and not background else ():
+            for note in action.events if succeeded and not background else ():
                 self._world.notes.append(note)
                 self._world.ledger.remark("event", f"{note.about.name} {note.reason}: {note.message}")
             self._due()
@@ -215,8 +217,8 @@ class Controller:
 
 def _subject(action):
     """An order that does not depend on hashing. The link's latencies then shuffle it by the seed."""
-    if isinstance(action, Evict | LookUp):
-        return type(action).__name__, action.uid if isinstance(action, Evict) else action.image
+    if isinstance(action, Evict | Fetch):
+        return type(action).__name__, action.uid if isinstance(action, Evict) else action.subject
     return action.object.KIND, action.object.key
 
 

@@ -72,7 +72,7 @@ def rewound_agent(world, rng):
     versions = (entry.new for entry in world.ledger.history("ManagedHost", node.name) if entry.new)
     granted = [version for version in versions if "grant" in version.raw["spec"]]
     host = world.host(node.name)
-    if node.agent and granted and host and not host.spec.releasing_since:
+    if node.agent and granted and host and not host.spec.offboarding_since:
         node.agent.replay(rng.choice(granted))
 
 

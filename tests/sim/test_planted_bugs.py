@@ -1,15 +1,17 @@
 """The checks can fail: each bug here is planted in the product, and the simulation must catch it by name."""
 
+import dataclasses
+
 import pytest
 from msgspec.structs import replace
 
 from haulout.plan.core import reasons
 from haulout.plan.core.result import Plan
-from haulout.plan.disruption import budget as slots
-from haulout.plan.disruption.gates import repair, rollout
+from haulout.plan.disruption import budget
+from haulout.plan.disruption.gates import host, pool, repair, table
 from haulout.plan.drain import verdicts
 from haulout.plan.model import node_marks as marks
-from haulout.plan.pools import target as choose
+from haulout.plan.pools import target
 from tests.sim.admin import health
 from tests.sim.promises import Breach
 from tests.sim.story import Story
@@ -32,16 +34,16 @@ def wrap(patch, owner, name, wrapper):
     patch.setattr(owner, name, lambda *arguments, **options: wrapper(real, *arguments, **options))
 
 
-def without(patch, owner, name, code):
-    """Makes a gate forget one of its reasons."""
-    wrap(
-        patch, owner, name, lambda real, *arguments: (each for each in real(*arguments) if each.code != code)
-    )
+def without(patch, check):
+    """Takes one row out of the table of gates."""
+    rows = tuple(gate for gate in table.GATES if gate.check is not check)
+    assert len(rows) == len(table.GATES) - 1
+    patch.setattr(table, "GATES", rows)
 
 
 @breaks("budget", CONTENTION)
 def only_slots_count(patch):
-    patch.setattr(slots, "is_out", lambda case: False)
+    patch.setattr(budget, "is_out", lambda _: False)
 
 
 @breaks("drained", CONTENTION)
@@ -54,31 +56,31 @@ def an_evicted_pod_counts_as_gone(patch):
 
 @breaks("once", BAD_RELEASES)
 def a_failed_host_is_tried_again(patch):
-    without(patch, rollout._Gates, "_host_stage", "HostFailed")
+    without(patch, host.failed_before)
 
 
 @breaks("consent", PENDING)
 def a_pending_rollout_approves_itself(patch):
-    def take(run, pool):
+    def take(run, pool, found):
         if pool.pending:
-            choose.take(run, pool, pool.pending, "Approved")
+            target.set_target(run, pool, found, pool.pending, "Approved")
 
-    patch.setattr(choose, "_take_approval", take)
+    patch.setattr(target, "_take_approval", take)
 
 
 @breaks("contained", CONTENTION)
 def a_pause_is_ignored(patch):
-    without(patch, rollout._Gates, "_pool_stage", "Paused")
+    without(patch, pool.paused)
 
 
 @breaks("contained", BAD_RELEASES)
 def a_quarantine_is_ignored(patch):
-    without(patch, rollout._Gates, "_pool_stage", "Quarantined")
+    without(patch, pool.quarantined)
 
 
 @breaks("one-hand", REPAIRS)
 def an_upgrade_holds_no_repair(patch):
-    patch.setattr(repair, "_upgrades", lambda *arguments: ())
+    without(patch, repair.upgrade_or_inhibitor)
 
 
 @breaks("clean", CONTENTION)
@@ -106,10 +108,14 @@ def test_a_planted_bug_is_caught(promise, theme, plant, monkeypatch):
 def test_one_repair_more_than_the_daily_limit_is_caught(world, monkeypatch):
     """Random runs seldom repair one host twice, so this one is told."""
 
-    def limit(real, run, pool, case, policy):
-        return real(run, pool, case, replace(policy, max_repairs_per_day=2))
+    @repair._while_steps_remain
+    def one_more(run, pool, host, policy):
+        return repair.daily_limit.__wrapped__(run, pool, host, replace(policy, max_repairs_per_day=2))
 
-    wrap(monkeypatch, repair, "_daily_limit", limit)
+    rows = (
+        dataclasses.replace(g, check=one_more) if g.check is repair.daily_limit else g for g in table.GATES
+    )
+    monkeypatch.setattr(table, "GATES", tuple(rows))
     (node,) = world.settled_pool("w", 1, health=health("Reboot", maxRepairsPerDay=1))
     node.sicken()
     world.settle()

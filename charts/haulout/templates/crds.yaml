@@ -582,7 +582,7 @@ spec:
             x-kubernetes-validations:
             - rule: '[has(self.bootc), has(self.bottlerocket), has(self.external)].exists_one(x, x)'
               message: set exactly one of bootc, bottlerocket and external
-            - rule: has(self.bootc) == has(oldSelf.bootc) && has(self.external) == has(oldSelf.external)
+            - rule: has(self.bootc) == has(oldSelf.bootc) && has(self.bottlerocket) == has(oldSelf.bottlerocket) && has(self.external) == has(oldSelf.external)
               message: a pool cannot change between bootc, bottlerocket and external; create another pool
             - rule: '!has(self.bootc) || !has(self.bootc.revertAfterSeconds) || self.bootc.revertAfterSeconds < self.disruption.rebootTimeoutSeconds'
               message: bootc.revertAfterSeconds must be below disruption.rebootTimeoutSeconds

@@ -18,7 +18,7 @@ from haulout.agent.filesystem import FileSystem
 from haulout.agent.ports import Clock
 from haulout.agent.preparation import Preparation
 from haulout.agent.record import DIRECTORY, Record, State, Taken
-from haulout.api.host import AgentError, AgentReport, HostStatus, ManagedHost, Trouble
+from haulout.api.host import AgentError, AgentReport, ErrorReason, HostStatus, ManagedHost
 from haulout.api.patch import merge_patch
 from haulout.api.release import files_digest
 from haulout.kube.backoff import backoff
@@ -100,7 +100,7 @@ class Agent:
             self._claims.confirm(self._host)
         except HOST_FAILURES as failure:
             if self._claims.waiting_since is None:  # A host that is shutting down answers badly.
-                await self._report_blindness(error_from(failure))
+                await self._report_observe_error(error_from(failure))
             return False
         error = await self._obey()
         prepared = self._prepared(self._claims.live)
@@ -136,7 +136,7 @@ class Agent:
 
     async def _follow_spec(self) -> None:
         host, state = self._host, self._record.value
-        if host is None or host.spec.releasing_since:
+        if host is None or host.spec.offboarding_since:
             await self._preparation.follow(None, None)
             if self._record.value.staged is None:
                 await self._driver.leave()
@@ -183,7 +183,7 @@ class Agent:
             claim = state.claiming  # It has landed, though the record could not be told.
         live = claim if claim and claim.may_end(facts.boot) else None
         ours = state.rejected is not None or bool(state.staged and state.staged.matches(facts.armed))
-        refusal = AgentError(Trouble.REFUSED, facts.refusal) if facts.refusal else None
+        refusal = AgentError(ErrorReason.REFUSED, facts.refusal) if facts.refusal else None
         report = AgentReport(
             boot=facts.boot,
             version=VERSION,
@@ -198,7 +198,7 @@ class Agent:
             inhibitor=facts.inhibitor,
             claim=claim.reported if claim else None,
             error=steadied(error or refusal or self._preparation.error, self._shown_error),
-            released=self._released and not live and bool(self._host and self._host.spec.releasing_since),
+            released=self._released and not live and bool(self._host and self._host.spec.offboarding_since),
         )
         if live is None:
             return report
@@ -206,7 +206,7 @@ class Agent:
         armed = report.armed or self._claims.new_release(live) is not None
         return replace(report, armed=armed, staging="", staged=shown.staged if shown else facts.staged)
 
-    async def _report_blindness(self, error: AgentError) -> None:
+    async def _report_observe_error(self, error: AgentError) -> None:
         """Adds the error to the last facts. A new boot with no release would pass for a fallback."""
         report = self._shown
         if report is None:

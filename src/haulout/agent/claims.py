@@ -51,7 +51,7 @@ class Claims:
             or grant.desired not in ("", prepared)
             or facts.foreign
             or facts.inhibitor
-            or host.spec.releasing_since
+            or host.spec.offboarding_since
             or (live and live.phase is not Phase.ASKED)
             or await self._driver.shutting_down()
         ):

@@ -3,7 +3,7 @@
 import re
 
 from haulout.agent.ports import Completed
-from haulout.api.host import AgentError, Trouble
+from haulout.api.host import AgentError, ErrorReason
 
 _LONGEST = 1024
 _URL_SECRETS = re.compile(r"(?<=://)[^\s/@]+@|(?<=\S)\?[\w%-]+=[^\s\"']*")
@@ -11,7 +11,7 @@ _VARYING = re.compile(r"[0-9a-f]*[0-9][0-9a-f]*")
 
 
 class HostFailure(Exception):
-    def __init__(self, message: str, reason: Trouble = Trouble.HOST_ERROR) -> None:
+    def __init__(self, message: str, reason: ErrorReason = ErrorReason.HOST_ERROR) -> None:
         super().__init__(message)
         self.reason = reason
 
@@ -31,9 +31,9 @@ def presentable(text: str) -> str:
 
 
 def error_from(failure: Exception, desired: str = "") -> AgentError:
-    reason = failure.reason if isinstance(failure, HostFailure) else Trouble.HOST_ERROR
-    if desired and reason is Trouble.HOST_ERROR:
-        reason = Trouble.STAGING_FAILED
+    reason = failure.reason if isinstance(failure, HostFailure) else ErrorReason.HOST_ERROR
+    if desired and reason is ErrorReason.HOST_ERROR:
+        reason = ErrorReason.STAGING_FAILED
     return AgentError(reason, presentable(str(failure)), desired)
 
 

@@ -37,6 +37,11 @@ class Result(StrEnum):
     UNHEALTHY = "Unhealthy"
 
 
+def kernel_boot(boot: str) -> str:
+    """The kernel's boot ID in an agent's name for a boot, which also counts soft reboots."""
+    return boot.partition("/")[0]
+
+
 class Goal(Model, frozen=True):
     """A release and a set of files."""
 
@@ -169,7 +174,7 @@ class Backoff(Model, frozen=True):
     """A fingerprint of the pods and PodDisruptionBudgets in the way; a change earns another try."""
 
 
-class Ailment(Model, frozen=True):
+class Unhealthy(Model, frozen=True):
     """The host is due for repair. Only a full recovery clears this, not a change of symptom."""
 
     since: datetime
@@ -186,7 +191,7 @@ class HostSpec(Model, frozen=True):
     pool: Name
     driver: Driver
     node_uid: Word = field(name="nodeUID")
-    served_at: datetime
+    reboots_served_until: datetime = field(name="servedAt")
     """Requests for a reboot up to this time are served: when it joined, or its last claimed grant."""
     joined_at: datetime | None = None
     original: Goal | None = None
@@ -207,12 +212,12 @@ class HostSpec(Model, frozen=True):
     """Someone asked: it is updated once more, even though it runs the target or has drifted from it."""
     hold: Hold | None = None
     backoff: Backoff | None = None
-    ailment: Ailment | None = None
+    unhealthy: Unhealthy | None = field(default=None, name="ailment")
     repairs: Annotated[tuple[datetime, ...], Meta(max_length=100)] = ()
     """When recent repairs began."""
     remediations: Annotated[tuple[TemplateReference, ...], Meta(max_length=2 * limits.REPAIR_STEPS)] = ()
     """Templates from which remediation objects were made that may still exist."""
-    releasing_since: datetime | None = None
+    offboarding_since: datetime | None = field(default=None, name="releasingSince")
     """The host is leaving: the agent is to undo what it staged and set, and report `released`."""
 
     @property
@@ -235,7 +240,7 @@ class Claim(Model, frozen=True):
     """The host undid the update by itself, because the agent did not start."""
 
 
-class Trouble(StrEnum):
+class ErrorReason(StrEnum):
     REFUSED = "Refused"
     STAGING_FAILED = "StagingFailed"
     RELEASE_NOT_FOUND = "ReleaseNotFound"
@@ -244,7 +249,7 @@ class Trouble(StrEnum):
 
 
 class AgentError(Model, frozen=True):
-    reason: Trouble
+    reason: ErrorReason
     message: Annotated[str, Meta(max_length=1024)]
     desired: Word = ""
     """The `desired.id` that it concerns, if any."""
@@ -279,7 +284,7 @@ class AgentReport(Model, frozen=True):
 
     @property
     def kernel_boot(self) -> str:
-        return self.boot.partition("/")[0]
+        return kernel_boot(self.boot)
 
     @property
     def may_reboot(self) -> bool:

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 from enum import StrEnum
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from msgspec import Meta
 
@@ -29,6 +29,8 @@ Threshold = Annotated[int, Meta(ge=1, le=limits.SAMPLE_SIZE)]
 Day = Literal["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"]
 TimeOfDay = Annotated[str, Meta(max_length=5)]
 Driver = Literal["bootc", "bottlerocket", "external"]
+DRIVERS: tuple[Driver, ...] = get_args(Driver)
+"""Each is also the name of a field of PoolSpec."""
 
 
 def hosts_in(share: Share, total: int) -> int:
@@ -218,15 +220,11 @@ class PoolSpec(Model, frozen=True):
 
     @property
     def driver(self) -> Driver:
-        return "bootc" if self.bootc else "bottlerocket" if self.bottlerocket else "external"
-
-    @property
-    def revert_after_seconds(self) -> int:
-        """0 if its hosts do not revert."""
-        if self.bootc is None:
-            return 0
-        given = self.bootc.revert_after_seconds
-        return self.disruption.reboot_timeout_seconds // 2 if given is None else given
+        """Raises ValueError if none is set, which the API server does not allow."""
+        for name in DRIVERS:
+            if getattr(self, name) is not None:
+                return name
+        raise ValueError(f"a pool must set one of {', '.join(DRIVERS)}")
 
 
 class PendingChange(Model, frozen=True):
@@ -311,7 +309,7 @@ class PoolStatus(Model, frozen=True):
     """The first 20 hosts that are busy or stuck."""
     pending: Pending | None = None
     deletion: DeletionStatus | None = None
-    requests: Annotated[tuple[Request, ...], Meta(max_length=4)] = ()
+    requests: Annotated[tuple[Request, ...], Meta(max_length=len(RequestKind))] = ()
     """The latest handled request of each kind."""
     conditions: Annotated[tuple[Condition, ...], Meta(max_length=16)] = ()
 

@@ -71,7 +71,7 @@ async def read_pending(api: Api, pool: HostPool, pending: Pending) -> PendingRol
     if (new := revisions.get(pending.revision)) is None:
         raise Failure(f"{pending.revision} is no longer pending for {pool.name}; try again")
     members = (await belongings(api, ManagedHost, pool)).values()
-    hosts = [host for host in members if not host.spec.releasing_since and not _runs(host, new)]
+    hosts = [host for host in members if not host.spec.offboarding_since and not _runs(host, new)]
     old = revisions.get(pool.status.target_revision)
     if old and old.goal.content != new.goal.content:
         diff = list(_diff(old.name, old.spec.owner.release, old.spec.files, new))

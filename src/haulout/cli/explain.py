@@ -27,14 +27,14 @@ from haulout.cli.planning import (
 )
 from haulout.cli.pool_view import step_style
 from haulout.kube.interface import Api
-from haulout.operations.dry_run import Rehearsal
+from haulout.operations.dry_run import DryRun
 from haulout.operations.preview import settle
 from haulout.operations.uninstall import leader_leases
 from haulout.plan.core.reasons import Reason, Why, short
 from haulout.plan.core.result import HostReport, Plan, PoolReport
 from haulout.plan.core.snapshot import Settings, Snapshot
+from haulout.plan.drivers.bootc import RESOLVING
 from haulout.plan.model.member import Member, Memo
-from haulout.plan.pools.follow import RESOLVING
 from haulout.runtime.inputs import read_until_settled
 
 NO_LEADER = Why("NoLeader", "no controller is running, so nothing moves", "`haulout check`", stalls=True)
@@ -166,7 +166,7 @@ def explain_command(
     def compute(snapshot: Snapshot) -> Plan:
         leader_leases(snapshot)
         read_evidence(snapshot, node)
-        return settle(Rehearsal(snapshot, now))
+        return settle(DryRun(snapshot, now))
 
     async def explain(api: Api) -> Explanation:
         plan, snapshot = await read_until_settled(api, compute, Settings(namespace))

@@ -9,7 +9,7 @@ from typing import Any
 
 from haulout.api import names
 from haulout.api.external.installation import AccountPod
-from haulout.api.host import ManagedHost, Step, Trouble
+from haulout.api.host import ErrorReason, ManagedHost, Step
 from haulout.api.meta import Model, Object, ObjectMeta
 from haulout.cli.output import duration
 from haulout.manifests import rbac
@@ -119,7 +119,7 @@ def _why_stale(
         (NO_POD, pods.known and not pods.malformed and not running),
         (NO_ANSWER, _is_silent(member, planned, now)),
         # An agent that cannot observe its host adds such an error to its last facts.
-        (HOST_ERROR, error is not None and error.reason is Trouble.HOST_ERROR),
+        (HOST_ERROR, error is not None and error.reason is ErrorReason.HOST_ERROR),
     )
     return next((why() for why, seen in signs if seen), None)
 
@@ -133,6 +133,6 @@ def _is_silent(member: Member, planned: HostReport | None, now: datetime) -> boo
         claimed = agent.claim is not None and agent.claim.grant == spec.grant.id
         asked_at = None if claimed else spec.attempt.since
     elif not (agent.released or agent.error):
-        asked_at = spec.releasing_since
+        asked_at = spec.offboarding_since
     overdue = asked_at is not None and now - asked_at > _ANSWER_TIME
     return overdue or (planned is not None and any(reason.why is SILENT for reason in planned.reasons))

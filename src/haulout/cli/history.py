@@ -16,7 +16,7 @@ from haulout.cli.output import Columns, Format, Output, ago, in_full, indent, sh
 from haulout.kube.interface import Api
 from haulout.plan.core.reasons import short
 from haulout.plan.model.failures import story
-from haulout.plan.model.quarantine import Ban, ban_of
+from haulout.plan.model.quarantine import Quarantine, quarantine_from
 
 _STYLES = {"Deployed": "green", "Rolling": "cyan", "Pending": "yellow", "Quarantined": "red"}
 
@@ -65,7 +65,7 @@ def history_command(
         # A quarantine may name another pool's revision with the same content.
         named = {each.spec.revision for each in quarantines} - {"", *revisions}
         others = {name: other for name in named if (other := await api.get(HostRevision, name))}
-        bans = [ban for each in quarantines if (ban := ban_of(each, revisions | others))]
+        bans = [ban for each in quarantines if (ban := quarantine_from(each, revisions | others))]
         return _rows(state.spec if state else StateSpec(""), revisions, bans)
 
     rows = on_cluster(kubeconfig, context, read)
@@ -75,10 +75,10 @@ def history_command(
         show(_render(rows) if rows else f"{pool} has no revisions.")
 
 
-def _rows(state: StateSpec, revisions: dict[str, HostRevision], bans: list[Ban]) -> list[Row]:
+def _rows(state: StateSpec, revisions: dict[str, HostRevision], bans: list[Quarantine]) -> list[Row]:
     def quarantine(name: str) -> str:
         covering = (ban for ban in bans if name in revisions and ban.covers(revisions[name].goal))
-        return next((ban.quarantine.name for ban in covering), "")
+        return next((ban.object.name for ban in covering), "")
 
     def taken(entry: HistoryEntry, following: HistoryEntry | None) -> Row:
         name = entry.revision

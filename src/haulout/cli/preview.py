@@ -36,11 +36,11 @@ from haulout.kube.client import Client
 from haulout.operations.preview import PoolPreview, Preview, preview
 from haulout.plan.core.reasons import Reason, some
 from haulout.plan.core.snapshot import Settings, Snapshot
-from haulout.plan.pools.follow import UNRESOLVED
+from haulout.plan.drivers.bootc import UNRESOLVED
 from haulout.registry.resolver import RegistryError, Resolver
 from haulout.runtime.cache import Cache
+from haulout.runtime.fetches import Fetches
 from haulout.runtime.inputs import read_until_settled
-from haulout.runtime.lookups import LookUps
 
 
 def plan_command(
@@ -89,14 +89,14 @@ async def _plan(
 ) -> list[PoolPreview]:
     objects = [await as_applied(api, edit, settings.namespace) for edit in edits]
     now, cache = datetime.now(UTC), Cache()
-    look_ups = LookUps(api, cache, lambda: now, resolver, settings.namespace)
+    fetches = Fetches(api, lambda: now, resolver, settings.namespace)
 
     def compute(snapshot: Snapshot) -> Preview:
-        return preview(dataclasses.replace(snapshot, resolutions=look_ups.answers), now, objects, only)
+        return preview(dataclasses.replace(snapshot, answers=fetches.answers), now, objects, only)
 
     result, snapshot = await read_until_settled(api, compute, settings, cache)
-    if result.look_ups:
-        await asyncio.gather(*map(look_ups.perform, result.look_ups))
+    if result.fetches:
+        await asyncio.gather(*map(fetches.perform, result.fetches))
         result, snapshot = await read_until_settled(api, compute, settings, cache)
     await require_inputs(api, snapshot)
     require_planned(result.errors, only)

@@ -32,7 +32,7 @@ from haulout.cli.output import (
 from haulout.cli.planning import is_alive
 from haulout.kube.election import Timing
 from haulout.kube.interface import Api, ApiError
-from haulout.operations.dry_run import Rehearsal
+from haulout.operations.dry_run import DryRun
 from haulout.operations.uninstall import Abandonment, Undoing, abandon, leader_leases
 from haulout.plan.core.actions import Patch
 from haulout.plan.core.snapshot import Settings, Snapshot
@@ -117,7 +117,7 @@ class Release:
         result, snapshot = await self._decide(api, patient=False)
         if self._pool and not result.found:
             raise no_such_pool(self._pool, list(snapshot.read(HostPool).items))
-        account, rehearsal = Account(), Rehearsal(snapshot, datetime.now(UTC))
+        account, dry_run = Account(), DryRun(snapshot, datetime.now(UTC))
         while True:
             account.residue |= result.residue
             account.refused = result.refused
@@ -125,8 +125,8 @@ class Release:
                 return account
             for step in result.steps:
                 account.steps.append((_subject(step), step.what))
-                rehearsal.apply(step.write)
-            result = abandon(rehearsal.snapshot, self._pool, rehearsal.now, patient=False)
+                dry_run.apply(step.write)
+            result = abandon(dry_run.snapshot, self._pool, dry_run.now, patient=False)
 
     async def perform(self, api: Api, patience: float) -> Account:
         if self._renewals:

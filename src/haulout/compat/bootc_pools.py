@@ -8,7 +8,8 @@ from haulout.api.pool import HostPool
 from haulout.api.selectors import Selector
 from haulout.compat.imported import Imported, read_source
 from haulout.compat.manifests import Manifest
-from haulout.integrations.bootc_operator import host_pool_for, secret_to_copy, threshold_problem
+from haulout.integrations.bootc_operator import host_pool_for, threshold_problem
+from haulout.plan.status.pull_secret import secret_to_copy
 
 
 class _CheckedSpec(BootcNodePoolSpec, frozen=True):

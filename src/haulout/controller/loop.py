@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import datetime
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import structlog
 
@@ -15,7 +15,8 @@ from haulout.api.host import ManagedHost
 from haulout.controller.metrics import Metrics
 from haulout.kube.events import Events
 from haulout.kube.interface import Api
-from haulout.plan.core.actions import Action, Evict, LookUp, Write
+from haulout.plan.core.actions import Action, Evict, Write
+from haulout.plan.core.fetches import Fetch
 from haulout.plan.core.result import Plan
 from haulout.plan.core.snapshot import Snapshot
 from haulout.runtime.applier import Applier
@@ -24,7 +25,7 @@ from haulout.runtime.inputs import Watches
 
 WRITES_AT_ONCE = 16
 EVICTIONS_AT_ONCE = 32
-LOOK_UPS_AT_ONCE = 8
+FETCHES_AT_ONCE = 8
 PATIENCE_SECONDS = 2.0
 """How long a pass goes on starting writes, and then how long it waits for a slow one."""
 _SLOW_WRITES = 128
@@ -50,7 +51,7 @@ class Loop:
         self._events = Events(api, names.LEADER_LEASE)
         self._tasks = asyncio.TaskGroup()
         self._eviction_turns = asyncio.Semaphore(EVICTIONS_AT_ONCE)
-        self._look_up_turns = asyncio.Semaphore(LOOK_UPS_AT_ONCE)
+        self._fetch_turns = asyncio.Semaphore(FETCHES_AT_ONCE)
         self._earned_at = 0.0
         """When the time that has gone by covers the planning done so far."""
         self._writing = 0
@@ -93,6 +94,7 @@ class Loop:
             return self._planner(snapshot, now)
         except Exception as error:
             snapshot.asked.update(snapshot.inputs)
+            snapshot.needed_answers.update(snapshot.answers)
             return Plan(errors={"planner": error})
 
     def _complain(self, snapshot: Snapshot, plan: Plan) -> None:
@@ -109,9 +111,9 @@ class Loop:
         for (kind, key), refusal in snapshot.refused.items():
             if is_new(f"{kind}/{key}", refusal.message):
                 log.warning("write refused", kind=kind, name=key, error=refusal.message)
-        for request, answer in snapshot.resolutions.items():
-            if answer.error and is_new(request.image, answer.error):
-                log.warning("look-up failed", image=request.image, error=answer.error)
+        for request, answer in snapshot.answers.items():
+            if answer.error and is_new(request.subject, answer.error):
+                log.warning("look-up failed", image=request.subject, error=answer.error)
         for query, objects in snapshot.inputs.items():
             for key, problem in objects.malformed.items():
                 if is_new(f"{query.kind.KIND}/{key}", problem):
@@ -127,9 +129,9 @@ class Loop:
                 if self._evicting < _QUEUED_EVICTIONS and self._applier.begin(action):
                     self._evicting += 1
                     self._tasks.create_task(self._evict(action))
-            elif isinstance(action, LookUp):
+            elif isinstance(action, Fetch):
                 if self._applier.begin(action):
-                    self._tasks.create_task(self._look_up(action))
+                    self._tasks.create_task(self._fetch(action))
             else:
                 writes.append(action)
         await self._write_all(in_turns(writes))
@@ -156,10 +158,10 @@ class Loop:
         self._writing -= 1
         if not written:
             return
-        for note in write.notes:
-            self._events.add(note.about, note.reason, note.message, warning=note.warning)
-            record = log.warning if note.warning else log.info
-            record(note.reason, kind=note.about.KIND, name=note.about.key, message=note.message)
+        for event in write.events:
+            self._events.add(event.about, event.reason, event.message, warning=event.warning)
+            record = log.warning if event.warning else log.info
+            record(event.reason, kind=event.about.KIND, name=event.about.key, message=event.message)
         before = write.object
         if isinstance(before, ManagedHost) and (after := self._applier.cache.find(ManagedHost, before.key)):
             self._metrics.host_written(before.spec, after.spec)
@@ -173,8 +175,8 @@ class Loop:
                 )
         self._evicting -= 1
 
-    async def _look_up(self, request: LookUp) -> None:
-        async with self._look_up_turns:
+    async def _fetch(self, request: Fetch[Any]) -> None:
+        async with self._fetch_turns:
             await self._finish(request)
 
     async def _reread(self) -> None:

@@ -6,6 +6,7 @@ from typing import NoReturn
 from haulout.api import names
 from haulout.controller.loop import Loop
 from haulout.controller.metrics import Metrics
+from haulout.integrations import INTEGRATIONS
 from haulout.kube.client import Client
 from haulout.kube.contact import Contact
 from haulout.kube.election import Election
@@ -14,7 +15,7 @@ from haulout.plan.model.member import Memo
 from haulout.plan.reconcile import plan
 from haulout.runtime.applier import Applier
 from haulout.runtime.clock import utc_now
-from haulout.runtime.lookups import Resolves
+from haulout.runtime.fetches import Resolves
 
 
 class Controller:
@@ -35,6 +36,8 @@ class Controller:
         applier = Applier(self._api, self._settings, resolver=self._resolver, contact=self._contact)
         self.metrics.lead(True)
         try:
-            await Loop(self._api, applier, partial(plan, memo=Memo()), self.metrics).run()
+            await Loop(
+                self._api, applier, partial(plan, memo=Memo(), integrations=INTEGRATIONS), self.metrics
+            ).run()
         finally:
             self.metrics.lead(False)

@@ -21,9 +21,10 @@ from haulout.api.meta import LocalReference, ObjectMeta
 from haulout.api.patch import merge_patch
 from haulout.api.pool import Bootc, DeletionPolicy, HostPool, PoolSpec
 from haulout.api.selectors import Selector
-from haulout.plan.core.actions import Create, Delete, Note, ObjectKey, Patch, Write
+from haulout.plan.core.actions import Create, Delete, Event, ObjectKey, Patch, Write
 from haulout.plan.core.reasons import Reason, Why
 from haulout.plan.core.snapshot import Snapshot
+from haulout.plan.status.pull_secret import secret_to_copy
 
 NAME_TAKEN = Why(
     "NameConflict",
@@ -34,11 +35,6 @@ INVALID = Why("InvalidSpec", "{problem}")
 BAD_THRESHOLD = Why(
     "InvalidSpec", f"{THRESHOLD_ANNOTATION} is {{value!r}}", "set it to a whole number from 0 to 100"
 )
-SECRET_ELSEWHERE = Why(
-    "PullSecretElsewhere",
-    "Haulout reads pull secrets only from its own namespace",
-    "copy Secret {source}/{name} to {namespace}/{name}, and keep the copy current",
-)
 
 _CONDITIONS = ("UpToDate", "Degraded", "Deleting")
 
@@ -46,15 +42,6 @@ _CONDITIONS = ("UpToDate", "Degraded", "Deleting")
 def is_adopted(pool: HostPool) -> bool:
     """Whether the BootcNodePool of its name, while there is one, overwrites the fields that it has."""
     return pool.metadata.annotations.get(ADOPTED_ANNOTATION) == "true" and pool.spec.bootc is not None
-
-
-def secret_to_copy(pool: HostPool, namespace: str) -> Reason | None:
-    """Advice, since the controller may not list Secrets and so cannot tell whether the copy is there."""
-    source = pool.metadata.annotations.get(SECRET_SOURCE_ANNOTATION)
-    secret = pool.spec.bootc.pull_secret_ref if pool.spec.bootc else None
-    return (
-        SECRET_ELSEWHERE(source=source, name=secret.name, namespace=namespace) if source and secret else None
-    )
 
 
 def host_pool_for(source: BootcNodePool, namespace: str, pool: HostPool | None = None) -> HostPool:
@@ -134,9 +121,11 @@ def _drive(
     write: Write | None = None
     if wanted and wanted != pool:
         is_news = advice and not (pool and secret_to_copy(pool, namespace) == advice)
-        notes = tuple(Note(o, advice.code, str(advice), True) for o in (source, wanted) if advice and is_news)
+        events = tuple(
+            Event(o, advice.code, str(advice), True) for o in (source, wanted) if advice and is_news
+        )
         write = (
-            Patch(pool, merge_patch(pool, wanted), notes=notes) if pool else _create(source, wanted, notes)
+            Patch(pool, merge_patch(pool, wanted), events=events) if pool else _create(source, wanted, events)
         )
     # The direction is decided once, so the threshold has to be right before the deletion.
     elif pool and source.deleting and not pool.deleting and not threshold_problem(source):
@@ -153,15 +142,15 @@ def _drive(
         yield from _report(source, pool, problem, advice, now)
 
 
-def _create(source: BootcNodePool, pool: HostPool, notes: tuple[Note, ...]) -> Create:
+def _create(source: BootcNodePool, pool: HostPool, events: tuple[Event, ...]) -> Create:
     pool = _annotated(pool, ADOPTED_ANNOTATION, "true")
     if ADOPTED_ANNOTATION not in source.metadata.annotations:
-        return Create(pool, (Note(source, "Adopted", f"Created HostPool {pool.name}"), *notes))
+        return Create(pool, (Event(source, "Adopted", f"Created HostPool {pool.name}"), *events))
     # Its HostPool was deleted or not restored, and with it such fields as its windows. A pool that is
     # born with the finalizer counts as restored, and reboots nothing until its owner says so.
     pool = replace(pool, metadata=replace(pool.metadata, finalizers=(names.FINALIZER,)))
     message = f"HostPool {pool.name} was missing, and has been created again; any rollout waits for approval"
-    return Create(pool, (Note(source, "Recreated", message, True), *notes))
+    return Create(pool, (Event(source, "Recreated", message, True), *events))
 
 
 def _despite_problem(source: BootcNodePool, pool: HostPool) -> HostPool:

@@ -9,7 +9,7 @@ from haulout.api.external.core import Node
 from haulout.api.external.medik8s import NodeHealthCheck
 from haulout.api.meta import Model
 from haulout.api.patch import Json
-from haulout.plan.core.actions import Note, Patch, Write
+from haulout.plan.core.actions import Event, Patch, Write
 from haulout.plan.core.reasons import some
 from haulout.plan.core.snapshot import Input, Snapshot
 from haulout.plan.model.upgrades import Upgrades, machine_config_upgrade
@@ -101,12 +101,12 @@ def _write(check: NodeHealthCheck, pause: Pause) -> Patch:
     # The list is atomic: only the patch's resourceVersion keeps it from dropping another party's new entry.
     others = [request for request in requests if request != PAUSE_REQUEST]
     patch["spec"] = {"pauseRequests": [*others, PAUSE_REQUEST] if pause.since else others or None}
-    return Patch(check, patch, notes=(_note(check, pause),))
+    return Patch(check, patch, events=(_note(check, pause),))
 
 
-def _note(check: NodeHealthCheck, pause: Pause) -> Note:
+def _note(check: NodeHealthCheck, pause: Pause) -> Event:
     if pause.since:
-        return Note(check, "Paused", f"Paused for {some(pause.sources.keys() - pause.spent)}")
+        return Event(check, "Paused", f"Paused for {some(pause.sources.keys() - pause.spent)}")
     if pause.spent:
-        return Note(check, "PauseExpired", f"The longest pause is over, despite {some(pause.spent)}", True)
-    return Note(check, "Resumed", "Haulout removed its pause request")
+        return Event(check, "PauseExpired", f"The longest pause is over, despite {some(pause.spent)}", True)
+    return Event(check, "Resumed", "Haulout removed its pause request")

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from haulout.api.meta import Model
 from haulout.api.policy import DrainBehavior, PlatformConfigSpec, QuarantineSpec
 from haulout.api.pool import (
+    DRIVERS,
     Bootc,
     Bottlerocket,
     CrashTolerance,
@@ -61,10 +62,10 @@ _UNIQUE_PATHS = Rule("self.all(a, self.exists_one(b, a.path == b.path))", "two f
 SPEC: Rules = {
     (HostPool, ""): [Rule("size(self.metadata.name) <= 63", "a pool's name has at most 63 characters")],
     (PoolSpec, ""): [
-        _exactly_one("bootc", "bottlerocket", "external"),
+        _exactly_one(*DRIVERS),
         Rule(
-            "has(self.bootc) == has(oldSelf.bootc) && has(self.external) == has(oldSelf.external)",
-            "a pool cannot change between bootc, bottlerocket and external; create another pool",
+            " && ".join(f"has(self.{name}) == has(oldSelf.{name})" for name in DRIVERS),
+            f"a pool cannot change between {', '.join(DRIVERS[:-1])} and {DRIVERS[-1]}; create another pool",
         ),
         Rule(
             "!has(self.bootc) || !has(self.bootc.revertAfterSeconds)"

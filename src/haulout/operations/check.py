@@ -19,7 +19,7 @@ from haulout.api.external.installation import (
     DaemonSetWithImages,
 )
 from haulout.api.external.workloads import Pod, PodDisruptionBudget
-from haulout.api.host import ManagedHost, Trouble
+from haulout.api.host import ErrorReason, ManagedHost
 from haulout.api.patch import Json
 from haulout.api.policy import DrainRule
 from haulout.api.pool import HostPool
@@ -184,7 +184,7 @@ def _agents(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
             missing.add(host.name)
         elif report is None:
             silent.add(host.name)
-        elif report.error and report.error.reason is Trouble.REFUSED:
+        elif report.error and report.error.reason is ErrorReason.REFUSED:
             refusing[report.error.message].add(host.name)
     for why, nodes in ((NO_AGENT, missing), (SILENT_AGENT, silent)):
         if nodes:

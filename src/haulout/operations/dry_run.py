@@ -13,7 +13,7 @@ from haulout.plan.core.actions import Create, Patch, Write
 from haulout.plan.core.snapshot import Query, Snapshot
 
 
-class Rehearsal:
+class DryRun:
     def __init__(self, snapshot: Snapshot, now: datetime) -> None:
         self.now = now
         self._real = snapshot

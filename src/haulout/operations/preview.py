@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from statistics import median
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -12,24 +13,27 @@ from haulout.api.meta import Object
 from haulout.api.policy import QuarantinedRelease
 from haulout.api.pool import HostPool, PendingChange
 from haulout.api.state import HostPoolState, HostRevision
-from haulout.operations.dry_run import Rehearsal
+from haulout.operations.dry_run import DryRun
 from haulout.operations.waves import play_waves
-from haulout.plan.core.actions import Create, LookUp, Patch, Write
-from haulout.plan.core.reasons import Reason
+from haulout.plan.core.actions import Create, Patch, Write
+from haulout.plan.core.fetches import Fetch
+from haulout.plan.core.reasons import Reason, Reasons
 from haulout.plan.core.result import Plan, PoolReport
 from haulout.plan.core.snapshot import Snapshot
-from haulout.plan.disruption.gates.rollout import apply_gates
-from haulout.plan.disruption.needs import decide_wants
+from haulout.plan.disruption.gates.evaluate import check_gates
+from haulout.plan.disruption.needs import find_needs
 from haulout.plan.drain import forecast
+from haulout.plan.drivers import driver_for
+from haulout.plan.model.causes import Need
+from haulout.plan.model.cluster import Pass
+from haulout.plan.model.host import Host
 from haulout.plan.model.member import Memo
-from haulout.plan.model.node_lease import node_leases
-from haulout.plan.model.pool import Case, Pass, Pool, Want
-from haulout.plan.model.quarantine import Ban, ban_of
+from haulout.plan.model.pool import Pool, PoolDecision
 from haulout.plan.model.upgrades import read_upgrades
+from haulout.plan.pools.follow import source_of
 from haulout.plan.pools.health import diagnose
-from haulout.plan.pools.membership import assign_nodes
-from haulout.plan.pools.state import gather_pools
-from haulout.plan.reconcile import plan
+from haulout.plan.pools.membership import membership_faults
+from haulout.plan.reconcile import begin_pass, plan, read_pools
 
 _PASSES = 20
 _DECISIONS = (HostPool, HostPoolState, HostRevision, QuarantinedRelease)
@@ -70,20 +74,20 @@ class PoolPreview:
 @dataclass(frozen=True)
 class Preview:
     pools: list[PoolPreview]
-    look_ups: set[LookUp]
+    fetches: set[Fetch[Any]]
     """Images that the snapshot has no answer for. Until it has, their pools have no new target."""
     errors: Mapping[str, Exception]
 
 
-def settle(rehearsal: Rehearsal, memo: Memo | None = None) -> Plan:
+def settle(dry_run: DryRun, memo: Memo | None = None) -> Plan:
     """The first pass that has no more decisions to store. No host is moved on the way."""
     for _ in range(_PASSES):
-        result = plan(rehearsal.snapshot, rehearsal.now, memo)
+        result = plan(dry_run.snapshot, dry_run.now, memo)
         writes = [action for action in result.actions if isinstance(action, Write) and _is_decision(action)]
         if not writes:
             break
         for write in writes:
-            rehearsal.apply(write)
+            dry_run.apply(write)
     return result
 
 
@@ -93,22 +97,17 @@ def _is_decision(write: Write) -> bool:
     )
 
 
-def bans_in(snapshot: Snapshot) -> list[Ban]:
-    revisions = snapshot.read(HostRevision).items
-    return [ban for each in snapshot.read(QuarantinedRelease) if (ban := ban_of(each, revisions))]
-
-
 def preview(
     snapshot: Snapshot, now: datetime, edits: Iterable[Object] = (), only: str | None = None
 ) -> Preview:
     """Each edit takes the place of the object of its name."""
-    rehearsal, memo = Rehearsal(snapshot, now), Memo()
+    dry_run, memo = DryRun(snapshot, now), Memo()
     for edit in edits:
-        rehearsal.put(edit)
-    result = settle(rehearsal, memo)
-    if result.pools and _move_hosts(rehearsal, memo):
-        result = settle(rehearsal, memo)
-    run = _worksheet(rehearsal, memo)
+        dry_run.put(edit)
+    result = settle(dry_run, memo)
+    if result.pools and _move_hosts(dry_run, memo):
+        result = settle(dry_run, memo)
+    run = _read_cluster(dry_run, memo)
     pools = [pool for name, pool in run.pools.items() if name in result.pools and only in (None, name)]
     return Preview(
         [_preview(snapshot, run, pool, result.pools[pool.name]) for pool in pools],
@@ -117,45 +116,44 @@ def preview(
     )
 
 
-def _worksheet(rehearsal: Rehearsal, memo: Memo) -> Pass:
-    snapshot = rehearsal.snapshot
-    run = Pass(snapshot, rehearsal.now, bans=bans_in(snapshot))
-    run.upgrades, run.leases = read_upgrades(snapshot, run.now).active, node_leases(snapshot)
-    gather_pools(run)
-    assign_nodes(run, memo)
+def _read_cluster(dry_run: DryRun, memo: Memo) -> Pass:
+    snapshot = dry_run.snapshot
+    run = begin_pass(snapshot, dry_run.now, read_upgrades(snapshot, dry_run.now))
+    read_pools(run, memo)
     return run
 
 
-def _move_hosts(rehearsal: Rehearsal, memo: Memo) -> bool:
+def _move_hosts(dry_run: DryRun, memo: Memo) -> bool:
     """Completes every release and every join. A host that changes pools still runs what it reported."""
-    cases = [case for pool in _worksheet(rehearsal, memo).pools.values() for case in pool.cases]
-    leaving = {case.name: case.host for case in cases if case.leaving}
-    for host in leaving.values():
-        rehearsal.remove(host)
-    members = (case for pool in _worksheet(rehearsal, memo).pools.values() for case in pool.members)
-    joining = [case.host for case in members if not case.host.metadata.uid]
-    for host in joining:
-        earlier = leaving.get(host.name)
-        rehearsal.put(replace(host, status=HostStatus(earlier.status.agent if earlier else None)))
+    hosts = [host for pool in _read_cluster(dry_run, memo).pools.values() for host in pool.hosts]
+    leaving = {host.name: host.stored for host in hosts if host.leaving}
+    for stored in leaving.values():
+        dry_run.remove(stored)
+    members = (host for pool in _read_cluster(dry_run, memo).pools.values() for host in pool.members)
+    joining = [host.stored for host in members if not host.stored.metadata.uid]
+    for stored in joining:
+        earlier = leaving.get(stored.name)
+        dry_run.put(replace(stored, status=HostStatus(earlier.status.agent if earlier else None)))
     return bool(leaving or joining)
 
 
-def _unanswered(result: Plan, pools: list[Pool], snapshot: Snapshot) -> set[LookUp]:
-    """An image that the pool already follows keeps the digest that the controller last saw."""
+def _unanswered(result: Plan, pools: list[Pool], snapshot: Snapshot) -> set[Fetch[Any]]:
+    """A source that the pool already follows keeps the release that the controller last saw."""
     new = {
-        bootc.image
+        fetch
         for pool in pools
-        if (bootc := pool.spec.bootc)
-        and not (pool.state.followed and pool.state.followed.source == bootc.image)
+        if not (pool.state.followed and pool.state.followed.source == source_of(pool))
+        for fetch in driver_for(pool.spec.driver).fetches(pool.spec)
     }
-    wanted = {action for action in result.actions if isinstance(action, LookUp) and action.image in new}
-    return wanted - snapshot.resolutions.keys()
+    return {
+        action for action in result.actions if isinstance(action, Fetch) and action in new
+    } - snapshot.answers.keys()
 
 
 def _preview(real: Snapshot, run: Pass, pool: Pool, report: PoolReport) -> PoolPreview:
     stored = real.read(HostPoolState).get(pool.name)
-    before = {host.name for host in real.read(ManagedHost) if host.spec.pool == pool.name}
-    after = {case.name for case in pool.members}
+    before = {stored.name for stored in real.read(ManagedHost) if stored.spec.pool == pool.name}
+    after = {host.name for host in pool.members}
     seconds = [(each.at - each.started_at).total_seconds() for each in pool.state.outcomes if not each.failed]
     result = PoolPreview(
         name=pool.name,
@@ -167,16 +165,16 @@ def _preview(real: Snapshot, run: Pass, pool: Pool, report: PoolReport) -> PoolP
         members=len(after),
         joining=sorted(after - before),
         leaving=sorted(before - after),
-        faults=list(dict.fromkeys((*report.reasons, *pool.faults))),
+        faults=list(dict.fromkeys((*report.reasons, *membership_faults(pool)))),
         samples=len(seconds),
         seconds_per_wave=median(seconds) if seconds else None,
     )
-    wants = _wants(run, pool, result)
-    ahead = {name: forecast(run.snapshot, run.nodes[name].node, run.now) for name in wants}
+    needs = _needs(run, pool, result)
+    ahead = {name: forecast(run.snapshot, run.nodes[name].node, run.now) for name in needs}
     if any(each.loading for each in ahead.values()):
         return result
-    holders = {case.name for case in pool.members if case.spec.attempt}
-    result.waves, refused = play_waves(run, pool, wants)
+    holders = {host.name for host in pool.members if host.spec.attempt}
+    result.waves, refused = play_waves(run, pool, needs)
     result.under_way = [name for wave in result.waves[:1] for name in wave if name in holders]
     result.stuck += refused.items()
     result.blockers = [
@@ -185,31 +183,33 @@ def _preview(real: Snapshot, run: Pass, pool: Pool, report: PoolReport) -> PoolP
     return result
 
 
-def _wants(run: Pass, pool: Pool, result: PoolPreview) -> dict[str, Want]:
+def _needs(run: Pass, pool: Pool, result: PoolPreview) -> dict[str, Need]:
     """The hosts that would reboot once the pool's own gates open. Notes those gates, and the others."""
     diagnose(run, pool)
-    decide_wants(run, pool)
-    unreported = [case for case in pool.members if _is_unreported(case)]
+    found = find_needs(run, pool)
+    unreported = [host for host in pool.members if _is_unreported(host)]
     if pool.target and not pool.object.deleting:
-        for case in unreported:
-            case.wants += (Want(Cause.UPDATE, pool.goal_of(pool.target)),)
-    for case in pool.members:
-        case.wants = tuple(want for want in case.wants if want.cause is not Cause.REPAIR)[:1]
-    apply_gates(run, pool)
+        update = Need(Cause.UPDATE, pool.goal_of(pool.target))
+        for host in unreported:
+            found[host.name] = found[host.name]._replace(needs=(*found[host.name].needs, update))
+    for name, each in found.items():
+        found[name] = each._replace(needs=tuple(n for n in each.needs if run.traits[n.cause].planned)[:1])
+    gates = check_gates(run, pool, PoolDecision(), found)
 
-    wants, holds = {}, {}
-    for case in pool.members:
-        for want in case.wants:
-            holds.update(dict.fromkeys(case.waits))
-            unfit = bool(case.symptom or case.member.removing)
-            if own := [reason for reason in case.troubles if reason.stalls or unfit]:
-                result.stuck.append((case.name, own[0]))
-            elif not (want.goal and run.ban_on(want.goal)):
-                wants[case.name] = want
+    needs, holds = {}, {}
+    for host in pool.members:
+        for need in found[host.name].needs:
+            blockers, waits = Reasons(found[host.name].blockers).plus(*gates[host.name].reasons)
+            holds.update(dict.fromkeys(waits))
+            unfit = bool(host.symptom or host.member.removing)
+            if own := [reason for reason in blockers if reason.stalls or unfit]:
+                result.stuck.append((host.name, own[0]))
+            elif not (need.goal and run.quarantine_on(need.goal)):
+                needs[host.name] = need
     result.holds = [reason for reason in holds if reason not in result.faults]
-    result.unreported = [case.name for case in unreported if case.name in wants]
-    return wants
+    result.unreported = [host.name for host in unreported if host.name in needs]
+    return needs
 
 
-def _is_unreported(case: Case) -> bool:
-    return case.member.agent is None or case.member.agent.booted is None
+def _is_unreported(host: Host) -> bool:
+    return host.member.agent is None or host.member.agent.booted is None

@@ -16,7 +16,7 @@ from haulout.api.external.bootc_operator import BootcNodePool
 from haulout.api.external.core import Lease, Node
 from haulout.api.external.medik8s import NodeHealthCheck
 from haulout.api.external.remediation import NODE_ANNOTATION, remediation_kind
-from haulout.api.host import ManagedHost, Step
+from haulout.api.host import ManagedHost, Step, kernel_boot
 from haulout.api.marks import marks_of
 from haulout.api.meta import Object
 from haulout.api.patch import merge_patch
@@ -28,6 +28,7 @@ from haulout.plan.core.actions import Delete, Patch
 from haulout.plan.core.objects import drop_finalizer
 from haulout.plan.core.reasons import short
 from haulout.plan.core.snapshot import Input, Snapshot
+from haulout.plan.drivers import driver_for
 from haulout.plan.model.node_lease import is_ours
 from haulout.plan.model.node_marks import LEFT_CORDONED, offboard
 
@@ -72,7 +73,7 @@ def is_rebooting(host: ManagedHost, node: Node) -> bool:
         boot = (
             spec.grant.boot if spec.grant and spec.attempt and spec.attempt.step is Step.REBOOTING else None
         )
-    return boot is not None and node.status.node_info.boot_id in ("", boot.partition("/")[0])
+    return boot is not None and node.status.node_info.boot_id in ("", kernel_boot(boot))
 
 
 def _residue(host: ManagedHost) -> str:
@@ -84,7 +85,7 @@ def _residue(host: ManagedHost) -> str:
     if staged and not (agent and staged.matches(agent.booted)):
         armed = ", and any reboot would apply it" if agent and agent.armed else ""
         parts.append(f"{short(staged.id)} may still be staged{armed}")
-    if spec.driver == "bottlerocket" and spec.original:
+    if driver_for(spec.driver).changes_host_settings and spec.original:
         parts.append("its update settings may still be Haulout's")
     return "; ".join(parts)
 
@@ -192,7 +193,7 @@ class _Abandon:
         if node and (patch := offboard(node, host)):
             uncordons = "unschedulable" in patch.patch.get("spec", {})
             busy = self._do(patch, f"{'uncordon, and ' if uncordons else ''}remove Haulout's marks")
-            if patch.notes:
+            if patch.events:
                 self._result.residue[f"Node {name}"] = f"it {LEFT_CORDONED}"
             elif node.spec.unschedulable and not marks_of(node).pool:
                 self._result.residue[f"Node {name}"] = "its record was damaged, so its cordon stays"
@@ -220,7 +221,7 @@ class _Abandon:
             return False
         # Conditional, so an agent that claims the grant first wins, and the next round sees that.
         ended = replace(
-            spec, grant=None, attempt=None, hold=None, releasing_since=spec.releasing_since or self._now
+            spec, grant=None, attempt=None, hold=None, offboarding_since=spec.offboarding_since or self._now
         )
         if ended != spec:
             what = f"{'withdraw its grant, and ' if spec.grant else ''}tell its agent to clean up"

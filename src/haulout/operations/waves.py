@@ -6,81 +6,82 @@ It supposes that every reboot succeeds, that a wave ends all at once, and that p
 import dataclasses
 from collections.abc import Iterator
 
-from haulout.api.host import Attempt, Cause, Step
+from haulout.api.host import Attempt, Step
 from haulout.plan.core.reasons import Reason
-from haulout.plan.disruption.allocation import allocate, count_slots
+from haulout.plan.disruption.allocation import Allocator, Candidates
 from haulout.plan.disruption.budget import is_out, turn
+from haulout.plan.model.causes import Need
+from haulout.plan.model.cluster import Pass
+from haulout.plan.model.host import Host
 from haulout.plan.model.member import Member
-from haulout.plan.model.pool import Case, Pass, Pool, Want
+from haulout.plan.model.pool import Pool
 
 # Allocation never looks this far past a full wave, so a large pool need not be offered whole each time.
 _SPARE_CANDIDATES = 50
 
 
-def _is_served_by(attempt: Attempt | None, want: Want) -> bool:
+def _is_served_by(attempt: Attempt | None, need: Need) -> bool:
     return (
         attempt is not None
         and attempt.step is not Step.GIVING_BACK
         and (attempt.cause, attempt.goal and attempt.goal.content)
-        == (want.cause, want.goal and want.goal.content)
+        == (need.cause, need.goal and need.goal.content)
     )
 
 
-def play_waves(run: Pass, pool: Pool, wants: dict[str, Want]) -> tuple[list[list[str]], dict[str, Reason]]:
-    """The waves, and the hosts that would never get a slot. It uses up the pool's cases."""
+def play_waves(run: Pass, pool: Pool, needs: dict[str, Need]) -> tuple[list[list[str]], dict[str, Reason]]:
+    """The waves, and the hosts that would never get a slot. It uses up the pool's hosts."""
     # Other pools' slots end by themselves, and would otherwise hold this one's for ever.
     nodes = {name: _returned(each) if _is_busy(each) else each for name, each in run.nodes.items()}
     run = dataclasses.replace(run, nodes=nodes, proofs={})
-    holders = [case for case in pool.cases if case.spec.attempt]
+    holders = [host for host in pool.hosts if host.spec.attempt]
     first = [
-        case for case in holders if case.name in wants and _is_served_by(case.spec.attempt, wants[case.name])
+        host for host in holders if host.name in needs and _is_served_by(host.spec.attempt, needs[host.name])
     ]
-    for case in holders:
-        _put_back(run, case)
-    for case in pool.members:
-        case.cleared, case.change, case.waits = None, wants.get(case.name), ()
-    waiting = sorted((case for case in pool.members if case.change), key=lambda case: turn(pool, case))
+    for host in holders:
+        _put_back(run, host)
+    waiting = sorted(
+        (host for host in pool.members if host.name in needs),
+        key=lambda host: turn(pool, host, needs[host.name]),
+    )
 
-    waves = []
-    wave = first or _next_wave(run, pool, waiting, wants)
+    waves: list[list[str]] = []
+    refused: dict[str, Reason] = {}
+    proven: set[tuple[str, str]] = set()
+
+    def next_wave() -> list[Host]:
+        for hosts in _offers(pool, waiting):
+            candidates = Candidates(pool, {host.name: needs[host.name] for host in hosts})
+            allocation = Allocator(run, [candidates], assume_proven=proven).allocate(pool)
+            if allocation.given:
+                return [host for host in hosts if host.name in allocation.given]
+        refused.update((host.name, allocation.waits[host.name][-1]) for host in waiting)
+        return []
+
+    wave = first or next_wave()
     while wave:
-        waves.append([case.name for case in wave])
-        for case in wave:
-            _succeed(run, case, wants[case.name])
+        waves.append([host.name for host in wave])
+        for host in wave:
+            need = needs[host.name]
+            if host.spec.hold:
+                _put_back(run, host)
+            if need.goal and run.traits[need.cause].judges_release:
+                proven.add(need.goal.content)
         done = set(waves[-1])
-        waiting = [case for case in waiting if case.name not in done]
-        wave = _next_wave(run, pool, waiting, wants)
-    return waves, {case.name: case.waits[-1] for case in waiting}
+        waiting = [host for host in waiting if host.name not in done]
+        wave = next_wave()
+    return waves, refused
 
 
-def _next_wave(run: Pass, pool: Pool, waiting: list[Case], wants: dict[str, Want]) -> list[Case]:
-    for candidates in _offers(pool, waiting):
-        for case in candidates:
-            case.cleared, case.gets_slot, case.waits = wants[case.name], False, ()
-        allocate(run, pool, count_slots(run, [pool])[pool.name])
-        for case in candidates:
-            case.cleared = None
-        if wave := [case for case in candidates if case.gets_slot]:
-            return wave
-    return []
-
-
-def _offers(pool: Pool, waiting: list[Case]) -> Iterator[list[Case]]:
+def _offers(pool: Pool, waiting: list[Host]) -> Iterator[list[Host]]:
     near = pool.budget + _SPARE_CANDIDATES
-    yield waiting[:near] + [case for case in waiting[near:] if is_out(case)]
+    yield waiting[:near] + [host for host in waiting[near:] if is_out(host)]
     yield waiting
 
 
-def _succeed(run: Pass, case: Case, want: Want) -> None:
-    if case.spec.hold:
-        _put_back(run, case)
-    if want.cause is Cause.UPDATE and want.goal:
-        run.proofs[want.goal.content] = True
-
-
-def _put_back(run: Pass, case: Case) -> None:
-    case.member = run.nodes[case.name] = _returned(case.member)
-    case.update(attempt=None, hold=None)
+def _put_back(run: Pass, host: Host) -> None:
+    host.member = run.nodes[host.name] = _returned(host.member)
+    host.update(attempt=None, hold=None)
 
 
 def _is_busy(member: Member) -> bool:

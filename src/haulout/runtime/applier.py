@@ -12,16 +12,18 @@ The next pass is due after a change, or at the earlier of the plan's `wake` and 
 from collections.abc import Callable
 from dataclasses import replace
 from datetime import datetime
+from typing import Any
 
 from haulout.kube.contact import Contact
 from haulout.kube.interface import Api
-from haulout.plan.core.actions import Action, Evict, LookUp, ObjectKey, key_of
+from haulout.plan.core.actions import Action, Evict, ObjectKey, key_of
+from haulout.plan.core.fetches import Fetch
 from haulout.plan.core.snapshot import Settings, Snapshot
 from haulout.registry.resolver import Resolver
 from haulout.runtime.cache import Cache, selects
 from haulout.runtime.clock import utc_now
 from haulout.runtime.evictions import Evictions
-from haulout.runtime.lookups import LookUps, Resolves
+from haulout.runtime.fetches import Fetches, Resolves
 from haulout.runtime.writes import Writes
 
 
@@ -42,30 +44,33 @@ class Applier:
         self._clock = clock
         self._writes = Writes(api, self.cache, clock, self.contact)
         self._evictions = Evictions(api, self.cache, clock)
-        self._look_ups = LookUps(api, self.cache, clock, resolver or Resolver(), settings.namespace)
-        self._in_flight: set[ObjectKey | LookUp] = set()
+        self._fetches = Fetches(api, clock, resolver or Resolver(), settings.namespace)
+        self._in_flight: set[ObjectKey | Fetch[Any]] = set()
+        self._latest: Snapshot | None = None
         self._snapshot_at = clock()
 
     def snapshot(self) -> Snapshot:
         self._snapshot_at = self._clock()
         self._writes.forget_old()
         self._evictions.forget_old()
-        self._look_ups.forget_old()
+        if self._latest:
+            self._fetches.keep_only(self._latest.needed_answers)
         inputs = self.cache.inputs()
         for key, doubt in self._writes.doubts.items():
             for query, _ in self.cache.of_kind(type(doubt.object)):
                 if inputs[query].known and selects(query, doubt.object):
                     error = f"cannot tell the state of {key.kind} {key.key}: {doubt.error}"
                     inputs[query] = replace(inputs[query], error=error)
-        return Snapshot(
+        self._latest = Snapshot(
             inputs,
             self._settings,
-            resolutions=dict(self._look_ups.answers),
+            answers=dict(self._fetches.answers),
             evictions=dict(self._evictions.answers),
             refused=dict(self._writes.refused),
             api_lost_at=self.contact.lost_at,
             api_regained_at=self.contact.regained_at,
         )
+        return self._latest
 
     @property
     def in_doubt(self) -> bool:
@@ -89,8 +94,8 @@ class Applier:
         """The first half of `perform`: marks it as in flight, unless it already is or its object rests."""
         if isinstance(action, Evict):
             return self._evictions.begin(action)
-        subject = action if isinstance(action, LookUp) else key_of(action.object)
-        if subject in self._in_flight or not (isinstance(action, LookUp) or self._writes.admit(action)):
+        subject = action if isinstance(action, Fetch) else key_of(action.object)
+        if subject in self._in_flight or not (isinstance(action, Fetch) or self._writes.admit(action)):
             return False
         self._in_flight.add(subject)
         return True
@@ -99,8 +104,8 @@ class Applier:
         if isinstance(action, Evict):
             return await self._evictions.perform(action)
         try:
-            if isinstance(action, LookUp):
-                return await self._look_ups.perform(action)
+            if isinstance(action, Fetch):
+                return await self._fetches.perform(action)
             return await self._writes.perform(action)
         finally:
-            self._in_flight.remove(action if isinstance(action, LookUp) else key_of(action.object))
+            self._in_flight.remove(action if isinstance(action, Fetch) else key_of(action.object))

@@ -63,7 +63,7 @@ class Kubelet:
         """Called after every change to a node or a pod."""
         self._api = api
         self._served: dict[str, _Node] = {}
-        self._chores: dict[str, tuple[object, asyncio.Task[None]]] = {}
+        self._low_priority_writes: dict[str, tuple[object, asyncio.Task[None]]] = {}
 
     async def add_node(self, name: str, labels: Mapping[str, str] | None = None, boot_id: str = "") -> None:
         """Registers a Node that is Ready."""
@@ -185,13 +185,13 @@ class Kubelet:
             self._assign(pod, None)
 
     def _assign(self, pod: WholePod, chore: Callable[[WholePod], Coroutine[Any, Any, None]] | None) -> None:
-        current = self._chores.get(pod.key)
+        current = self._low_priority_writes.get(pod.key)
         if current and current[0] == chore and not current[1].done():
             return
         if current:
-            self._chores.pop(pod.key)[1].cancel()
+            self._low_priority_writes.pop(pod.key)[1].cancel()
         if chore:
-            self._chores[pod.key] = (chore, self.tasks.spawn(chore(pod)))
+            self._low_priority_writes[pod.key] = (chore, self.tasks.spawn(chore(pod)))
 
     async def _start(self, pod: WholePod) -> None:
         await asyncio.sleep(_seconds(pod, START_SECONDS, self.start_seconds))

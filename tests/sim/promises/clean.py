@@ -98,7 +98,7 @@ class Clean(Judge):
             self.require(key.partition("/node-")[2] in busy, f"Lease {key} is left behind")
         for version in api.objects[remediator.KIND].values():
             host = self.world.host(remediator.node_of(version))
-            self.require(host and host.spec.ailment, f"remediation {version.key} is left behind")
+            self.require(host and host.spec.unhealthy, f"remediation {version.key} is left behind")
         for kind in ("ManagedHost", "HostPoolState", "HostRevision"):
             for key, version in api.objects[kind].items():
                 pool = version.meta["labels"][names.POOL_LABEL]

@@ -40,7 +40,9 @@ class OneHand(Judge):
         pool, node = view.get(HostPool, host.spec.pool), view.get(Node, host.name)
         if not (pool and pool.spec.health and node and view.get(ManagedHost, host.name)):
             return None
-        sick_since = seconds_of(host.spec.ailment.since) if host.spec.ailment else self.world.timeline.seconds
+        sick_since = (
+            seconds_of(host.spec.unhealthy.since) if host.spec.unhealthy else self.world.timeline.seconds
+        )
         if self.world.timeline.seconds >= sick_since + pool.spec.health.upgrade_hold_seconds:
             return None
         for signal in view.all(UpgradeSignal):

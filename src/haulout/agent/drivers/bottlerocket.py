@@ -16,7 +16,7 @@ from haulout.agent.failures import HostFailure
 from haulout.agent.filesystem import FileSystem
 from haulout.agent.ports import Clock, Http
 from haulout.agent.record import DIRECTORY, Record
-from haulout.api.host import Trouble
+from haulout.api.host import ErrorReason
 from haulout.api.release import Release, version_order
 
 REFRESH_SECONDS = 120
@@ -217,7 +217,7 @@ class BottlerocketDriver:
                 return False
             return True
         except HostFailure as failure:
-            if failure.reason is Trouble.REFUSED:
+            if failure.reason is ErrorReason.REFUSED:
                 self._refusal = str(failure)  # The image is read-only, so this holds until the next boot.
             raise
         finally:
@@ -316,9 +316,11 @@ class BottlerocketDriver:
             self._search = _Search(version, found, self._clock() + _SEARCH_SECONDS)
         if self._search.found:
             raise HostFailure(
-                f"the update wave of {version} has not reached this host", Trouble.NOT_YET_OFFERED
+                f"the update wave of {version} has not reached this host", ErrorReason.NOT_YET_OFFERED
             )
-        raise HostFailure(f"there is no version {version} for this host's variant", Trouble.RELEASE_NOT_FOUND)
+        raise HostFailure(
+            f"there is no version {version} for this host's variant", ErrorReason.RELEASE_NOT_FOUND
+        )
 
     async def _activate(self, version: str) -> Work:
         while self._locked:

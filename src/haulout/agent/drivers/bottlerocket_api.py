@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from haulout.agent.failures import HostFailure
 from haulout.agent.ports import Http, NoReply, Reply
-from haulout.api.host import Trouble
+from haulout.api.host import ErrorReason
 from haulout.api.meta import Word
 
 _NOT_FOUND = 404
@@ -133,7 +133,7 @@ class BottlerocketApi:
         if reply.status >= 300 and reply.status not in also:
             if _NO_DISPATCHER in reply.body:
                 refusal = "this Bottlerocket variant is built without in-place updates: replace the node"
-                raise HostFailure(refusal, Trouble.REFUSED)
+                raise HostFailure(refusal, ErrorReason.REFUSED)
             raise HostFailure(f"Bottlerocket's API answered {method} {path} with {reply.status} {reply.body}")
         return reply
 

@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from haulout.api.meta import Object
 from haulout.api.patch import Json
+from haulout.plan.core.fetches import Fetch
 
 
 class ObjectKey(NamedTuple):
@@ -18,7 +19,7 @@ def key_of(obj: Object) -> ObjectKey:
 
 
 @dataclass(frozen=True)
-class Note:
+class Event:
     """A Kubernetes event, sent once the write that carries it has succeeded."""
 
     about: Object
@@ -39,7 +40,7 @@ class StillDrained:
 @dataclass(frozen=True)
 class Create:
     object: Object
-    notes: tuple[Note, ...] = ()
+    events: tuple[Event, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ class Patch:
     object: Object
     patch: Json
     subresource: str = ""
-    notes: tuple[Note, ...] = ()
+    events: tuple[Event, ...] = ()
     only_if: StillDrained | None = None
     lazy: bool = False
     """Mere progress: it may be dropped if the object was written a moment ago. A later pass asks again."""
@@ -60,7 +61,7 @@ class Delete:
     """Conditional on the UID and `resourceVersion` of `object`."""
 
     object: Object
-    notes: tuple[Note, ...] = ()
+    events: tuple[Event, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -90,13 +91,5 @@ class Evict:
     """This pod replaced one that was evicted."""
 
 
-@dataclass(frozen=True)
-class LookUp:
-    """Runs in the background, once at a time. Its answer comes back in `Snapshot.resolutions`."""
-
-    image: str
-    pull_secret: str = ""
-
-
 Write = Create | Patch | Delete
-Action = Write | Evict | LookUp
+Action = Write | Evict | Fetch[Any]

@@ -6,7 +6,7 @@ import msgspec
 
 from haulout.api import names
 from haulout.api.meta import Object, ObjectMeta
-from haulout.plan.core.actions import Delete, Note, Patch, Write
+from haulout.plan.core.actions import Delete, Event, Patch, Write
 
 
 def fingerprint(*parts: object, length: int = 12) -> str:
@@ -31,13 +31,13 @@ def add_finalizer(obj: Object) -> Patch:
     return Patch(obj, {"metadata": {"finalizers": [*obj.metadata.finalizers, names.FINALIZER]}})
 
 
-def drop_finalizer(obj: Object, notes: tuple[Note, ...] = ()) -> Patch | None:
+def drop_finalizer(obj: Object, events: tuple[Event, ...] = ()) -> Patch | None:
     if not has_finalizer(obj):
         return None
     others = [name for name in obj.metadata.finalizers if name != names.FINALIZER]
-    return Patch(obj, {"metadata": {"finalizers": others or None}}, notes=notes)
+    return Patch(obj, {"metadata": {"finalizers": others or None}}, events=events)
 
 
-def remove(obj: Object, notes: tuple[Note, ...] = ()) -> Write | None:
+def remove(obj: Object, events: tuple[Event, ...] = ()) -> Write | None:
     """The next of the two writes that remove an object which our finalizer holds."""
-    return drop_finalizer(obj, notes) if obj.deleting else Delete(obj)
+    return drop_finalizer(obj, events) if obj.deleting else Delete(obj)

@@ -3,11 +3,40 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from enum import IntEnum, auto
 from typing import NamedTuple
 
 MESSAGE_LENGTH = 4000
 _NAMES = 3
 _CAUSES = 5
+
+
+class Category(IntEnum):
+    """How status treats a reason. Where several apply to one condition, the earliest here names it."""
+
+    # These make the pool Degraded.
+    INVALID_SPEC = auto()
+    ROLLOUT_HALTED = auto()
+    LOOK_UP_FAILED = auto()
+    NODE_CONFLICT = auto()
+    NODE_DEGRADED = auto()
+    # These are shown in RepairHeld when they hold a repair.
+    REPAIRS_PAUSED = auto()
+    TOO_MANY_UNHEALTHY = auto()
+    UPGRADE_RUNNING = auto()
+    UPGRADE_UNKNOWN = auto()
+    SETTLING = auto()
+    INHIBITED = auto()
+    # These mean that a rollout is in progress.
+    MOVING = auto()
+    QUEUED = auto()
+    """Only another host of the same pool can end the wait."""
+    # Any other wait.
+    WAITING = auto()
+
+    @property
+    def holds_repairs(self) -> bool:
+        return Category.REPAIRS_PAUSED <= self <= Category.INHIBITED
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,6 +49,7 @@ class Why:
     """What would end the wait."""
     stalls: bool = False
     """Only a person can end it."""
+    category: Category = Category.WAITING
 
     def __call__(self, until: datetime | None = None, **facts: object) -> "Reason":
         return Reason(self, tuple(facts.items()), until)
@@ -41,6 +71,10 @@ class Reason(NamedTuple):
         return self.why.stalls
 
     @property
+    def category(self) -> Category:
+        return self.why.category
+
+    @property
     def text(self) -> str:
         return self._fill(self.why.text)
 
@@ -54,6 +88,25 @@ class Reason(NamedTuple):
     def _fill(self, template: str) -> str:
         facts = (*self.facts, ("until", self.until))
         return template.format_map({name: _show(fact) for name, fact in facts})
+
+
+class Reasons(NamedTuple):
+    """Everything that one host waits for."""
+
+    blockers: tuple[Reason, ...] = ()
+    """What holds this host in particular. These are written to its status."""
+    waits: tuple[Reason, ...] = ()
+    """Routine waits, and those that it shares with its pool."""
+
+    @property
+    def all(self) -> tuple[Reason, ...]:
+        return self.blockers + self.waits
+
+    def plus(self, blockers: tuple[Reason, ...] = (), waits: tuple[Reason, ...] = ()) -> "Reasons":
+        return Reasons(self.blockers + blockers, self.waits + waits) if blockers or waits else self
+
+
+NO_REASONS = Reasons()
 
 
 def _show(fact: object) -> object:

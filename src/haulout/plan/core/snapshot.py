@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 from haulout.api import names
 from haulout.api.meta import Object
-from haulout.plan.core.actions import Evict, LookUp, ObjectKey
+from haulout.plan.core.actions import Evict, ObjectKey
+from haulout.plan.core.fetches import A, Answer, Fetch
 
 T = TypeVar("T", bound=Object)
 
@@ -48,19 +49,6 @@ LOADING: Input[Any] = Input(loading=True)
 
 
 @dataclass(frozen=True)
-class Resolution:
-    """The latest answer to a LookUp. `error` is empty when it succeeded."""
-
-    at: datetime
-    digest: str = ""
-    children: tuple[str, ...] = ()
-    error: str = ""
-    failures: int = 0
-    """In a row."""
-    retry_after: float = 0
-
-
-@dataclass(frozen=True)
 class EvictionAnswer:
     """The latest answer to an Evict. `code` is 0 for no reply, and None while it is in flight."""
 
@@ -93,7 +81,7 @@ class Settings:
 class Snapshot:
     inputs: Mapping[Query, Input[Any]]
     settings: Settings = Settings()
-    resolutions: Mapping[LookUp, Resolution] = field(default_factory=dict)
+    answers: Mapping[Fetch[Any], Answer] = field(default_factory=dict)
     evictions: Mapping[str, Mapping[str, EvictionAnswer]] = field(default_factory=dict)
     """By `Evict.drain`, then by pod UID."""
     refused: Mapping[ObjectKey, RefusedWrite] = field(default_factory=dict)
@@ -102,6 +90,12 @@ class Snapshot:
     """When the controller last lost the API server, and when it got it back."""
     asked: set[Query] = field(default_factory=set)
     """Filled by `read`. The caller watches exactly these, so a new input needs no change outside `plan/`."""
+    needed_answers: set[Fetch[Any]] = field(default_factory=set)
+    """Filled by `answer`. The caller forgets all others, so that no old answer is taken for a new one."""
+
+    def answer(self, fetch: Fetch[A]) -> A | None:
+        self.needed_answers.add(fetch)
+        return cast("A | None", self.answers.get(fetch))
 
     def read(self, kind: type[T], namespace: str = "", *, fields: str = "", labels: str = "") -> Input[T]:
         query = Query(kind, namespace, fields, labels)

@@ -1,72 +1,114 @@
-"""Moves each attempt one step along the transition table."""
+"""From what each host needs to its attempt's next step."""
 
-from collections.abc import Callable
+from typing import NamedTuple
 
-from haulout.api.host import Attempt, Cause, Hold, Step
-from haulout.plan.core.reasons import Why, short
-from haulout.plan.disruption.remediation import clean_up, has_leftovers, leftover_reason, record_strays
-from haulout.plan.disruption.steps import draining, repair, verify
-from haulout.plan.disruption.steps.attempts import fire
-from haulout.plan.disruption.transitions import Event
-from haulout.plan.model.node_marks import has_followed
-from haulout.plan.model.pool import Case, Pass, Pool
-
-GIVING_BACK = Why("GivingBack", "giving it back")
-
-Handler = Callable[[Pass, Pool, Case, Attempt], None]
-
-
-def _giving_back(run: Pass, pool: Pool, case: Case, attempt: Attempt) -> None:
-    if has_followed(case.member, case.host.spec):
-        fire(run, case, Event.RETURNED)
-    else:
-        case.waits += (GIVING_BACK(),)
+from haulout.api.host import Cause, Hold, Step
+from haulout.plan.core.reasons import Reasons
+from haulout.plan.disruption.allocation import Allocation, Candidates
+from haulout.plan.disruption.gates.evaluate import GateResult, check_gates
+from haulout.plan.disruption.methods import METHODS
+from haulout.plan.disruption.needs import Needs, find_needs
+from haulout.plan.disruption.staging import Staging, stage
+from haulout.plan.disruption.steps import verify
+from haulout.plan.disruption.steps.attempts import HostStep, begin
+from haulout.plan.disruption.steps.remediation import clean_up, has_leftovers, leftover_reason, record_strays
+from haulout.plan.disruption.transitions import Trigger, moved
+from haulout.plan.model.cluster import Pass
+from haulout.plan.model.host import ByHost, Host, HostPlan
+from haulout.plan.model.pool import Pool, PoolDecision
 
 
-_REBOOTS: dict[Step, Handler] = {
-    Step.DRAINING: draining.draining,
-    Step.GRANTED: draining.granted,
-    Step.REBOOTING: verify.rebooting,
-    Step.SOAKING: verify.soaking,
-    Step.GIVING_BACK: _giving_back,
-}
-_REPAIRS: dict[Step, Handler] = {
-    Step.DRAINING: repair.draining,
-    Step.GRANTED: repair.granted,
-    Step.REBOOTING: repair.rebooting,
-    Step.REMEDIATING: repair.remediating,
-    Step.SOAKING: repair.soaking,
-    Step.GIVING_BACK: _giving_back,
-}
+class Prepared(NamedTuple):
+    """The results of the phases that come before the slots."""
+
+    pool: Pool
+    decision: PoolDecision
+    needs: ByHost[Needs]
+    gates: ByHost[GateResult]
+    staging: Staging
+
+    @property
+    def candidates(self) -> Candidates:
+        approved = {name: each.approved for name, each in self.gates.items() if each.approved}
+        repairs = frozenset(name for name, each in self.gates.items() if each.repair_expected)
+        return Candidates(self.pool, approved, repairs, self.staging.unfinished)
 
 
-def step(run: Pass, pool: Pool) -> None:
-    for case in pool.cases:
-        attempt = case.spec.attempt
-        if attempt and attempt.host_uid != case.host.metadata.uid:
-            _void(case, attempt)
-        elif attempt:
-            handlers = _REPAIRS if attempt.cause is Cause.REPAIR else _REBOOTS
-            handlers[attempt.step](run, pool, case, attempt)
-        elif case.gets_slot and case.cleared:
-            fire(run, case, Event.SLOT_GIVEN)
-            cause, goal = case.cleared
-            case.note("SlotGiven", f"{cause} begins" + (f", to {short(goal.release.id)}" if goal else ""))
-        elif case.spec.hold:
-            verify.recover(run, pool, case, case.spec.hold)
-        if case.spec.remediations and has_leftovers(case.host.spec) and has_leftovers(case.spec):
-            _clear_leftovers(run, case)
-    record_strays(run, pool)
+def prepare(run: Pass, pool: Pool, decision: PoolDecision) -> Prepared:
+    needs = find_needs(run, pool)
+    gates = check_gates(run, pool, decision, needs)
+    return Prepared(pool, decision, needs, gates, stage(run, pool, needs, gates))
 
 
-def _clear_leftovers(run: Pass, case: Case) -> None:
-    if clean_up(run, case.host):
-        case.update(remediations=())
-    elif (reason := leftover_reason(run, case.host)) not in case.troubles:
-        case.troubles += (reason,)
+def advance(run: Pass, prepared: Prepared, allocation: Allocation) -> list[HostPlan]:
+    """Moves each attempt one step along the transition table."""
+    plans = [_advance(run, prepared, allocation, host) for host in prepared.pool.hosts]
+    record_strays(run, prepared.pool)
+    return plans
 
 
-def _void(case: Case, attempt: Attempt) -> None:
-    """The ManagedHost comes from a backup, so its attempt is a copy and no agent will act on it."""
-    hold = Hold(Cause.REBOOT) if attempt.step is Step.REBOOTING else case.spec.hold
-    case.update(attempt=None, grant=None, desired=None, hold=hold)
+def _advance(run: Pass, prepared: Prepared, allocation: Allocation, host: Host) -> HostPlan:
+    name, spec = host.name, host.spec
+    in_progress = spec.attempt or spec.hold or spec.remediations
+    if not (in_progress or name in prepared.needs):
+        return HostPlan(host)
+    needs, gates = prepared.needs[name], prepared.gates[name]
+    reasons = Reasons(needs.blockers).plus(*gates.reasons).plus(*prepared.staging.reasons[name])
+    plan = HostPlan(
+        host,
+        needs.needs,
+        needs.change,
+        gates.approved,
+        gates.may_stage,
+        reasons.plus(waits=allocation.waits[name]),
+        gates.repair_blockers,
+        recovery_expected=name in allocation.repairs_expected,
+    )
+    if not (in_progress or name in allocation.given):
+        return plan
+
+    step = HostStep(
+        host.member,
+        host.stored,
+        spec,
+        host.leaving,
+        host.symptom,
+        host.events,
+        has_needs=bool(plan.needs),
+        approved=plan.approved,
+        may_stage=plan.may_stage,
+        loses_slot=name in allocation.taken_back,
+        counts_blocked_drain=gates.counts_blocked_drain,
+        blockers=plan.reasons.blockers,
+        waits=plan.reasons.waits,
+        recovery_expected=plan.recovery_expected,
+    )
+    _take_step(run, prepared.pool, step, gets_slot=name in allocation.given)
+    host.spec, host.events = step.spec, step.events
+    return plan._replace(
+        reasons=Reasons(step.blockers, step.waits),
+        recovery_expected=step.recovery_expected,
+        drain_overdue=step.drain_overdue,
+        precondition=step.precondition,
+    )
+
+
+def _take_step(run: Pass, pool: Pool, host: HostStep, *, gets_slot: bool) -> None:
+    attempt = host.spec.attempt
+    if attempt and attempt.host_uid != host.stored.metadata.uid:
+        # The ManagedHost comes from a backup, so its attempt is a copy and no agent will act on it.
+        hold = Hold(Cause.REBOOT) if attempt.step is Step.REBOOTING else host.spec.hold
+        host.spec = moved(host.spec, Trigger.VOIDED, run.now)
+        host.update(desired=None, hold=hold)
+    elif attempt:
+        METHODS[attempt.cause].steps[attempt.step](run, pool, host, attempt)
+    elif gets_slot and host.approved:
+        begin(run, host, host.approved)
+    elif host.spec.hold:
+        verify.recover(run, pool, host, host.spec.hold)
+
+    if has_leftovers(host.stored.spec) and has_leftovers(host.spec):
+        if clean_up(run, host.stored):
+            host.update(remediations=())
+        elif (reason := leftover_reason(run, host.stored)) not in host.blockers:
+            host.blockers += (reason,)

@@ -4,16 +4,23 @@ from collections.abc import Iterator
 from datetime import timedelta
 
 from haulout.api.host import Backoff, Goal
-from haulout.plan.core.reasons import Reason, Why, bounded
+from haulout.plan.core.reasons import Category, Reason, Why, bounded
 from haulout.plan.drain import forecast
-from haulout.plan.model.pool import Case, Pass, Pool, Want
+from haulout.plan.model.causes import Need
+from haulout.plan.model.cluster import Pass
+from haulout.plan.model.host import Host
+from haulout.plan.model.pool import Pool
 
 TRIES = 3
 _FIRST_REST_SECONDS = 300
 
 RESTING = Why("GivenBack", "try {tries} was given up: {why}", "another try at {until}")
 GIVEN_UP = Why(
-    "GivenUp", "it is left alone after {tries} tries: {why}", "{change}`haulout retry {pool}`", stalls=True
+    "GivenUp",
+    "it is left alone after {tries} tries: {why}",
+    "{change}`haulout retry {pool}`",
+    stalls=True,
+    category=Category.NODE_DEGRADED,
 )
 
 
@@ -22,25 +29,25 @@ def _tries(backoff: Backoff | None, goal: Goal | None) -> int:
     return backoff.tries if backoff and backoff.revision == (goal.revision if goal else "") else 0
 
 
-def back_off(run: Pass, case: Case, why: str, waited_seconds: int, blockers: str = "") -> None:
+def back_off(run: Pass, host: Host, why: str, waited_seconds: int, blockers: str = "") -> None:
     """The first rest is no longer than the wait that failed, and each further one is twice as long."""
-    assert case.spec.attempt is not None
-    goal = case.spec.attempt.goal
-    tries = _tries(case.spec.backoff, goal) + 1
+    assert host.spec.attempt is not None
+    goal = host.spec.attempt.goal
+    tries = _tries(host.spec.backoff, goal) + 1
     rest = timedelta(seconds=min(waited_seconds, _FIRST_REST_SECONDS) << min(tries, TRIES) - 1)
     revision = goal.revision if goal else ""
-    case.update(backoff=Backoff(tries, run.now, run.now + rest, bounded(why, 2000), revision, blockers))
-    case.note("GivenBack", why, warning=True)
+    host.update(backoff=Backoff(tries, run.now, run.now + rest, bounded(why, 2000), revision, blockers))
+    host.record_event("GivenBack", why, warning=True)
 
 
-def backoff_gate(run: Pass, pool: Pool, case: Case, want: Want) -> Iterator[Reason]:
-    backoff = case.spec.backoff
-    tries = _tries(backoff, want.goal)
-    if backoff is None or not tries or case.spec.attempt:
+def backoff_gate(run: Pass, pool: Pool, host: Host, need: Need) -> Iterator[Reason]:
+    backoff = host.spec.backoff
+    tries = _tries(backoff, need.goal)
+    if backoff is None or not tries or host.spec.attempt:
         return
     if tries >= TRIES:
         now_blocked_by = (
-            backoff.blockers and forecast(run.snapshot, case.member.node, run.now, backoff.at).fingerprint
+            backoff.blockers and forecast(run.snapshot, host.member.node, run.now, backoff.at).fingerprint
         )
         if now_blocked_by in ("", backoff.blockers):
             change = "change the pod or PodDisruptionBudget, or " if backoff.blockers else ""

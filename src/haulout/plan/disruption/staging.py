@@ -1,115 +1,128 @@
 """Which hosts download now. Staging is harmless, so it needs no slot."""
 
-from contextlib import suppress
+from typing import NamedTuple
 
-from haulout.api.host import AgentReport, Desired, Goal, Trouble
-from haulout.api.images import parse_image
+from haulout.api.host import Desired, ErrorReason, Goal
 from haulout.api.meta import LocalReference
 from haulout.api.pool import hosts_in
-from haulout.api.release import Release
 from haulout.plan.core.actions import key_of
 from haulout.plan.core.objects import fresh_id
-from haulout.plan.core.reasons import Reason, Why, short
+from haulout.plan.core.reasons import NO_REASONS, Category, Reasons, Why, short
 from haulout.plan.disruption.budget import turn
-from haulout.plan.model.pool import Case, Pass, Pool
+from haulout.plan.disruption.gates.evaluate import GateResult
+from haulout.plan.disruption.needs import Needs
+from haulout.plan.drivers import driver_for
+from haulout.plan.model.causes import Need
+from haulout.plan.model.cluster import Pass
+from haulout.plan.model.host import ByHost, Host
+from haulout.plan.model.pool import Pool
 
 _ANSWER_SECONDS = 120
 
-DOWNLOADING = Why("Staging", "staging {release}", "the download")
-QUEUED = Why("WaitingToStage", "waiting to stage, {limit} at a time (maxStaging)", "another host's download")
+DOWNLOADING = Why("Staging", "staging {release}", "the download", category=Category.MOVING)
+QUEUED = Why(
+    "WaitingToStage",
+    "waiting to stage, {limit} at a time (maxStaging)",
+    "another host's download",
+    category=Category.MOVING,
+)
 SILENT = Why(
-    "AgentSilent", "its agent does not answer", "check the agent's pod, or skip the node", stalls=True
+    "AgentSilent",
+    "its agent does not answer",
+    "check the agent's pod, or skip the node",
+    stalls=True,
+    category=Category.NODE_DEGRADED,
 )
 _ERRORS = {
-    Trouble.RELEASE_NOT_FOUND: Why(
+    ErrorReason.RELEASE_NOT_FOUND: Why(
         "ReleaseNotFound",
         "{release} does not exist: {message}",
         "publish it, name another, or skip the node",
         stalls=True,
+        category=Category.NODE_DEGRADED,
     ),
-    Trouble.NOT_YET_OFFERED: Why(
+    ErrorReason.NOT_YET_OFFERED: Why(
         "NotYetOffered", "{release} is not yet offered to it: {message}", "its wave"
     ),
 }
-_FAILING = Why("StagingFailed", "staging {release} failed: {message}", "the agent keeps trying")
-_QUEUE_CODES = (DOWNLOADING.code, QUEUED.code)
+_FAILING = Why(
+    "StagingFailed",
+    "staging {release} failed: {message}",
+    "the agent keeps trying",
+    category=Category.NODE_DEGRADED,
+)
 
 
-def is_still_to_stage(case: Case) -> bool:
-    return any(reason.code in _QUEUE_CODES for reason in case.waits)
+class Staging(NamedTuple):
+    reasons: ByHost[Reasons]
+    unfinished: bool
+    """Some host is downloading, or waits for its turn to."""
 
 
-def stage(run: Pass, pool: Pool) -> None:
+def stage(run: Pass, pool: Pool, needs: ByHost[Needs], gates: ByHost[GateResult]) -> Staging:
     limit = max(hosts_in(pool.spec.rollout.max_staging, len(pool.members)), pool.budget)
-    secret = pool.spec.bootc.pull_secret_ref if pool.spec.bootc else None
-    queue, downloading = [], 0
-    for case in pool.cases:
-        if case.spec.attempt or not (case.may_stage or case.spec.desired):
-            continue
-        if _stands(run, case, secret):
-            downloading += _is_downloading(run, case)
-            continue
-        if case.may_stage and (case.member.ready or case.spec.hold) and not case.member.removing:
-            queue.append(case)
-        if case.spec.desired:
-            case.update(desired=None)
+    driver = driver_for(pool.spec.driver)
+    secret = driver.pull_secret(pool.spec)
+    reasons, queue, downloading = ByHost(NO_REASONS), [], 0
 
-    queued = (QUEUED(limit=limit),)
-    for case in sorted(queue, key=lambda case: turn(pool, case)):
-        if downloading < limit and run.take_chore(key_of(case.host)):
-            _assign(run, case, secret)
-            downloading += _is_downloading(run, case)
+    def follow(host: Host) -> bool:
+        is_downloading, reasons[host.name] = _download(run, host)
+        return is_downloading
+
+    for host in pool.hosts:
+        may_stage = gates[host.name].may_stage
+        if host.spec.attempt or not (may_stage or host.spec.desired):
+            continue
+        if _is_still_wanted(run, host, needs[host.name].change, may_stage, secret):
+            downloading += follow(host)
+            continue
+        if may_stage and (host.member.ready or host.spec.hold) and not host.member.removing:
+            queue.append(host)
+        if host.spec.desired:
+            host.update(desired=None)
+
+    queue.sort(key=lambda host: turn(pool, host, gates[host.name].approved or needs[host.name].change))
+    queued, waiting = Reasons(waits=(QUEUED(limit=limit),)), False
+    for host in queue:
+        if downloading < limit and run.reserve_low_priority_write(key_of(host.stored)):
+            change, agent = needs[host.name].change, host.member.agent
+            assert change is not None
+            assert change.goal is not None
+            assert agent is not None
+            assert agent.booted is not None
+            # Its tag may have moved by the time that the host goes back, so what it runs is pinned.
+            original = host.spec.original or Goal(driver.pinned(agent.booted), agent.files_digest)
+            desired = Desired(fresh_id(host.stored, "desired"), change.goal, run.now, secret)
+            host.update(desired=desired, original=original)
+            downloading += follow(host)
         else:
-            case.waits += queued
+            reasons[host.name], waiting = queued, True
+    return Staging(reasons, waiting or downloading > 0)
 
 
-def _stands(run: Pass, case: Case, secret: LocalReference | None) -> bool:
+def _is_still_wanted(
+    run: Pass, host: Host, change: Need | None, may_stage: bool, secret: LocalReference | None
+) -> bool:
     """A pause stops downloads but keeps what is staged. A quarantine removes that too."""
-    desired, agent = case.spec.desired, case.member.agent
-    if desired is None or agent is None or case.change is None or desired.goal != case.change.goal:
+    desired, agent = host.spec.desired, host.member.agent
+    if desired is None or agent is None or change is None or desired.goal != change.goal:
         return False
     if agent.prepared == desired.id:
-        return not run.ban_on(desired.goal)
-    return case.may_stage and desired.pull_secret_ref == secret
+        return not run.quarantine_on(desired.goal)
+    return may_stage and desired.pull_secret_ref == secret
 
 
-def _is_downloading(run: Pass, case: Case) -> bool:
-    """A host that fails or is silent is not, so that it keeps no other from staging."""
-    desired, agent = case.spec.desired, case.member.agent
+def _download(run: Pass, host: Host) -> tuple[bool, Reasons]:
+    """Whether it is downloading. A host that fails or is silent is not, so it keeps no other from staging."""
+    desired, agent = host.spec.desired, host.member.agent
     if desired is None or agent is None or agent.prepared == desired.id:
-        return False
+        return False, NO_REASONS
     release = short(desired.goal.release.id)
-    trouble: Reason
     if agent.error and agent.error.desired in (desired.id, ""):
-        trouble = _ERRORS.get(agent.error.reason, _FAILING)(release=release, message=agent.error.message)
-    elif not (agent.staging == desired.id and case.member.ready) and run.reached(
+        why = _ERRORS.get(agent.error.reason, _FAILING)
+        return False, Reasons((why(release=release, message=agent.error.message),))
+    if not (agent.staging == desired.id and host.member.ready) and run.reached(
         desired.since, _ANSWER_SECONDS
     ):
-        trouble = SILENT()
-    else:
-        case.waits += (DOWNLOADING(release=release),)
-        return True
-    case.troubles += (trouble,)
-    return False
-
-
-def _assign(run: Pass, case: Case, secret: LocalReference | None) -> None:
-    assert case.change is not None
-    assert case.change.goal is not None
-    assert case.member.agent is not None
-    desired = Desired(fresh_id(case.host, "desired"), case.change.goal, run.now, secret)
-    case.update(desired=desired, original=case.spec.original or _as_goal(case.member.agent))
-
-
-def _as_goal(agent: AgentReport) -> Goal:
-    """What the host runs, pinned, since its tag may have moved by the time that it goes back."""
-    assert agent.booted is not None
-    release = agent.booted
-    if release.digest:
-        with suppress(ValueError):
-            image = parse_image(release.image)
-            digest = image.digest or release.digest
-            release = Release(
-                image.pinned(digest), digest, (release.digest,) if digest != release.digest else ()
-            )
-    return Goal(release, agent.files_digest)
+        return False, Reasons((SILENT(),))
+    return True, Reasons(waits=(DOWNLOADING(release=release),))

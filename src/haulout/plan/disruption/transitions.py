@@ -4,12 +4,16 @@ Two rules make it safe. The Node follows the stored step, one write later. And a
 withdrawal, because both writes are conditional on the version of the ManagedHost that holds the grant.
 """
 
+from datetime import datetime
 from enum import StrEnum
+from typing import Any
 
-from haulout.api.host import Step
+from msgspec.structs import replace
+
+from haulout.api.host import HostSpec, Step
 
 
-class Event(StrEnum):
+class Trigger(StrEnum):
     SLOT_GIVEN = "slot given"
     DRAINED = "drained"
     REMEDIATION_DUE = "remediation due"
@@ -25,31 +29,45 @@ class Event(StrEnum):
     FAILED = "failed"
     SOAKED = "soaked"
     RETURNED = "returned"
+    VOIDED = "restored from a backup"
+    NODE_DELETED = "Node deleted"
 
 
-TRANSITIONS: dict[tuple[Step | None, Event], Step | None] = {
-    (None, Event.SLOT_GIVEN): Step.DRAINING,
-    (Step.DRAINING, Event.DRAINED): Step.GRANTED,
-    (Step.DRAINING, Event.REMEDIATION_DUE): Step.REMEDIATING,
-    (Step.DRAINING, Event.WITHDRAWN): Step.GIVING_BACK,
-    (Step.DRAINING, Event.TIMED_OUT): Step.GIVING_BACK,
-    (Step.DRAINING, Event.ESCALATED): Step.DRAINING,
-    (Step.DRAINING, Event.RECOVERED): Step.SOAKING,
-    (Step.DRAINING, Event.FAILED): None,
-    (Step.GRANTED, Event.CLAIMED): Step.REBOOTING,
-    (Step.GRANTED, Event.DISTURBED): Step.DRAINING,
-    (Step.GRANTED, Event.ESCALATED): Step.DRAINING,
-    (Step.GRANTED, Event.WITHDRAWN): Step.GIVING_BACK,
-    (Step.GRANTED, Event.TIMED_OUT): Step.GIVING_BACK,
-    (Step.REBOOTING, Event.VERIFIED): Step.SOAKING,
-    (Step.REBOOTING, Event.RECOVERED): Step.SOAKING,
-    (Step.REBOOTING, Event.ESCALATED): Step.DRAINING,
-    (Step.REBOOTING, Event.RENOUNCED): Step.GIVING_BACK,
-    (Step.REBOOTING, Event.FAILED): None,
-    (Step.REMEDIATING, Event.RECOVERED): Step.SOAKING,
-    (Step.REMEDIATING, Event.ESCALATED): Step.DRAINING,
-    (Step.REMEDIATING, Event.PUT_OFF): Step.DRAINING,
-    (Step.SOAKING, Event.SOAKED): None,
-    (Step.SOAKING, Event.FAILED): None,
-    (Step.GIVING_BACK, Event.RETURNED): None,
+FROM_ANY_STEP = (Trigger.VOIDED, Trigger.NODE_DELETED)
+TRANSITIONS: dict[tuple[Step | None, Trigger], Step | None] = {
+    (None, Trigger.SLOT_GIVEN): Step.DRAINING,
+    (Step.DRAINING, Trigger.DRAINED): Step.GRANTED,
+    (Step.DRAINING, Trigger.REMEDIATION_DUE): Step.REMEDIATING,
+    (Step.DRAINING, Trigger.WITHDRAWN): Step.GIVING_BACK,
+    (Step.DRAINING, Trigger.TIMED_OUT): Step.GIVING_BACK,
+    (Step.DRAINING, Trigger.ESCALATED): Step.DRAINING,
+    (Step.DRAINING, Trigger.RECOVERED): Step.SOAKING,
+    (Step.DRAINING, Trigger.FAILED): None,
+    (Step.GRANTED, Trigger.CLAIMED): Step.REBOOTING,
+    (Step.GRANTED, Trigger.DISTURBED): Step.DRAINING,
+    (Step.GRANTED, Trigger.ESCALATED): Step.DRAINING,
+    (Step.GRANTED, Trigger.WITHDRAWN): Step.GIVING_BACK,
+    (Step.GRANTED, Trigger.TIMED_OUT): Step.GIVING_BACK,
+    (Step.REBOOTING, Trigger.VERIFIED): Step.SOAKING,
+    (Step.REBOOTING, Trigger.RECOVERED): Step.SOAKING,
+    (Step.REBOOTING, Trigger.ESCALATED): Step.DRAINING,
+    (Step.REBOOTING, Trigger.RENOUNCED): Step.GIVING_BACK,
+    (Step.REBOOTING, Trigger.FAILED): None,
+    (Step.REMEDIATING, Trigger.RECOVERED): Step.SOAKING,
+    (Step.REMEDIATING, Trigger.ESCALATED): Step.DRAINING,
+    (Step.REMEDIATING, Trigger.PUT_OFF): Step.DRAINING,
+    (Step.SOAKING, Trigger.SOAKED): None,
+    (Step.SOAKING, Trigger.FAILED): None,
+    (Step.GIVING_BACK, Trigger.RETURNED): None,
+    **{(step, trigger): None for step in Step for trigger in FROM_ANY_STEP},
 }
+
+
+def moved(spec: HostSpec, trigger: Trigger, now: datetime, **changes: Any) -> HostSpec:
+    """The spec after its attempt has taken one transition. Raises KeyError for one that the table lacks."""
+    assert spec.attempt is not None
+    step = TRANSITIONS[spec.attempt.step, trigger]
+    attempt = step and replace(spec.attempt, step=step, since=now, **changes)
+    return replace(
+        spec, attempt=attempt, grant=spec.grant if step in (Step.GRANTED, Step.REBOOTING) else None
+    )

@@ -4,15 +4,19 @@ from datetime import timedelta
 
 from msgspec.structs import replace
 
-from haulout.api.host import Hold, ManagedHost
+from haulout.api.host import Hold, HostSpec, ManagedHost
 from haulout.api.patch import merge_patch
-from haulout.plan.core.actions import Note, Patch, key_of
+from haulout.plan.core.actions import Event, Patch, key_of
 from haulout.plan.core.objects import drop_finalizer, has_finalizer, remove
-from haulout.plan.core.reasons import Why, short
-from haulout.plan.disruption.remediation import awaits_replacement, clean_up
+from haulout.plan.core.reasons import Reason, Why, short
+from haulout.plan.disruption.steps.remediation import awaits_replacement, clean_up
+from haulout.plan.disruption.transitions import Trigger, moved
+from haulout.plan.drivers import driver_for
+from haulout.plan.model.cluster import Pass
+from haulout.plan.model.host import Host
 from haulout.plan.model.node_lease import holds_lease
-from haulout.plan.model.node_marks import Posture, mark, offboard
-from haulout.plan.model.pool import Case, Pass, Pool
+from haulout.plan.model.node_marks import DesiredNodeState, mark, offboard
+from haulout.plan.model.pool import Pool
 
 _AGENT_PATIENCE = timedelta(minutes=5)
 
@@ -20,94 +24,104 @@ UNDOING = Why("Releasing", "its agent is undoing what it staged and set", "its a
 CLEANING = Why("Releasing", "removing Haulout's marks")
 
 
-def begin_release(run: Pass, case: Case) -> None:
-    if not case.spec.releasing_since:
-        case.update(releasing_since=run.now, desired=None, ailment=None)
+def agent_label(spec: HostSpec) -> str | None:
+    """The value of the label that brings an agent to the Node."""
+    return spec.driver if driver_for(spec.driver).has_agent else None
 
 
-def finish_release(run: Pass, pool: Pool, case: Case) -> None:
-    """For a stored host that is releasing."""
-    host, member, agent = case.host, case.member, case.member.agent
-    assert host.spec.releasing_since is not None
+def begin_offboarding(run: Pass, host: Host) -> None:
+    if not host.spec.offboarding_since:
+        host.update(offboarding_since=run.now, desired=None, unhealthy=None)
+
+
+def finish_offboarding(run: Pass, pool: Pool, host: Host) -> Reason:
+    """For a host whose offboarding is stored. Returns what it waits for."""
+    stored, member, agent = host.stored, host.member, host.member.agent
+    assert stored.spec.offboarding_since is not None
     # Without its agent and its cordon, a host that may yet revert would reboot while in service.
-    until = max(filter(None, (host.spec.releasing_since + _AGENT_PATIENCE, host.may_revert_until)))
+    until = max(filter(None, (stored.spec.offboarding_since + _AGENT_PATIENCE, stored.may_revert_until)))
     unanswered = (agent is not None and not agent.released) or (
-        agent is None and host.spec.original is not None
+        agent is None and stored.spec.original is not None
     )
-    if (unanswered or host.spec.remediations) and until > run.now:
-        case.waits += (UNDOING(until),)
-        return
-    case.waits += (CLEANING(),)
-    if patch := offboard(member.node, host):
-        if run.take_chore(key_of(member.node)):
+    if (unanswered or stored.spec.remediations) and until > run.now:
+        return UNDOING(until)
+    if patch := offboard(member.node, stored):
+        if run.reserve_low_priority_write(key_of(member.node)):
             run.write(patch)
-    elif not holds_lease(run, case.name) and _is_on_record(pool, host) and run.take_chore(key_of(host)):
-        notes = _unreached(pool, host, "Its agent did not answer") if unanswered else ()
-        run.write(remove(host, notes))
+    elif (
+        not holds_lease(run, host.name)
+        and _is_on_record(pool, stored)
+        and run.reserve_low_priority_write(key_of(stored))
+    ):
+        events = _unreached(pool, stored, "Its agent did not answer") if unanswered else ()
+        run.write(remove(stored, events))
+    return CLEANING()
 
 
-def _unreached(pool: Pool, host: ManagedHost, why: str) -> tuple[Note, ...]:
-    agent = host.status.agent
+def _unreached(pool: Pool, stored: ManagedHost, why: str) -> tuple[Event, ...]:
+    agent = stored.status.agent
     staged = short(agent.staged.id) if agent and agent.staged else "a release"
     reboot = ", and its claimed reboot may still happen" if agent and agent.may_reboot else ""
-    message = f"{why}: {staged} may still be staged on {host.name}{reboot}"
-    return tuple(Note(about, "ReleaseIncomplete", message, warning=True) for about in (host, pool.object))
+    message = f"{why}: {staged} may still be staged on {stored.name}{reboot}"
+    return tuple(Event(about, "ReleaseIncomplete", message, warning=True) for about in (stored, pool.object))
 
 
-def _may_have_leftovers(host: ManagedHost) -> bool:
-    agent, spec = host.status.agent, host.spec
-    locked = spec.driver == "bottlerocket" and spec.original is not None
+def _may_have_leftovers(stored: ManagedHost) -> bool:
+    agent, spec = stored.status.agent, stored.spec
+    locked = driver_for(spec.driver).changes_host_settings and spec.original is not None
     return bool(spec.desired or locked or (agent and (agent.staged or agent.armed or agent.may_reboot)))
 
 
-def replace_host(run: Pass, pool: Pool, case: Case) -> None:
+def replace_host(run: Pass, pool: Pool, host: Host) -> Reason:
     """Someone deleted a member's ManagedHost. The Node carries over what the next one must know."""
-    spec, member = case.host.spec, case.member
-    case.waits += (CLEANING(),)
-    posture = Posture(
+    spec, member = host.stored.spec, host.member
+    wanted = DesiredNodeState(
         pool.name,
-        None if spec.driver == "external" else spec.driver,
+        agent_label(spec),
         original=spec.original,
         closed=spec.hold is not None,
         retry=spec.retry or spec.broken_by_update,
     )
-    if patch := mark(member.node, posture, run.now):
+    if patch := mark(member.node, wanted, run.now):
         run.write(patch)
-    elif _is_on_record(pool, case.host):
-        run.write(drop_finalizer(case.host))
+    elif _is_on_record(pool, host.stored):
+        run.write(drop_finalizer(host.stored))
+    return CLEANING()
 
 
 def forget_gone(run: Pass, pool: Pool) -> None:
     """A deleted Node takes its slot with it. One recreated under the same name is a new host."""
-    for host in pool.gone:
-        if host.name not in run.nodes and awaits_replacement(run, host):
+    for stored in pool.gone:
+        if stored.name not in run.nodes and awaits_replacement(run, stored):
             continue
-        clean_up(run, host)
-        if (until := host.may_revert_until) and not run.reached(until):
-            _await_confirmation(run, pool, host)
+        clean_up(run, stored)
+        if (until := stored.may_revert_until) and not run.reached(until):
+            _await_confirmation(run, pool, stored)
             continue
         if (
-            _is_on_record(pool, host)
-            and (has_finalizer(host) or not host.deleting)
-            and run.take_chore(key_of(host))
+            _is_on_record(pool, stored)
+            and (has_finalizer(stored) or not stored.deleting)
+            and run.reserve_low_priority_write(key_of(stored))
         ):
-            notes = _unreached(pool, host, "Its Node was deleted") if _may_have_leftovers(host) else ()
-            run.write(remove(host, notes))
+            events = _unreached(pool, stored, "Its Node was deleted") if _may_have_leftovers(stored) else ()
+            run.write(remove(stored, events))
 
 
-def _await_confirmation(run: Pass, pool: Pool, host: ManagedHost) -> None:
+def _await_confirmation(run: Pass, pool: Pool, stored: ManagedHost) -> None:
     """For a host that may still revert. If its Node registers again, it needs an agent and a cordon."""
-    if attempt := host.spec.attempt:
-        spec = replace(host.spec, attempt=None, grant=None, desired=None, hold=Hold(attempt.cause))
-        run.write(Patch(host, {"spec": merge_patch(host.spec, spec)}))
-    elif successor := run.nodes.get(host.name):
-        run.write(mark(successor.node, Posture(pool.name, host.spec.driver, closed=True), run.now))
+    if attempt := stored.spec.attempt:
+        spec = replace(
+            moved(stored.spec, Trigger.NODE_DELETED, run.now), desired=None, hold=Hold(attempt.cause)
+        )
+        run.write(Patch(stored, {"spec": merge_patch(stored.spec, spec)}))
+    elif successor := run.nodes.get(stored.name):
+        run.write(mark(successor.node, DesiredNodeState(pool.name, stored.spec.driver, closed=True), run.now))
 
 
-def _is_on_record(pool: Pool, host: ManagedHost) -> bool:
+def _is_on_record(pool: Pool, stored: ManagedHost) -> bool:
     """Whether the pool's stored state has whatever evidence this host holds."""
-    if pool.stored and host.spec.repairs and pool.stored.spec.past_repairs != pool.state.past_repairs:
+    if pool.stored and stored.spec.repairs and pool.stored.spec.past_repairs != pool.state.past_repairs:
         return False
-    stored = pool.stored.spec.outcomes if pool.stored else pool.state.outcomes
-    evidence = (host.spec.last_outcome, host.spec.last_failure)
-    return all(each in stored or each not in pool.state.outcomes for each in evidence if each)
+    recorded = pool.stored.spec.outcomes if pool.stored else pool.state.outcomes
+    evidence = (stored.spec.last_outcome, stored.spec.last_failure)
+    return all(each in recorded or each not in pool.state.outcomes for each in evidence if each)

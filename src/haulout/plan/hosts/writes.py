@@ -5,88 +5,104 @@ from msgspec.structs import replace
 from haulout.api.host import Blocker, HostSpec, Step
 from haulout.api.patch import merge_patch
 from haulout.plan.core.actions import Create, Patch, key_of
-from haulout.plan.hosts.offboarding import begin_release, finish_release, forget_gone, replace_host
+from haulout.plan.core.reasons import Reason, Reasons
+from haulout.plan.hosts.offboarding import (
+    agent_label,
+    begin_offboarding,
+    finish_offboarding,
+    forget_gone,
+    replace_host,
+)
+from haulout.plan.model.cluster import Pass
+from haulout.plan.model.host import Host, HostPlan
 from haulout.plan.model.node_lease import keep_lease
-from haulout.plan.model.node_marks import Posture, is_at_rest, mark, must_close
-from haulout.plan.model.pool import Case, Pass, Pool
+from haulout.plan.model.node_marks import DesiredNodeState, is_at_rest, mark, must_be_cordoned
+from haulout.plan.model.pool import Pool
 
 _BLOCKERS = 16
 
 
-def write_hosts(run: Pass, pool: Pool) -> None:
+def write_hosts(run: Pass, pool: Pool, plans: list[HostPlan]) -> list[HostPlan]:
+    """Returns the plans with whatever the writes add to them."""
     forget_gone(run, pool)
-    for case in pool.cases:
-        host, stored = case.host, case.host.spec
-        if not host.metadata.uid:
-            case.changing = True
-            if run.take_chore(key_of(host)):
-                run.write(Create(replace(host, spec=case.spec)))
-        elif case.leaving and stored.releasing_since and case.spec == stored:
-            finish_release(run, pool, case)
-        elif host.deleting and not (case.leaving or pool.object.deleting or stored.attempt):
-            case.changing = True
-            replace_host(run, pool, case)
-        else:
-            if case.leaving and not case.spec.attempt:
-                begin_release(run, case)
-            _write_spec(run, case)
-            # The Node follows only what is stored, and never a step that this pass is ending.
-            if _stance(case.spec) == _stance(stored) and not case.spec.releasing_since:
-                _write_node(run, pool, case)
-        if run.snapshot.refused:
-            case.troubles += tuple(filter(None, map(run.refusal, (key_of(host), key_of(case.member.node)))))
-        for reason in case.troubles + case.waits:
-            if reason.until:
-                run.reached(reason.until)
+    written = [_write_host(run, pool, plan) for plan in plans]
+    return [_with_refusals(run, plan) for plan in written] if run.snapshot.refused else written
 
 
-def _stance(spec: HostSpec) -> tuple[str, bool]:
-    return spec.attempt.id if spec.attempt else "", must_close(spec)
+def _write_host(run: Pass, pool: Pool, plan: HostPlan) -> HostPlan:
+    host = plan.host
+    stored = host.stored
+    if not stored.metadata.uid:
+        if run.reserve_low_priority_write(key_of(stored)):
+            run.write(Create(replace(stored, spec=host.spec)))
+        return plan._replace(has_write=True)
+    if host.leaving and stored.spec.offboarding_since and host.spec == stored.spec:
+        return plan._replace(reasons=plan.reasons.plus(waits=(finish_offboarding(run, pool, host),)))
+    if stored.deleting and not (host.leaving or pool.object.deleting or stored.spec.attempt):
+        return plan._replace(
+            has_write=True, reasons=plan.reasons.plus(waits=(replace_host(run, pool, host),))
+        )
+    if host.leaving and not host.spec.attempt:
+        begin_offboarding(run, host)
+    if host.spec is not stored.spec and host.spec != stored.spec:
+        _write_spec(run, plan)
+        plan = plan._replace(has_write=True)
+    # The Node follows only what is stored, and never a step that this pass is ending.
+    if _slot_and_cordon(host.spec) == _slot_and_cordon(stored.spec) and not host.spec.offboarding_since:
+        return _write_node(run, pool, plan)
+    return plan
 
 
-def _write_spec(run: Pass, case: Case) -> None:
-    host, spec = case.host, case.spec
-    if spec is host.spec or spec == host.spec:
-        return
-    case.changing = True
-    assigning = spec.desired is not None and spec.desired != host.spec.desired  # Already counted as a chore.
-    if spec.attempt or host.spec.attempt or assigning or run.take_chore(key_of(host)):
-        run.write(Patch(host, {"spec": merge_patch(host.spec, spec)}, notes=case.notes, only_if=case.only_if))
+def _with_refusals(run: Pass, plan: HostPlan) -> HostPlan:
+    refusals = map(run.refusal, (key_of(plan.host.stored), key_of(plan.host.member.node)))
+    return plan._replace(reasons=plan.reasons.plus(tuple(filter(None, refusals))))
 
 
-def _write_node(run: Pass, pool: Pool, case: Case) -> None:
-    member, spec = case.member, case.host.spec
+def _slot_and_cordon(spec: HostSpec) -> tuple[str, bool]:
+    return spec.attempt.id if spec.attempt else "", must_be_cordoned(spec)
+
+
+def _write_spec(run: Pass, plan: HostPlan) -> None:
+    host = plan.host
+    stored, spec = host.stored, host.spec
+    # Staging has already reserved the write that assigns a release.
+    assigning = spec.desired is not None and spec.desired != stored.spec.desired
+    if spec.attempt or stored.spec.attempt or assigning or run.reserve_low_priority_write(key_of(stored)):
+        patch = {"spec": merge_patch(stored.spec, spec)}
+        run.write(Patch(stored, patch, events=host.events, only_if=plan.precondition))
+
+
+def _write_node(run: Pass, pool: Pool, plan: HostPlan) -> HostPlan:
+    member, spec = plan.host.member, plan.host.stored.spec
     attempt, disruption = spec.attempt, pool.spec.disruption
     if attempt and attempt.step is not Step.GIVING_BACK:
         without_lease = keep_lease(run, member.node, disruption.reboot_timeout_seconds)
         if without_lease and member.marks.slot != attempt.id and attempt.step is Step.DRAINING:
-            case.waits = (without_lease, *case.waits)
-            return
-    posture = Posture(
+            return plan._replace(reasons=Reasons(waits=(without_lease,)).plus(*plan.reasons))
+    wanted = DesiredNodeState(
         pool=pool.name,
-        driver=None if spec.driver == "external" else spec.driver,
-        outdated=case.may_stage,
+        driver=agent_label(spec),
+        outdated=plan.may_stage,
         slot=attempt.id if attempt else "",
-        closed=must_close(spec),
+        closed=must_be_cordoned(spec),
         leave_load_balancers=disruption.drain.load_balancer_wait_seconds > 0,
     )
-    if is_at_rest(member, posture):
-        return
-    if posture.slot or posture.closed or member.marks.slot or member.marks.closed:
-        patch = mark(member.node, posture, run.now)
-        case.changing = case.changing or patch is not None
+    if is_at_rest(member, wanted):
+        return plan
+    if wanted.slot or wanted.closed or member.marks.slot or member.marks.closed:
+        patch = mark(member.node, wanted, run.now)
         run.write(patch)
-    else:
-        case.changing = True
-        if run.take_chore(key_of(member.node)):
-            run.write(mark(member.node, posture, run.now))
+        return plan._replace(has_write=True) if patch else plan
+    if run.reserve_low_priority_write(key_of(member.node)):
+        run.write(mark(member.node, wanted, run.now))
+    return plan._replace(has_write=True)
 
 
-def write_blockers(run: Pass, case: Case) -> None:
-    host = case.host
-    if not (case.troubles or host.status.blockers) or not host.metadata.uid or case.spec != host.spec:
+def write_blockers(run: Pass, host: Host, reasons: tuple[Reason, ...]) -> None:
+    stored = host.stored
+    if not (reasons or stored.status.blockers) or not stored.metadata.uid or host.spec != stored.spec:
         return
-    blockers = tuple(Blocker(reason.code, str(reason)) for reason in case.troubles[:_BLOCKERS])
-    if blockers != host.status.blockers and run.take_chore(key_of(host)):
-        status = merge_patch(host.status, replace(host.status, blockers=blockers))
-        run.write(Patch(host, {"status": status}, "status", lazy=True))
+    blockers = tuple(Blocker(reason.code, str(reason)) for reason in reasons[:_BLOCKERS])
+    if blockers != stored.status.blockers and run.reserve_low_priority_write(key_of(stored)):
+        status = merge_patch(stored.status, replace(stored.status, blockers=blockers))
+        run.write(Patch(stored, {"status": status}, "status", lazy=True))

@@ -1,21 +1,23 @@
 """How failures and quarantines are told to people."""
 
-from haulout.api.host import Cause, Outcome, Result
-from haulout.plan.core.reasons import Reason, Why, bounded, short, some
+from haulout.api.host import Outcome, Result
+from haulout.plan.core.reasons import Category, Reason, Why, bounded, short, some
 from haulout.plan.model.pool import Pool
-from haulout.plan.model.quarantine import Ban
+from haulout.plan.model.quarantine import Quarantine
 
 FAILED = Why(
     "HostFailed",
     "{story}",
     "`haulout retry {pool} --node {node}` once no quarantine holds it, or skip or delete the node",
     stalls=True,
+    category=Category.NODE_DEGRADED,
 )
 QUARANTINED = Why(
     "Quarantined",
     "{release} is quarantined: {reason}{evidence}",
     "{ways}, or lift it with `kubectl delete quarantinedrelease {name}`",
     stalls=True,
+    category=Category.ROLLOUT_HALTED,
 )
 _VERBS = {
     Result.FELL_BACK: "fell back",
@@ -25,11 +27,7 @@ _VERBS = {
 
 
 def story(outcome: Outcome) -> str:
-    what = (
-        "a reboot"
-        if outcome.cause is Cause.REBOOT
-        else f"its {outcome.cause.lower()} to {short(outcome.release)}"
-    )
+    what = f"its {outcome.cause.lower()} to {short(outcome.release)}" if outcome.release else "a reboot"
     return f"it {_VERBS[outcome.result]} after {what}: {outcome.explanation}"
 
 
@@ -37,16 +35,16 @@ def failure_reason(pool: Pool, outcome: Outcome) -> Reason:
     return FAILED(story=story(outcome), pool=pool.name, node=outcome.host)
 
 
-def quarantine_reason(pool: Pool, ban: Ban) -> Reason:
-    spec = ban.quarantine.spec
+def quarantine_reason(pool: Pool, quarantine: Quarantine) -> Reason:
+    spec = quarantine.object.spec
     hosts = {result: {each.host for each in spec.evidence if each.result is result} for result in _VERBS}
     told = [f"{some(names)} {_VERBS[result]}" for result, names in hosts.items() if names]
     return QUARANTINED(
-        release=spec.revision or short(ban.release),
+        release=spec.revision or short(quarantine.release),
         reason=bounded(spec.reason, 200) or "no reason was given",
         evidence=f" ({', '.join(told)})" if told else "",
         ways="skip or delete the nodes, set `deletion.policy: Abandon`"
         if pool.object.deleting
         else f"set another image, version or files, `haulout undo {pool.name}`",
-        name=ban.quarantine.name,
+        name=quarantine.object.name,
     )

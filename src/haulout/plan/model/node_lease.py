@@ -10,7 +10,7 @@ from haulout.api.patch import merge_patch
 from haulout.plan.core.actions import Create, Delete, Patch, key_of
 from haulout.plan.core.reasons import Reason, Why
 from haulout.plan.core.snapshot import Input, Snapshot
-from haulout.plan.model.pool import Pass
+from haulout.plan.model.cluster import Pass
 
 HOLDER = "haulout"
 _RENEW_SECONDS = 60

@@ -10,15 +10,15 @@ from haulout.api.external.core import Node, Taint
 from haulout.api.host import Goal, HostSpec, ManagedHost, Step
 from haulout.api.marks import Marks, marks_of
 from haulout.api.patch import Json
-from haulout.plan.core.actions import Note, Patch
+from haulout.plan.core.actions import Event, Patch
 from haulout.plan.model.member import Member
 
 LEFT_CORDONED = "stays cordoned, because it runs on the files of a failed update: reboot it, then uncordon it"
 _OUTDATED = Taint(names.OUTDATED_TAINT, "PreferNoSchedule")
-_CLOSED_STEPS = (Step.DRAINING, Step.GRANTED, Step.REBOOTING, Step.REMEDIATING)
+_CORDONED_STEPS = (Step.DRAINING, Step.GRANTED, Step.REBOOTING, Step.REMEDIATING)
 
 
-class Posture(NamedTuple):
+class DesiredNodeState(NamedTuple):
     """How a Node should look. The default is as Haulout found it."""
 
     pool: str = ""
@@ -31,8 +31,8 @@ class Posture(NamedTuple):
     retry: bool = False
 
 
-def must_close(spec: HostSpec) -> bool:
-    return spec.hold is not None or (spec.attempt is not None and spec.attempt.step in _CLOSED_STEPS)
+def must_be_cordoned(spec: HostSpec) -> bool:
+    return spec.hold is not None or (spec.attempt is not None and spec.attempt.step in _CORDONED_STEPS)
 
 
 def has_followed(member: Member, spec: HostSpec) -> bool:
@@ -40,78 +40,80 @@ def has_followed(member: Member, spec: HostSpec) -> bool:
 
     Catching up always writes the Node, which voids a deposed leader's late write to it.
     """
-    closed = must_close(spec)
+    closed = must_be_cordoned(spec)
     marks = member.marks
     slot = spec.attempt.id if spec.attempt else ""
     return marks.slot == slot and marks.closed == closed and (member.cordoned or not closed)
 
 
-def is_at_rest(member: Member, posture: Posture) -> bool:
+def is_at_rest(member: Member, wanted: DesiredNodeState) -> bool:
     """A quick test for the common case: no slot, no cordon and nothing to change."""
     marks = member.marks
     return (
-        not (posture.slot or posture.closed or marks.slot or marks.closed)
-        and (marks.pool, marks.original, marks.retry) == (posture.pool, posture.original, posture.retry)
-        and member.tainted_outdated == posture.outdated
-        and member.node.metadata.labels.get(names.MANAGED_LABEL) == posture.driver
+        not (wanted.slot or wanted.closed or marks.slot or marks.closed)
+        and (marks.pool, marks.original, marks.retry) == (wanted.pool, wanted.original, wanted.retry)
+        and member.tainted_outdated == wanted.outdated
+        and member.node.metadata.labels.get(names.MANAGED_LABEL) == wanted.driver
     )
 
 
 def undo_marks(node: Node) -> Patch | None:
-    return mark(node, Posture(), None) if names.MARKS_ANNOTATION in node.metadata.annotations else None
+    return (
+        mark(node, DesiredNodeState(), None) if names.MARKS_ANNOTATION in node.metadata.annotations else None
+    )
 
 
-def offboard(node: Node, host: ManagedHost | None) -> Patch | None:
+def offboard(node: Node, stored: ManagedHost | None) -> Patch | None:
     """Undoes the marks, but leaves the cordon on a host that still runs on the files of a failed update."""
-    patch, agent = undo_marks(node), host and host.status.agent
+    patch, agent = undo_marks(node), stored and stored.status.agent
     if not (patch and agent and agent.unwanted_files and "unschedulable" in patch.patch.get("spec", {})):
         return patch
     spec = {key: value for key, value in patch.patch["spec"].items() if key != "unschedulable"}
     message = f"{node.name} {LEFT_CORDONED}"
-    note = Note(node, "ReleaseIncomplete", message, warning=True)
-    return Patch(node, _filled(metadata=patch.patch["metadata"], spec=spec), notes=(note,))
+    event = Event(node, "ReleaseIncomplete", message, warning=True)
+    return Patch(node, _filled(metadata=patch.patch["metadata"], spec=spec), events=(event,))
 
 
-def mark(node: Node, posture: Posture, now: datetime | None) -> Patch | None:
+def mark(node: Node, wanted: DesiredNodeState, now: datetime | None) -> Patch | None:
     old, meta = marks_of(node), node.metadata
-    shunned = (names.LOAD_BALANCER_LABEL,) if posture.closed and posture.leave_load_balancers else ()
-    our_labels, labels = _flags(meta.labels, old.labels, shunned)
-    shields = names.AUTOSCALER_SHIELDS if posture.slot else ()
+    exclusion_labels = (names.LOAD_BALANCER_LABEL,) if wanted.closed and wanted.leave_load_balancers else ()
+    our_labels, labels = _flags(meta.labels, old.labels, exclusion_labels)
+    shields = names.AUTOSCALER_SHIELDS if wanted.slot else ()
     our_annotations, annotations = _flags(meta.annotations, old.annotations, shields)
-    if meta.labels.get(names.MANAGED_LABEL) != posture.driver:
-        labels[names.MANAGED_LABEL] = posture.driver
+    if meta.labels.get(names.MANAGED_LABEL) != wanted.driver:
+        labels[names.MANAGED_LABEL] = wanted.driver
 
     spec: Json = {}
-    if posture.closed and not node.spec.unschedulable:
+    if wanted.closed and not node.spec.unschedulable:
         spec["unschedulable"] = True
-    elif old.cordon and node.spec.unschedulable and not posture.closed:
+    elif old.cordon and node.spec.unschedulable and not wanted.closed:
         spec["unschedulable"] = None
     others = [taint for taint in node.spec.taints if taint.key != _OUTDATED.key]
-    if posture.outdated != (len(others) < len(node.spec.taints)):
-        spec["taints"] = msgspec.to_builtins([*others, _OUTDATED] if posture.outdated else others) or None
+    if wanted.outdated != (len(others) < len(node.spec.taints)):
+        spec["taints"] = msgspec.to_builtins([*others, _OUTDATED] if wanted.outdated else others) or None
 
-    again = posture.closed and old.closed and not node.spec.unschedulable
-    unchanged = (old.slot, old.closed) == (posture.slot, posture.closed)
+    again = wanted.closed and old.closed and not node.spec.unschedulable
+    unchanged = (old.slot, old.closed) == (wanted.slot, wanted.closed)
     new = Marks(
-        pool=posture.pool,
-        slot=posture.slot,
-        closed=posture.closed,
-        since=(old.since if unchanged else now) if posture.slot else None,
-        cordon=posture.closed and (old.cordon or not node.spec.unschedulable),
-        recordons=old.recordons + again if posture.closed else 0,
+        pool=wanted.pool,
+        slot=wanted.slot,
+        closed=wanted.closed,
+        since=(old.since if unchanged else now) if wanted.slot else None,
+        cordon=wanted.closed and (old.cordon or not node.spec.unschedulable),
+        recordons=old.recordons + again if wanted.closed else 0,
         labels=our_labels,
         annotations=our_annotations,
-        original=posture.original,
-        retry=posture.retry,
+        original=wanted.original,
+        retry=wanted.retry,
     )
-    record = msgspec.json.encode(new).decode() if posture.pool else None
+    record = msgspec.json.encode(new).decode() if wanted.pool else None
     if record != meta.annotations.get(names.MARKS_ANNOTATION):
         annotations[names.MARKS_ANNOTATION] = record
 
     patch = _filled(metadata=_filled(labels=labels, annotations=annotations), spec=spec)
     message = "Someone uncordoned this node while Haulout needed it empty, so it is cordoned again"
-    notes = (Note(node, "Recordoned", message, warning=True),) if again else ()
-    return Patch(node, patch, notes=notes) if patch else None
+    events = (Event(node, "Recordoned", message, warning=True),) if again else ()
+    return Patch(node, patch, events=events) if patch else None
 
 
 def _flags(

@@ -8,11 +8,12 @@ from haulout.api.host import Goal
 from haulout.api.policy import QuarantinedRelease
 from haulout.api.state import HostRevision
 from haulout.plan.core.actions import Patch
+from haulout.plan.core.snapshot import Snapshot
 
 
 @dataclass(frozen=True)
-class Ban:
-    quarantine: QuarantinedRelease
+class Quarantine:
+    object: QuarantinedRelease
     release: str
     files_digest: str | None
     """None covers the release with any files."""
@@ -22,7 +23,7 @@ class Ban:
     @property
     def stored(self) -> bool:
         """False in the pass that trips. It holds hosts at once, but nothing rolls back on it yet."""
-        return bool(self.quarantine.metadata.uid)
+        return bool(self.object.metadata.uid)
 
     def covers(self, goal: Goal) -> bool:
         release = goal.release
@@ -30,28 +31,36 @@ class Ban:
         return named and self.files_digest in (None, goal.files_digest)
 
 
-def ban_of(quarantine: QuarantinedRelease, revisions: Mapping[str, HostRevision]) -> Ban | None:
-    """A revision is banned by its content, so that it stays banned under another name or in another pool."""
+def quarantine_from(
+    quarantine: QuarantinedRelease, revisions: Mapping[str, HostRevision]
+) -> Quarantine | None:
+    """A revision is quarantined by its content, so that it stays so under another name or in another pool."""
     spec = quarantine.spec
     if not spec.revision:
         releases = (each.spec.owner.release for each in revisions.values())
         children = next((each.children for each in releases if each.digest == spec.digest), ())
-        return Ban(quarantine, spec.digest or spec.version.removeprefix("v"), None, children)
+        return Quarantine(quarantine, spec.digest or spec.version.removeprefix("v"), None, children)
     if revision := revisions.get(spec.revision):
-        return Ban(quarantine, *revision.goal.content)
+        return Quarantine(quarantine, *revision.goal.content)
     if spec.evidence:
-        return Ban(quarantine, *spec.evidence[-1].content)
+        return Quarantine(quarantine, *spec.evidence[-1].content)
     match quarantine.metadata.annotations.get(names.COVERS_ANNOTATION, "").split(","):
         case [spec.revision, release, files_digest]:
-            return Ban(quarantine, release, files_digest)
+            return Quarantine(quarantine, release, files_digest)
     return None
 
 
-def record_content(ban: Ban) -> Patch | None:
+def record_content(quarantine: Quarantine) -> Patch | None:
     """An admin's quarantine of a revision must outlive the revision, which goes with its pool."""
-    quarantine = ban.quarantine
-    if not quarantine.spec.revision or quarantine.spec.evidence:
+    obj, spec = quarantine.object, quarantine.object.spec
+    if not spec.revision or spec.evidence:
         return None
-    record = {names.COVERS_ANNOTATION: f"{quarantine.spec.revision},{ban.release},{ban.files_digest}"}
-    known = record.items() <= quarantine.metadata.annotations.items()
-    return None if known else Patch(quarantine, {"metadata": {"annotations": record}})
+    record = {names.COVERS_ANNOTATION: f"{spec.revision},{quarantine.release},{quarantine.files_digest}"}
+    known = record.items() <= obj.metadata.annotations.items()
+    return None if known else Patch(obj, {"metadata": {"annotations": record}})
+
+
+def quarantines_in(snapshot: Snapshot) -> list[Quarantine]:
+    revisions = snapshot.read(HostRevision).items
+    objects = sorted(snapshot.read(QuarantinedRelease), key=lambda each: each.name)
+    return [quarantine for each in objects if (quarantine := quarantine_from(each, revisions))]

@@ -4,8 +4,10 @@ from datetime import timedelta
 
 from haulout.api.pool import After
 from haulout.api.release import Release
-from haulout.plan.core.reasons import Reason, Why, short
-from haulout.plan.model.pool import Pass, Pool
+from haulout.plan.core.reasons import Category, Reason, Why, short
+from haulout.plan.model.cluster import Pass
+from haulout.plan.model.pool import Pool
+from haulout.plan.pools.findings import Findings
 from haulout.plan.pools.follow import source_of
 
 _REPORT_SECONDS = 300
@@ -23,7 +25,9 @@ ELSEWHERE = Why(
     f"give it that release, {_OR_EXPEDITE}",
 )
 SOAKING = Why("AfterPool", "{release} soaks in pool {other} until {until}", f"that time, {_OR_EXPEDITE}")
-BROKEN = Why("InvalidSpec", "spec.rollout.after: {problem}", "correct it", stalls=True)
+BROKEN = Why(
+    "InvalidSpec", "spec.rollout.after: {problem}", "correct it", stalls=True, category=Category.INVALID_SPEC
+)
 NEWER = Why("AfterPool", "{source} has moved to {release}, which has not yet soaked in {others}", "that soak")
 TOO_FAST = Why(
     "AfterPool",
@@ -65,17 +69,19 @@ def _wait_for(run: Pass, pool: Pool, after: After, release: Release) -> Reason |
     stored = other.stored
     if other.target and other.target.goal.release.id != release.id and source_of(other) != source_of(pool):
         wait = ELSEWHERE(None, **facts)
-    for stint in stored.spec.runs if stored else ():
-        if stint.release.id == release.id:
-            soaked = stint.since + timedelta(seconds=after.soak_seconds)
-            if stint.until >= soaked if stint.until else run.reached(soaked):
+    for period in stored.spec.runs if stored else ():
+        if period.release.id == release.id:
+            soaked = period.since + timedelta(seconds=after.soak_seconds)
+            if period.until >= soaked if period.until else run.reached(soaked):
                 return None
-            if stint.until is None:
+            if period.until is None:
                 wait = SOAKING(soaked, **facts)
     return wait
 
 
-def newest_soaked(run: Pass, pool: Pool, source: str, seen: tuple[Release, ...]) -> Release | None:
+def newest_soaked(
+    run: Pass, pool: Pool, found: Findings, source: str, seen: tuple[Release, ...]
+) -> Release | None:
     """Which of the releases that `source` has named to take. The gate still holds one that has not soaked."""
     if not pool.spec.rollout.after or (after_problem(run, pool) and not pool.target):
         return seen[-1]
@@ -85,13 +91,13 @@ def newest_soaked(run: Pass, pool: Pool, source: str, seen: tuple[Release, ...])
         newer = seen[ids.index(choice.id) + 1 :] if choice.id in ids else seen
     else:
         first = run.pools.get(pool.spec.rollout.after[0].pool)
-        stints = first.stored.spec.runs if first and first.stored else ()
-        choice, newer = seen[-1], (*(stint.release for stint in stints if stint.source == source), *seen)
+        periods = first.stored.spec.runs if first and first.stored else ()
+        choice, newer = seen[-1], (*(period.release for period in periods if period.source == source), *seen)
         if len({release.id for release in newer}) > 1 and _awaits_reports(run, pool):
-            pool.holds.append(ASKING())
+            found.blockers.append(ASKING())
             return None
         # Hosts that are ahead of the soak are not taken back to an older release.
-        booted = {case.member.agent.booted for case in pool.members if case.member.agent}
+        booted = {host.member.agent.booted for host in pool.members if host.member.agent}
         ahead = [index for index, release in enumerate(newer) if any(map(release.matches, booted))]
         if ahead:
             choice, newer = newer[ahead[-1]], newer[ahead[-1] :]
@@ -105,10 +111,10 @@ def newest_soaked(run: Pass, pool: Pool, source: str, seen: tuple[Release, ...])
     if choice.id != seen[-1].id:
         others = frozenset(after.pool for after in pool.spec.rollout.after)
         why = TOO_FAST if passed_over > 1 or soak_wait(run, pool, choice) else NEWER
-        pool.ahead.append(why(source=source, release=short(seen[-1].id), others=others))
+        found.newer_release.append(why(source=source, release=short(seen[-1].id), others=others))
     return choice
 
 
 def _awaits_reports(run: Pass, pool: Pool) -> bool:
-    silent = (case for case in pool.members if case.member.ready and not case.member.agent)
-    return any(not run.reached(case.spec.served_at, _REPORT_SECONDS) for case in silent)
+    silent = (host for host in pool.members if host.member.ready and not host.member.agent)
+    return any(not run.reached(host.spec.reboots_served_until, _REPORT_SECONDS) for host in silent)

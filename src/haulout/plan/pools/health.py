@@ -1,4 +1,4 @@
-"""Which hosts are sick, and the upgrades and storms around them."""
+"""Which hosts are due for repair, and the upgrades and storms around them."""
 
 from collections.abc import Iterator
 from datetime import timedelta
@@ -6,96 +6,72 @@ from datetime import timedelta
 from msgspec.structs import replace
 
 from haulout.api import names
-from haulout.api.external.core import Node
-from haulout.api.host import Ailment, Cause, Step
+from haulout.api.host import Unhealthy
 from haulout.api.pool import Health, hosts_in
 from haulout.api.selectors import Selector
 from haulout.api.state import DISTURBANCES, PAST_REPAIRS, Disturbance, PastRepairs
+from haulout.plan.model.cluster import Pass
+from haulout.plan.model.health import DAY, is_rebooting_for_us, symptom_of, upgrades_over
+from haulout.plan.model.host import Host
 from haulout.plan.model.member import Member
-from haulout.plan.model.pool import Case, Pass, Pool
-from haulout.plan.model.upgrades import Upgrade, machine_config_upgrade
+from haulout.plan.model.pool import Pool
 
-DAY = timedelta(days=1)
 _ZONE_QUORUM = 3
-
-
-def symptom_of(node: Node, health: Health) -> str:
-    matches = (each for each in health.unhealthy_conditions if node.has(each.type, each.status))
-    return next((f"{each.type}={each.status}" for each in matches), "")
 
 
 def diagnose(run: Pass, pool: Pool) -> None:
     health = pool.spec.health
-    for case in pool.cases:
-        case.symptom = symptom_of(case.member.node, health) if health else ""
-        if case.spec.ailment:
-            if case.leaving or not health or _is_cured(pool, case):
-                case.update(ailment=None)
-        elif health and case.symptom and not case.leaving:
-            _note_if_due(run, case, health)
+    for host in pool.hosts:
+        if host.spec.unhealthy:
+            if host.leaving or not health or _is_cured(pool, host):
+                host.update(unhealthy=None)
+        elif health and host.symptom and not host.leaving:
+            _note_if_due(run, host, health)
     _keep_past_repairs(run, pool)
     _track_disturbances(run, pool)
 
 
-def _is_cured(pool: Pool, case: Case) -> bool:
+def _is_cured(pool: Pool, host: Host) -> bool:
     """A symptom can vanish with the kubelet, so a repair that has acted must also leave the host fit."""
-    attempt = case.spec.attempt
-    acted = attempt is not None and attempt.started_at in case.spec.repairs
+    attempt = host.spec.attempt
+    acted = attempt is not None and attempt.started_at in host.spec.repairs
     return not (
-        case.symptom or (acted and case.member.unfit(pool.spec.disruption.readiness_gates, ask_agent=False))
+        host.symptom or (acted and host.member.unfit(pool.spec.disruption.readiness_gates, ask_agent=False))
     )
 
 
 def _keep_past_repairs(run: Pass, pool: Pool) -> None:
     """So that the daily limit holds for a node that comes back under its name."""
     past = {each.node: each.repairs for each in pool.state.past_repairs}
-    going = (*pool.gone, *(case.host for case in pool.cases if case.host.spec.repairs and case.host.deleting))
-    past |= {host.name: host.spec.repairs for host in going if host.spec.repairs}
+    going = (
+        *pool.gone,
+        *(host.stored for host in pool.hosts if host.stored.spec.repairs and host.stored.deleting),
+    )
+    past |= {stored.name: stored.spec.repairs for stored in going if stored.spec.repairs}
     recent = [PastRepairs(node, repairs) for node, repairs in past.items() if repairs[-1] > run.now - DAY]
     if any(each not in pool.state.past_repairs for each in recent):
         recent.sort(key=lambda each: (each.repairs[-1], each.node))
         pool.update(past_repairs=tuple(recent[-PAST_REPAIRS:]))
 
 
-def _note_if_due(run: Pass, case: Case, health: Health) -> None:
+def _note_if_due(run: Pass, host: Host, health: Health) -> None:
     for unhealthy in health.unhealthy_conditions:
-        condition = case.member.node.condition(unhealthy.type)
+        condition = host.member.node.condition(unhealthy.type)
         if condition is None or condition.status != unhealthy.status:
             continue
-        since = condition.last_transition_time or case.spec.served_at
+        since = condition.last_transition_time or host.spec.reboots_served_until
         if run.reached(since, unhealthy.for_seconds):
             symptom = f"{unhealthy.type}={unhealthy.status}"
-            case.update(ailment=Ailment(min(since, run.now), symptom[:300]))
-            case.note("Unhealthy", f"{symptom} has lasted {unhealthy.for_seconds} s", warning=True)
+            host.update(unhealthy=Unhealthy(min(since, run.now), symptom[:300]))
+            host.record_event("Unhealthy", f"{symptom} has lasted {unhealthy.for_seconds} s", warning=True)
             return
-
-
-def upgrades_over(run: Pass, member: Member) -> Iterator[Upgrade]:
-    yield from (upgrade for upgrade in run.upgrades if upgrade.covers(member.node))
-    if own := machine_config_upgrade(member.node):
-        yield own
-
-
-def covers(disturbance: Disturbance, member: Member) -> bool:
-    if disturbance.node:
-        return disturbance.node == member.name
-    return disturbance.selector.matches(member.node.metadata.labels)
-
-
-def is_rebooting_for_us(case: Case) -> bool:
-    attempt = case.spec.attempt
-    return (
-        attempt is not None
-        and attempt.cause is not Cause.REPAIR
-        and attempt.step in (Step.GRANTED, Step.REBOOTING)
-    )
 
 
 def _track_disturbances(run: Pass, pool: Pool) -> None:
     """Stores when each began and ended, so that deadlines and quiet times survive a restart."""
     health = pool.spec.health
     upgrades = {
-        upgrade.source: upgrade for case in pool.members for upgrade in upgrades_over(run, case.member)
+        upgrade.source: upgrade for host in pool.members for upgrade in upgrades_over(run, host.member)
     }
     active = {
         source[:300]: Disturbance(source[:300], "Upgrade", run.now, None, upgrade.selector, upgrade.node)
@@ -123,11 +99,11 @@ def _track_disturbances(run: Pass, pool: Pool) -> None:
 
 def _storms(run: Pass, pool: Pool, health: Health) -> Iterator[Disturbance]:
     """When many nodes fail together the cause is seldom in the nodes, and repairs only add to the harm."""
-    expected = {case.name for case in pool.cases if is_rebooting_for_us(case)}
-    sick = [case.member for case in pool.members if case.symptom and case.name not in expected]
-    if len(sick) > hosts_in(health.max_unhealthy, len(pool.members)):
+    expected = {host.name for host in pool.hosts if is_rebooting_for_us(run, host)}
+    failing = [host.member for host in pool.members if host.symptom and host.name not in expected]
+    if len(failing) > hosts_in(health.max_unhealthy, len(pool.members)):
         yield Disturbance("the pool", "Storm", run.now)
-    zones: dict[str | None, list[bool]] = {_zone(member): [] for member in sick if _zone(member)}
+    zones: dict[str | None, list[bool]] = {_zone(member): [] for member in failing if _zone(member)}
     for member in run.nodes.values() if zones else ():
         if (verdicts := zones.get(_zone(member))) is not None:
             verdicts.append(member.name not in expected and bool(symptom_of(member.node, health)))

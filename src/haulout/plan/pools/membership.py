@@ -8,21 +8,29 @@ from haulout.api.selectors import Selector
 from haulout.api.state import StateSpec
 from haulout.plan.core.actions import key_of
 from haulout.plan.core.objects import has_finalizer, owned_meta
-from haulout.plan.core.reasons import Why
+from haulout.plan.core.reasons import Category, Reason, Why
+from haulout.plan.model.cluster import Pass
+from haulout.plan.model.health import symptom_of
+from haulout.plan.model.host import Host
 from haulout.plan.model.member import Member, Memo
 from haulout.plan.model.node_marks import undo_marks
-from haulout.plan.model.pool import Case, Pass, Pool
+from haulout.plan.model.pool import Pool
 
 CONFLICT = Why(
     "NodeConflict",
     "another pool also selects {nodes}; a node stays with the pool that has it, and a new one joins neither",
     "change a nodeSelector or the nodes' labels",
+    category=Category.NODE_CONFLICT,
 )
-UNREADABLE = Why("NodeDegraded", "the Node or ManagedHost {nodes} cannot be read, and counts as unavailable")
+UNREADABLE = Why(
+    "NodeDegraded",
+    "the Node or ManagedHost {nodes} cannot be read, and counts as unavailable",
+    category=Category.NODE_DEGRADED,
+)
 
 
 def assign_nodes(run: Pass, memo: Memo) -> list[Pool]:
-    """Fills each pool's cases. Returns stand-ins for pools that are gone but still have hosts."""
+    """Fills each pool's hosts. Returns stand-ins for pools that are gone but still have hosts."""
     nodes, hosts = run.snapshot.read(Node), run.snapshot.read(ManagedHost)
     frozen = run.snapshot.read(HostPool).malformed
     selectors = {
@@ -33,8 +41,8 @@ def assign_nodes(run: Pass, memo: Memo) -> list[Pool]:
     run.nodes = memo.members(nodes.items, hosts.items, selectors)
     stand_ins: dict[str, Pool] = {}
 
-    def pool_of(host: ManagedHost) -> Pool:
-        name = host.spec.pool
+    def pool_of(stored: ManagedHost) -> Pool:
+        name = stored.spec.pool
         if name not in run.pools and name not in stand_ins:
             stand_ins[name] = _stand_in(run, name)
         return run.pools.get(name) or stand_ins[name]
@@ -42,36 +50,41 @@ def assign_nodes(run: Pass, memo: Memo) -> list[Pool]:
     for name, member in run.nodes.items():
         if member.skipped or len(member.selected_by) > 1:
             _count_outsider(run, member)
-        if (host := member.host) is not None:
-            if host.spec.pool not in frozen:
-                pool = pool_of(host)
+        if (stored := member.host) is not None:
+            if stored.spec.pool not in frozen:
+                pool = pool_of(stored)
                 selected = pool.name in member.selected_by or pool.name not in selectors
-                stays = selected and not (member.skipped or pool.releasing or host.spec.releasing_since)
-                _add(pool, Case(member, host, host.spec, not stays or host.spec.driver != pool.spec.driver))
+                stays = selected and not (member.skipped or pool.releasing or stored.spec.offboarding_since)
+                _add(
+                    pool,
+                    Host(member, stored, stored.spec, not stays or stored.spec.driver != pool.spec.driver),
+                )
         elif name in hosts.malformed:
             if keeper := run.pools.get(member.marks.pool):
                 keeper.unreadable.add(name)
         elif name not in hosts.items and member.marks.pool not in frozen:
             _place(run, member)
 
-    for name, host in hosts.items.items():
+    for name, stored in hosts.items.items():
         if name in nodes.malformed:
-            pool_of(host).unreadable.add(name)
+            pool_of(stored).unreadable.add(name)
         elif name not in run.nodes or run.nodes[name].host is None:
-            pool_of(host).gone.append(host)
+            pool_of(stored).gone.append(stored)
 
-    for pool in run.pools.values():
-        if pool.conflicts:
-            pool.faults.append(CONFLICT(nodes=frozenset(pool.conflicts)))
-        if pool.unreadable:
-            pool.faults.append(UNREADABLE(nodes=frozenset(pool.unreadable)))
     return list(stand_ins.values())
 
 
-def _add(pool: Pool, case: Case) -> None:
-    pool.cases.append(case)
-    if not case.leaving:
-        pool.members.append(case)
+def membership_faults(pool: Pool) -> list[Reason]:
+    faults = [CONFLICT(nodes=frozenset(pool.conflicts))] if pool.conflicts else []
+    return faults + ([UNREADABLE(nodes=frozenset(pool.unreadable))] if pool.unreadable else [])
+
+
+def _add(pool: Pool, host: Host) -> None:
+    if pool.spec.health:
+        host.symptom = symptom_of(host.member.node, pool.spec.health)
+    pool.hosts.append(host)
+    if not host.leaving:
+        pool.members.append(host)
 
 
 def _count_outsider(run: Pass, member: Member) -> None:
@@ -95,28 +108,28 @@ def _place(run: Pass, member: Member) -> None:
         _admit(run, former, member, leaving=True)  # Its agent has yet to undo what it staged and set.
     elif len(takers) == 1:
         _admit(run, takers[0], member)
-    elif member.marks.pool and run.take_chore(key_of(member.node)):
+    elif member.marks.pool and run.reserve_low_priority_write(key_of(member.node)):
         run.write(undo_marks(member.node))
 
 
 def _admit(run: Pass, pool: Pool, member: Member, *, leaving: bool = False) -> None:
     if has_finalizer(pool.object):
         spec = HostSpec(pool.name, pool.spec.driver, member.node.metadata.uid, run.now, run.now)
-        host = ManagedHost(metadata=owned_meta(member.name, pool.name), spec=spec)
-        case = Case(member, host, spec, leaving)
-        _carry_over(pool, case)
-        _add(pool, case)
+        stored = ManagedHost(metadata=owned_meta(member.name, pool.name), spec=spec)
+        host = Host(member, stored, spec, leaving)
+        _carry_over(pool, host)
+        _add(pool, host)
 
 
-def _carry_over(pool: Pool, case: Case) -> None:
+def _carry_over(pool: Pool, host: Host) -> None:
     """From a ManagedHost that it had before. A cordon of ours stays until the host is known to be well."""
-    marks = case.member.marks
+    marks = host.member.marks
     if marks.pool == pool.name:
         hold = Hold(Cause.UPDATE if marks.retry else Cause.REBOOT) if marks.closed else None
-        case.update(original=marks.original, retry=marks.retry, hold=hold)
+        host.update(original=marks.original, retry=marks.retry, hold=hold)
     for past in pool.state.past_repairs:
-        if past.node == case.name:
-            case.update(repairs=past.repairs)
+        if past.node == host.name:
+            host.update(repairs=past.repairs)
 
 
 def _stand_in(run: Pass, name: str) -> Pool:

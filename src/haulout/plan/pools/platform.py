@@ -4,19 +4,30 @@ from haulout.api import limits, names
 from haulout.api.policy import PlatformConfig
 from haulout.api.release import File, path_problem
 from haulout.api.state import PlatformInput
-from haulout.plan.core.reasons import Reason, Why, some
-from haulout.plan.model.pool import Pass, Pool
+from haulout.plan.core.reasons import Category, Reason, Why, some
+from haulout.plan.drivers import driver_for
+from haulout.plan.model.cluster import Pass
+from haulout.plan.model.pool import Pool
+from haulout.plan.pools.findings import Findings
 from haulout.plan.pools.render import Platform, files_problem, normal
 
 _KEPT = "the last good rendering stays until then"
 UNKNOWN = Why("PlatformUnknown", "PlatformConfigs cannot be read: {problem}", f"restore access; {_KEPT}")
-BROKEN = Why("InvalidSpec", "{problem}", f"the platform team must correct it; {_KEPT}", stalls=True)
+BROKEN = Why(
+    "InvalidSpec",
+    "{problem}",
+    f"the platform team must correct it; {_KEPT}",
+    stalls=True,
+    category=Category.INVALID_SPEC,
+)
 OVERRIDDEN = Why("OwnerWins", "the pool's own files override PlatformConfig/{config} at {paths}")
 
 
-def platform_inputs(run: Pass, pool: Pool, owner_files: tuple[File, ...]) -> Platform | Reason:
+def platform_inputs(
+    run: Pass, pool: Pool, found: Findings, owner_files: tuple[File, ...]
+) -> Platform | Reason:
     """The matching PlatformConfigs, or why they are unknown, which is not the same as none."""
-    if pool.spec.bootc is None:
+    if not driver_for(pool.spec.driver).files_field:
         return ()
     configs = run.snapshot.read(PlatformConfig)
     if not configs.known or configs.malformed:
@@ -39,7 +50,7 @@ def platform_inputs(run: Pass, pool: Pool, owner_files: tuple[File, ...]) -> Pla
     owners = {file.path for file in owner_files}
     for source in platform:
         if paths := frozenset(file.path for file in source.files) & owners:
-            pool.remarks.append(OVERRIDDEN(config=source.name, paths=paths))
+            found.remarks.append(OVERRIDDEN(config=source.name, paths=paths))
     return platform
 
 

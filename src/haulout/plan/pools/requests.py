@@ -8,9 +8,11 @@ from msgspec.structs import replace
 from haulout.api.pool import Request, RequestKind
 from haulout.api.state import REQUESTS, Pin
 from haulout.plan.core.reasons import bounded
-from haulout.plan.model.pool import Pass, Pool
-from haulout.plan.pools.follow import RESOLVING
-from haulout.plan.pools.revisions import take
+from haulout.plan.drivers import driver_for
+from haulout.plan.model.cluster import Pass
+from haulout.plan.model.pool import Pool
+from haulout.plan.pools.findings import Findings
+from haulout.plan.pools.revisions import set_target
 from haulout.plan.pools.target import owner_fingerprint
 
 
@@ -39,13 +41,13 @@ def remember(pool: Pool, request: Request) -> None:
     pool.update(requests=tuple(requests))
 
 
-def handle_requests(run: Pass, pool: Pool) -> None:
+def handle_requests(run: Pass, pool: Pool, found: Findings) -> None:
     """Runs after the target is chosen, so that a request never applies to a target that is about to move."""
-    if pool.awaited or any(reason.why is RESOLVING for reason in pool.holds):
+    if found.awaited_write or found.first_fetch_running:
         return
     for request in unhandled(pool, run.now):
         if request.kind is RequestKind.UNDO:
-            request = _undo(run, pool, request)
+            request = _undo(run, pool, found, request)
         elif request.kind is RequestKind.EXPEDITE:
             refusal = "" if pool.state.target else "the pool has no target"
             request = replace(request, subject=pool.state.target, refusal=refusal)
@@ -54,22 +56,22 @@ def handle_requests(run: Pass, pool: Pool) -> None:
         remember(pool, request)
         about = f"{request.kind} {request.subject}".strip()
         if request.refusal:
-            pool.note("RequestRefused", f"Refused to {about}: {request.refusal}", warning=True)
+            found.record_event("RequestRefused", f"Refused to {about}: {request.refusal}", warning=True)
         else:
-            pool.note("RequestAccepted", f"Accepted the request to {about}")
+            found.record_event("RequestAccepted", f"Accepted the request to {about}")
 
 
 def _refusal_for_hosts(pool: Pool, request: Request) -> str:
-    if request.subject and all(case.name != request.subject for case in pool.members):
+    if request.subject and all(host.name != request.subject for host in pool.members):
         return f"{request.subject} is not a member of this pool"
-    if request.kind is RequestKind.REBOOT and pool.spec.driver == "external":
-        return "an external pool has no agent to reboot its hosts"
+    if request.kind is RequestKind.REBOOT and not driver_for(pool.spec.driver).has_agent:
+        return f"an {pool.spec.driver} pool has no agent to reboot its hosts"
     if request.kind is RequestKind.REBOOT and pool.object.deleting:
         return "the pool is being deleted"
     return ""
 
 
-def _undo(run: Pass, pool: Pool, request: Request) -> Request:
+def _undo(run: Pass, pool: Pool, found: Findings, request: Request) -> Request:
     state = pool.state
     deployed = [entry.revision for entry in state.history if entry.deployed_at] + [state.deployed]
     name = request.subject or next((name for name in reversed(deployed) if name != state.target), "")
@@ -80,19 +82,10 @@ def _undo(run: Pass, pool: Pool, request: Request) -> Request:
         refusal = f"the pool has no revision {name}" if name else "the pool has deployed no earlier revision"
     elif name == state.pending:
         refusal = f"{name} is the pending revision; approve it instead"
-    elif ban := run.ban_on(pool.goal_of(revision)):
-        refusal = f"{name} is quarantined by {ban.quarantine.name}"
+    elif quarantine := run.quarantine_on(pool.goal_of(revision)):
+        refusal = f"{name} is quarantined by {quarantine.object.name}"
     else:
         refusal = ""
-        take(run, pool, revision, "Undo")
+        set_target(run, pool, found, revision, "Undo")
         pool.update(pin=Pin("Undo", owner_fingerprint(pool)))
     return replace(request, subject=name, refusal=bounded(refusal))
-
-
-def latest(pool: Pool, kind: RequestKind) -> dict[str, datetime]:
-    """When each subject was last named by an accepted request. The whole pool is the empty subject."""
-    return {each.subject: each.at for each in pool.state.requests if each.kind is kind and not each.refusal}
-
-
-def asked_since(requests: dict[str, datetime], node: str, time: datetime) -> bool:
-    return requests.get("", time) > time or requests.get(node, time) > time

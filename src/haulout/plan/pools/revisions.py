@@ -1,22 +1,24 @@
-"""A pool's revisions: minting, taking, deploying and pruning them."""
+"""A pool's revisions: creating them, setting the target, recording a deployment, and pruning."""
 
 from typing import Literal
 
 from msgspec.structs import replace
 
-from haulout.api.host import Goal, Step
 from haulout.api.state import HISTORY, SIGHTINGS, HistoryEntry, HostRevision, RevisionSpec, Run
 from haulout.plan.core.actions import Create, key_of
 from haulout.plan.core.objects import fingerprint, owned_meta, remove
 from haulout.plan.core.reasons import short
-from haulout.plan.model.pool import Case, Pass, Pool
+from haulout.plan.model.cluster import Pass
+from haulout.plan.model.host import Host
+from haulout.plan.model.pool import Pool, PoolDecision
+from haulout.plan.pools.findings import Findings
 
 TargetCause = Literal[
     "Created", "OwnerChange", "Followed", "Revert", "Approved", "Applied", "Undo", "Restored"
 ]
 
 
-def mint(run: Pass, pool: Pool, spec: RevisionSpec) -> HostRevision | None:
+def create_revision(run: Pass, pool: Pool, found: Findings, spec: RevisionSpec) -> HostRevision | None:
     """The next revision, once it exists. Until then the pool's state must not change on its account."""
     assert pool.stored is not None
     spec = replace(spec, sequence=pool.state.sequence + 1)
@@ -27,11 +29,11 @@ def mint(run: Pass, pool: Pool, spec: RevisionSpec) -> HostRevision | None:
         return revision
     revision = HostRevision(metadata=owned_meta(name, pool.name), spec=spec)
     run.write(Create(revision))
-    pool.awaited = key_of(revision)
+    found.awaited_write = key_of(revision)
     return None
 
 
-def take(run: Pass, pool: Pool, revision: HostRevision, cause: TargetCause) -> None:
+def set_target(run: Pass, pool: Pool, found: Findings, revision: HostRevision, cause: TargetCause) -> None:
     """Makes it the target."""
     if revision.name != pool.state.target:
         entry = HistoryEntry(revision.name, cause, run.now)
@@ -40,69 +42,67 @@ def take(run: Pass, pool: Pool, revision: HostRevision, cause: TargetCause) -> N
             entry = replace(pool.state.history[-1], revision=revision.name)
         history = (*pool.state.history, entry)[-HISTORY:]
         pool.update(target=revision.name, history=history)
-        pool.note(
+        found.record_event(
             "TargetChanged", f"The target is {revision.name}, {short(revision.goal.release.id)} ({cause})"
         )
     pool.update(pending="", pending_since=None, pin=None)
 
 
-def is_verified(case: Case, goal: Goal) -> bool:
-    attempt = case.spec.attempt
-    rebooting = attempt is not None and attempt.goal is not None and attempt.step is Step.REBOOTING
-    failed = case.spec.broken_by_update or (case.spec.retry and case.spec.hold is not None)
-    return case.member.runs(goal) and not rebooting and not failed
-
-
-def record_deployment(run: Pass, pool: Pool) -> None:
+def record_deployment(run: Pass, pool: Pool, found: Findings) -> None:
     """The target is deployed once every member has soaked on it. A deletion keeps its way back."""
     target, state = pool.target, pool.state
     if target is None or pool.object.deleting:
         return
     goal = pool.goal_of(target)
     running = state.runs[-1] if state.runs and state.runs[-1].until is None else None
-    vouching = _can_vouch(run, pool)
-    if running and (running.release.id != goal.release.id or not vouching):
+    soaking = _counts_as_soak(run, pool)
+    if running and (running.release.id != goal.release.id or not soaking):
         pool.update(runs=(*state.runs[:-1], replace(running, until=run.now)))
         return
     recorded = state.deployed == target.name and all(entry.deployed_at for entry in state.history[-1:])
-    if (recorded and (running or not vouching)) or not pool.members or pool.unreadable or run.ban_on(goal):
+    if (
+        (recorded and (running or not soaking))
+        or not pool.members
+        or pool.unreadable
+        or run.quarantine_on(goal)
+    ):
         return
-    if not all(is_verified(case, goal) and not _is_changing(case) for case in pool.members):
+    if not all(host.is_verified(goal) and not _is_changing(host) for host in pool.members):
         return
-    if vouching and running is None:
+    if soaking and running is None:
         pool.update(runs=(*state.runs, Run(target.spec.owner.source, goal.release, run.now))[-SIGHTINGS:])
     if not recorded:
         stamped = [replace(entry, deployed_at=run.now) for entry in state.history[-1:]]
         pool.update(deployed=target.name, history=(*state.history[:-1], *stamped))
-        pool.note("Deployed", f"All {len(pool.members)} hosts run {target.name}")
+        found.record_event("Deployed", f"All {len(pool.members)} hosts run {target.name}")
 
 
-def _can_vouch(run: Pass, pool: Pool) -> bool:
+def _counts_as_soak(run: Pass, pool: Pool) -> bool:
     """Whether time on the release counts as a soak. For a canary, a host that is down ends it too."""
-    if not pool.members or any(map(_has_lapsed, pool.members)):
+    if not pool.members or any(map(_has_left_release, pool.members)):
         return False
     is_canary = any(
         after.pool == pool.name for other in run.pools.values() for after in other.spec.rollout.after
     )
-    return not (is_canary and any(_is_down(run, case) for case in pool.members))
+    return not (is_canary and any(_is_down(run, host) for host in pool.members))
 
 
-def _is_down(run: Pass, case: Case) -> bool:
-    member = case.member
-    if member.ready or member.removing or case.spec.attempt:
-        return case.spec.ailment is not None
+def _is_down(run: Pass, host: Host) -> bool:
+    member = host.member
+    if member.ready or member.removing or host.spec.attempt:
+        return host.spec.unhealthy is not None
     return member.starting_until is None or run.reached(member.starting_until)
 
 
-def _has_lapsed(case: Case) -> bool:
-    return case.spec.drifted_at is not None or case.spec.broken_by_update
+def _has_left_release(host: Host) -> bool:
+    return host.spec.drifted_at is not None or host.spec.broken_by_update
 
 
-def _is_changing(case: Case) -> bool:
-    return _has_lapsed(case) or (case.spec.attempt is not None and case.spec.attempt.goal is not None)
+def _is_changing(host: Host) -> bool:
+    return _has_left_release(host) or (host.spec.attempt is not None and host.spec.attempt.goal is not None)
 
 
-def prune(run: Pass, pool: Pool) -> None:
+def prune(run: Pass, pool: Pool, decision: PoolDecision) -> None:
     """Keeps the latest revisions, targets before withdrawn proposals, and any that something needs."""
     state, revisions = pool.state, pool.revisions.values()
     if len(revisions) <= HISTORY and not any(revision.deleting for revision in revisions):
@@ -112,16 +112,20 @@ def prune(run: Pass, pool: Pool) -> None:
     needed = {
         name for each in (state, pool.stored.spec) for name in (each.target, each.deployed, each.pending)
     }
-    needed.update(ban.quarantine.spec.revision for ban in run.bans)
-    for case in pool.cases:
+    needed.update(quarantine.object.spec.revision for quarantine in run.quarantines)
+    for host in pool.hosts:
         needed.update(
-            part.goal.revision for part in (case.spec.desired, case.spec.attempt) if part and part.goal
+            part.goal.revision for part in (host.spec.desired, host.spec.attempt) if part and part.goal
         )
     taken = {entry.revision for entry in state.history}
     ranked = sorted(revisions, key=lambda each: (each.name in taken, each.spec.sequence, each.name))
     for rank, revision in enumerate(reversed(ranked)):
         expendable = rank >= HISTORY or revision.deleting
-        if expendable and revision.name not in needed and not (pool.awaited or _is_next(pool, revision)):
+        if (
+            expendable
+            and revision.name not in needed
+            and not (decision.awaited_write or _is_next(pool, revision))
+        ):
             run.write(remove(revision))
 
 

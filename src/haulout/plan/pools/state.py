@@ -1,5 +1,6 @@
 """A pool's own objects, from its first pass to the removal of its finalizer."""
 
+import dataclasses
 from collections import defaultdict
 
 from msgspec.structs import replace
@@ -7,10 +8,13 @@ from msgspec.structs import replace
 from haulout.api.patch import merge_patch
 from haulout.api.pool import HostPool
 from haulout.api.state import HostPoolState, HostRevision, Pin, StateSpec
-from haulout.plan.core.actions import Create, Note, Patch, key_of
+from haulout.plan.core.actions import Create, Event, Patch, key_of
 from haulout.plan.core.objects import add_finalizer, drop_finalizer, has_finalizer, owned_meta, remove
 from haulout.plan.core.reasons import Why
-from haulout.plan.model.pool import Pass, Pool
+from haulout.plan.drivers import driver_for
+from haulout.plan.model.cluster import Pass
+from haulout.plan.model.pool import Pool, PoolDecision
+from haulout.plan.pools.findings import Findings
 from haulout.plan.pools.requests import remember, unhandled
 from haulout.plan.pools.target import owner_fingerprint
 
@@ -29,12 +33,12 @@ def gather_pools(run: Pass) -> None:
         run.pools[name] = Pool(pool, stored, stored.spec if stored else StateSpec(""), revisions[name])
 
 
-def open_state(run: Pass, pool: Pool) -> bool:
+def open_state(run: Pass, pool: Pool, found: Findings) -> bool:
     """Whether the pool has a state of its own to decide on. If not, this works toward one."""
     state, uid = pool.state, pool.object.metadata.uid
     for kind, name in ((HostPoolState, pool.name), (HostRevision, state.target)):
         if problem := run.snapshot.read(kind).malformed.get(name):
-            pool.standstill = UNREADABLE(kind=kind.KIND, name=name, problem=problem)
+            found.standstill = UNREADABLE(kind=kind.KIND, name=name, problem=problem)
             return False
     if pool.releasing and (pool.stored is None or state.pool_uid == uid):
         return pool.stored is not None
@@ -45,15 +49,15 @@ def open_state(run: Pass, pool: Pool) -> bool:
         for request in unhandled(pool, run.now):
             remember(pool, replace(request, refusal="it was made before the pool was created or restored"))
         if restored:
-            _distrust(pool)
+            _reset_after_restore(pool, found)
         return False
     if state.target and pool.target is None:
-        _distrust(pool)
+        _reset_after_restore(pool, found)
         return False
     if not has_finalizer(pool.object) and not pool.object.deleting:
         # Without it, a deletion would orphan whatever is made for the pool.
         run.write(add_finalizer(pool.object))
-        pool.awaited = key_of(pool.object)
+        found.awaited_write = key_of(pool.object)
         return False
     return True
 
@@ -62,14 +66,14 @@ def _is_blank(state: StateSpec) -> bool:
     return state.sequence == 0 and state.pin is None
 
 
-def _distrust(pool: Pool) -> None:
+def _reset_after_restore(pool: Pool, found: Findings) -> None:
     """Nothing that was decided before a restore may reboot a host after it."""
     state = pool.state
     void = "the pool was restored"
     pool.update(
         deletion=None, requests=tuple(replace(each, refusal=each.refusal or void) for each in state.requests)
     )
-    if pool.spec.driver == "external":
+    if not driver_for(pool.spec.driver).has_target:
         return
     sequence = max([state.sequence, *(revision.spec.sequence for revision in pool.revisions.values())])
     # An undo holds more than a restore does, and for longer.
@@ -77,37 +81,38 @@ def _distrust(pool: Pool) -> None:
     pool.update(target="", sequence=sequence, pin=undo if state.pin == undo else replace(undo, why="Restore"))
     if state.pending == pool.spec.rollout.approved_revision:
         pool.update(pending="")
-    pool.note("Restored", "The pool was restored. Any difference from what its hosts run waits for its owner")
+    found.record_event(
+        "Restored", "The pool was restored. Any difference from what its hosts run waits for its owner"
+    )
 
 
-def store_state(run: Pass, pool: Pool) -> bool:
-    """Whether the pool may act. A decision is stored one pass before anything acts on it."""
-    stored, notes = pool.stored, tuple(pool.notes)
+def store_state(run: Pass, pool: Pool, decision: PoolDecision) -> PoolDecision | None:
+    """Returns None while the pool may not act: a decision is stored one pass before anything acts on it."""
+    stored, events = pool.stored, decision.events
     before = stored.spec if stored else StateSpec("")
     state = stored or HostPoolState(metadata=owned_meta(pool.name, pool.name), spec=pool.state)
-    if pool.standstill or (stored is None and pool.object.deleting):
-        return not pool.standstill
+    if decision.standstill or (stored is None and pool.object.deleting):
+        return decision
     if pool.state != before:
         patch = {"spec": merge_patch(before, pool.state)}
-        run.write(Patch(state, patch, notes=notes) if stored else Create(state, notes))
+        run.write(Patch(state, patch, events=events) if stored else Create(state, events))
     # Outcomes are already durable on their hosts, and disturbances only ever hold things back.
     deciding = replace(pool.state, outcomes=before.outcomes, disturbances=before.disturbances) != before
-    for key in filter(None, (pool.awaited, key_of(state) if deciding else None)):
+    for key in filter(None, (decision.awaited_write, key_of(state) if deciding else None)):
         refusal = run.refusal(key)
         if refusal is None:
-            return False
+            return None
         if before.pool_uid != pool.object.metadata.uid:
-            pool.standstill = refusal
-            return False
+            return dataclasses.replace(decision, standstill=refusal)
         # Attempts under way still finish, on the decisions that are stored.
         pool.state = before
-        pool.holds.append(refusal)
-    return True
+        decision = dataclasses.replace(decision, blockers=(*decision.blockers, refusal))
+    return decision
 
 
 def finish_deletion(run: Pass, pool: Pool) -> None:
     """Once its hosts are gone: the revisions, then the state, and the finalizer last."""
-    if not pool.releasing or pool.cases or pool.gone or pool.unreadable:
+    if not pool.releasing or pool.hosts or pool.gone or pool.unreadable:
         return
     if any(member.marks.pool == pool.name for member in run.nodes.values()):
         return
@@ -121,8 +126,8 @@ def finish_deletion(run: Pass, pool: Pool) -> None:
     if pool.stored and (write := remove(pool.stored)):
         run.write(write)
     else:
-        note = Note(pool.object, "Released", "Every host is released, and the pool is gone")
-        run.write(drop_finalizer(pool.object, (note,)))
+        event = Event(pool.object, "Released", "Every host is released, and the pool is gone")
+        run.write(drop_finalizer(pool.object, (event,)))
 
 
 def sweep_orphans(run: Pass) -> None:

@@ -9,9 +9,12 @@ from haulout.api.pool import PendingChange
 from haulout.api.state import OwnerInputs, RevisionSpec
 from haulout.plan.core.objects import fingerprint
 from haulout.plan.core.reasons import Reason, Why
-from haulout.plan.model.pool import Pass, Pool
+from haulout.plan.drivers import driver_for
+from haulout.plan.model.cluster import Pass
+from haulout.plan.model.pool import Pool
 from haulout.plan.pools.canary import after_problem, newest_soaked
-from haulout.plan.pools.follow import sightings, source_of
+from haulout.plan.pools.findings import Findings
+from haulout.plan.pools.follow import follow_source, source_of
 from haulout.plan.pools.platform import platform_inputs
 from haulout.plan.pools.render import (
     Platform,
@@ -24,7 +27,7 @@ from haulout.plan.pools.render import (
     same_owner,
     with_platform,
 )
-from haulout.plan.pools.revisions import TargetCause, mint, take
+from haulout.plan.pools.revisions import TargetCause, create_revision, set_target
 from haulout.plan.pools.validate import reject
 
 _UNTIL_OWNER = "`haulout approve {pool}`, or a change of image, version or files"
@@ -45,26 +48,26 @@ OVERTAKEN = Why(
 
 
 def owner_fingerprint(pool: Pool) -> str:
-    return fingerprint(source_of(pool), digest_of(pool.spec.bootc.files if pool.spec.bootc else ()))
+    return fingerprint(source_of(pool), digest_of(driver_for(pool.spec.driver).files(pool.spec)))
 
 
-def choose_target(run: Pass, pool: Pool) -> None:
+def choose_target(run: Pass, pool: Pool, found: Findings) -> None:
     if pool.object.deleting:
         pool.update(pending="", pending_since=None)
-    elif pool.spec.driver != "external":
-        _recognize_restored(run, pool)
-        if owner := _owner_inputs(run, pool):
-            _choose(run, pool, owner)
-        _explain(run, pool)
+    elif driver_for(pool.spec.driver).has_target:
+        _recognize_restored(run, pool, found)
+        if owner := _owner_inputs(run, pool, found):
+            _choose(run, pool, found, owner)
+        _explain(run, pool, found)
 
 
-def _recognize_restored(run: Pass, pool: Pool) -> None:
+def _recognize_restored(run: Pass, pool: Pool, found: Findings) -> None:
     """A restored pool has no target until all of its hosts turn out to run one of its revisions."""
     pin = pool.state.pin
     if pin is None or pool.state.target or not pool.members or pool.unreadable:
         return
     # A node that is still to join, or to join again, may yet turn out to differ.
-    inside = {case.name for case in pool.members} | pool.conflicts
+    inside = {host.name for host in pool.members} | pool.conflicts
     if any(
         pool.name in each.selected_by and not each.skipped and each.name not in inside
         for each in run.nodes.values()
@@ -76,78 +79,80 @@ def _recognize_restored(run: Pass, pool: Pool) -> None:
         key=lambda each: (each.name != state.deployed, -each.spec.sequence, each.name),
     ):
         goal = pool.goal_of(revision)
-        if all(case.member.runs(goal) for case in pool.members):
-            take(run, pool, revision, "Restored")
+        if all(host.member.runs(goal) for host in pool.members):
+            set_target(run, pool, found, revision, "Restored")
             pool.update(pin=pin)
             if revision.name != state.pending:
                 pool.update(pending=state.pending, pending_since=state.pending_since)
             return
 
 
-def _owner_inputs(run: Pass, pool: Pool) -> OwnerInputs | None:
-    files = normal(pool.spec.bootc.files) if pool.spec.bootc else ()
+def _owner_inputs(run: Pass, pool: Pool, found: Findings) -> OwnerInputs | None:
+    files = normal(driver_for(pool.spec.driver).files(pool.spec))
     if problem := files_problem(files, ()):
-        reject(pool, "spec.bootc.files", problem)
+        reject(pool, found, driver_for(pool.spec.driver).files_field, problem)
     if broken := after_problem(run, pool):
-        pool.faults.append(broken)
-    if pool.holds or not (seen := sightings(run, pool)):
+        found.faults.append(broken)
+    if found.blockers or not (seen := follow_source(run, pool, found)):
         return None
     source = source_of(pool)
-    release = newest_soaked(run, pool, source, seen)
+    release = newest_soaked(run, pool, found, source, seen)
     return OwnerInputs(source, release, files) if release else None
 
 
-def _choose(run: Pass, pool: Pool, owner: OwnerInputs) -> None:
+def _choose(run: Pass, pool: Pool, found: Findings, owner: OwnerInputs) -> None:
     """Moves the target at most once."""
-    platform = platform_inputs(run, pool, owner.files)
+    platform = platform_inputs(run, pool, found, owner.files)
     if isinstance(platform, Reason):
-        (pool.faults if platform.stalls else pool.remarks).append(platform)
+        (found.faults if platform.stalls else found.remarks).append(platform)
     target, pin = pool.target, pool.state.pin
     pinned = pin is not None and pin.owner == owner_fingerprint(pool)
 
     if not pinned and not (target and same_owner(owner, target.spec.owner)):
-        _take_owner_change(run, pool, owner, platform)
+        _take_owner_change(run, pool, found, owner, platform)
     elif not pinned and target and owner.source != target.spec.owner.source:
         # The same release from another place. Hosts that still need it pull it from there.
         before = pool.state
-        _take_rendering(run, pool, replace(target.spec, owner=owner), "OwnerChange")
+        _take_rendering(run, pool, found, replace(target.spec, owner=owner), "OwnerChange")
         pool.update(pending=before.pending, pending_since=before.pending_since)
     else:
         if not pinned:
             pool.update(pin=None)
         if not isinstance(platform, Reason):
-            _offer(run, pool, owner, platform)
-        _take_approval(run, pool)
+            _offer(run, pool, found, owner, platform)
+        _take_approval(run, pool, found)
 
 
-def _take_owner_change(run: Pass, pool: Pool, owner: OwnerInputs, platform: Platform | Reason) -> None:
+def _take_owner_change(
+    run: Pass, pool: Pool, found: Findings, owner: OwnerInputs, platform: Platform | Reason
+) -> None:
     target, deployed = pool.target, pool.deployed
     if deployed and same_owner(owner, deployed.spec.owner):
-        take(run, pool, deployed, "Revert")
+        set_target(run, pool, found, deployed, "Revert")
         return
     if isinstance(platform, Reason):
         last_good = pool.pending or target
         if last_good is None:
-            pool.holds.append(platform)
+            found.blockers.append(platform)
             return
         platform = last_good.spec.platform
         if problem := files_problem(owner.files, platform):
-            reject(pool, "spec.bootc.files", problem)
+            reject(pool, found, driver_for(pool.spec.driver).files_field, problem)
             return
     cause: TargetCause = "OwnerChange" if pool.state.sequence else "Created"
     if target and (target.spec.owner.source, target.spec.owner.files) == (owner.source, owner.files):
         cause = "Followed"
-    _take_rendering(run, pool, render(pool.name, owner, platform), cause)
+    _take_rendering(run, pool, found, render(pool.name, owner, platform), cause)
 
 
-def _take_rendering(run: Pass, pool: Pool, spec: RevisionSpec, cause: TargetCause) -> None:
+def _take_rendering(run: Pass, pool: Pool, found: Findings, spec: RevisionSpec, cause: TargetCause) -> None:
     deployed = pool.deployed
     known = deployed and content(deployed.spec) == content(spec) and deployed.spec.owner == spec.owner
-    if revision := deployed if known else mint(run, pool, spec):
-        take(run, pool, revision, cause)
+    if revision := deployed if known else create_revision(run, pool, found, spec):
+        set_target(run, pool, found, revision, cause)
 
 
-def _offer(run: Pass, pool: Pool, owner: OwnerInputs, platform: Platform) -> None:
+def _offer(run: Pass, pool: Pool, found: Findings, owner: OwnerInputs, platform: Platform) -> None:
     """Keeps the pending revision equal to everything that the target lacks."""
     target, pending, pin = pool.target, pool.pending, pool.state.pin
     wanted = render(pool.name, owner, platform)
@@ -163,21 +168,21 @@ def _offer(run: Pass, pool: Pool, owner: OwnerInputs, platform: Platform) -> Non
     if applies and target and pin is None:
         applied = with_platform(target.spec, platform)
         goal = replace(target.goal, files_digest=applied.files_digest)
-        if applied.files_digest != target.spec.files_digest and not run.ban_on(goal):
-            _take_rendering(run, pool, applied, "Applied")
+        if applied.files_digest != target.spec.files_digest and not run.quarantine_on(goal):
+            _take_rendering(run, pool, found, applied, "Applied")
             return
     if pending and content(pending.spec) == content(wanted):
-        pool.changes = _changes(pool, wanted)
-    elif revision := mint(run, pool, wanted):
+        found.pending_changes = _changes(pool, wanted)
+    elif revision := create_revision(run, pool, found, wanted):
         pool.update(pending=revision.name, pending_since=pool.state.pending_since or run.now)
-        pool.note("RolloutPending", f"{revision.name} waits for the pool's owner")
+        found.record_event("RolloutPending", f"{revision.name} waits for the pool's owner")
 
 
-def _take_approval(run: Pass, pool: Pool) -> None:
+def _take_approval(run: Pass, pool: Pool, found: Findings) -> None:
     pending = pool.pending
     approved = pending is not None and pending.name == pool.spec.rollout.approved_revision
-    if pending and approved and pool.awaited is None and not run.ban_on(pool.goal_of(pending)):
-        take(run, pool, pending, "Approved")
+    if pending and approved and found.awaited_write is None and not run.quarantine_on(pool.goal_of(pending)):
+        set_target(run, pool, found, pending, "Approved")
 
 
 def _changes(pool: Pool, pending: RevisionSpec) -> tuple[PendingChange, ...]:
@@ -185,18 +190,18 @@ def _changes(pool: Pool, pending: RevisionSpec) -> tuple[PendingChange, ...]:
     return tuple(differences(target.spec if target else None, pending, pin.why if pin else ""))
 
 
-def _explain(run: Pass, pool: Pool) -> None:
+def _explain(run: Pass, pool: Pool, found: Findings) -> None:
     state, approved = pool.state, pool.spec.rollout.approved_revision
-    if pool.pending and not pool.changes:
-        pool.changes = _changes(pool, pool.pending.spec)
+    if pool.pending and not found.pending_changes:
+        found.pending_changes = _changes(pool, pool.pending.spec)
     if state.pin and state.target:
         why = "an undo" if state.pin.why == "Undo" else "a restore"
-        approvable = pool.pending and not run.ban_on(pool.goal_of(pool.pending))
+        approvable = pool.pending and not run.quarantine_on(pool.goal_of(pool.pending))
         approve = f"`haulout approve {pool.name}`, or " if approvable else ""
-        pool.remarks.append(PINNED(revision=state.target, why=why, approve=approve))
-    elif state.pin and pool.members and not pool.holds:
-        reported = all(case.member.agent or not case.member.ready for case in pool.members)
-        pool.holds.append(RESTORED(pool=pool.name) if reported and state.pending else RESTORING())
+        found.remarks.append(PINNED(revision=state.target, why=why, approve=approve))
+    elif state.pin and pool.members and not found.blockers:
+        reported = all(host.member.agent or not host.member.ready for host in pool.members)
+        found.blockers.append(RESTORED(pool=pool.name) if reported and state.pending else RESTORING())
     taken = (entry.revision for entry in state.history)
     if state.pending and approved and approved != state.pending and approved not in taken:
-        pool.remarks.append(OVERTAKEN(approved=approved, pending=state.pending))
+        found.remarks.append(OVERTAKEN(approved=approved, pending=state.pending))

@@ -6,15 +6,18 @@ from heapq import nlargest
 from msgspec.structs import replace
 
 from haulout.api import limits, names
-from haulout.api.host import Cause, Goal, Outcome, Result
+from haulout.api.host import Goal, Outcome, Result
 from haulout.api.meta import ObjectMeta
 from haulout.api.policy import EVIDENCE, QuarantinedRelease, QuarantineSpec
 from haulout.api.state import StateSpec, Verdict
-from haulout.plan.core.actions import Create, Note
+from haulout.plan.core.actions import Create, Event
 from haulout.plan.core.objects import drop_finalizer, has_finalizer
 from haulout.plan.core.reasons import short
-from haulout.plan.model.pool import Case, Pass, Pool
-from haulout.plan.model.quarantine import Ban, record_content
+from haulout.plan.drivers import driver_for
+from haulout.plan.model.cluster import Pass
+from haulout.plan.model.host import Host
+from haulout.plan.model.pool import Pool
+from haulout.plan.model.quarantine import Quarantine, record_content
 
 _OUTCOMES_KEPT = 10
 
@@ -30,12 +33,14 @@ def _order(outcome: Outcome) -> tuple[object, ...]:
 def record_outcomes(run: Pass, pool: Pool) -> None:
     """Copies outcomes from the hosts, where each was stored by the write that ended its attempt."""
     known = {outcome.attempt: outcome for outcome in pool.state.outcomes}
-    hosts = [(case.host, case.member.removing) for case in pool.cases] + [(host, True) for host in pool.gone]
-    for host, going in hosts:
-        for outcome in (host.spec.last_outcome, host.spec.last_failure):
+    hosts = [(host.stored, host.member.removing) for host in pool.hosts] + [
+        (stored, True) for stored in pool.gone
+    ]
+    for stored, going in hosts:
+        for outcome in (stored.spec.last_outcome, stored.spec.last_failure):
             # Whoever is removing a Node may have switched it off, which says nothing of the release.
             excused = outcome and (outcome.during_outage or (outcome.during_removal and going))
-            if outcome and outcome.cause is Cause.UPDATE and not excused:
+            if outcome and run.traits[outcome.cause].judges_release and not excused:
                 known[outcome.attempt] = outcome
     recent = nlargest(max(pool.spec.crash_tolerance.sample_size, _OUTCOMES_KEPT), known.values(), key=_order)
     failures = nlargest(limits.SAMPLE_SIZE, (each for each in known.values() if each.failed), key=_order)
@@ -50,11 +55,11 @@ def record_outcomes(run: Pass, pool: Pool) -> None:
 
 def _record_verdicts(run: Pass, pool: Pool) -> None:
     """Remembers the quarantines that rest on this pool's outcomes, to know when one has been lifted."""
-    standing = {(ban.release, ban.files_digest): ban for ban in run.bans}
+    standing = {(quarantine.release, quarantine.files_digest): quarantine for quarantine in run.quarantines}
     verdicts = {
         (verdict.release, verdict.files_digest): replace(verdict, lifted_at=verdict.lifted_at or run.now)
         for verdict in pool.state.verdicts
-    } | {subject: Verdict(ban.quarantine.name, *subject) for subject, ban in standing.items()}
+    } | {subject: Verdict(quarantine.object.name, *subject) for subject, quarantine in standing.items()}
     kept = [verdict for subject, verdict in verdicts.items() if _has_outcomes(pool.state, *subject)]
     pool.update(verdicts=tuple(kept[-2 * limits.SAMPLE_SIZE :]))
 
@@ -63,11 +68,11 @@ def _has_outcomes(state: StateSpec, release: str, files_digest: str | None) -> b
     return any(_is_about(outcome, release, files_digest) for outcome in state.outcomes)
 
 
-def let_go_of_quarantines(run: Pass) -> None:
+def drop_quarantine_finalizers(run: Pass) -> None:
     """A new quarantine has a finalizer until every pool has noted it, so that no lifting goes unseen."""
-    for ban in run.bans:
-        subject = ban.release, ban.files_digest
-        if ban.stored and has_finalizer(ban.quarantine):
+    for quarantine in run.quarantines:
+        subject = quarantine.release, quarantine.files_digest
+        if quarantine.stored and has_finalizer(quarantine.object):
             noted = all(
                 any(
                     (v.release, v.files_digest, v.lifted_at) == (*subject, None)
@@ -77,9 +82,9 @@ def let_go_of_quarantines(run: Pass) -> None:
                 if pool.stored and _has_outcomes(pool.state, *subject)
             )
             if noted:
-                run.write(drop_finalizer(ban.quarantine))
-        elif ban.stored:
-            run.write(record_content(ban))
+                run.write(drop_finalizer(quarantine.object))
+        elif quarantine.stored:
+            run.write(record_content(quarantine))
 
 
 def evidence(pool: Pool, release: str, files_digest: str | None) -> Iterator[Outcome]:
@@ -103,12 +108,12 @@ def is_proven(run: Pass, goal: Goal, *, any_files: bool = False) -> bool:
             not outcome.failed and _is_about(outcome, *subject)
             for pool in pools
             for outcome in pool.state.outcomes
-        ) or any(_vouches(pool, case, goal, subject[1]) for pool in pools for case in pool.members)
+        ) or any(_proves(pool, host, goal, subject[1]) for pool in pools for host in pool.members)
     return run.proofs[subject]
 
 
-def _vouches(pool: Pool, case: Case, goal: Goal, files_digest: str | None) -> bool:
-    agent, spec = case.member.agent, case.host.spec
+def _proves(pool: Pool, host: Host, goal: Goal, files_digest: str | None) -> bool:
+    agent, spec = host.member.agent, host.stored.spec
     return (
         agent is not None
         and goal.release.matches(agent.booted)
@@ -116,7 +121,7 @@ def _vouches(pool: Pool, case: Case, goal: Goal, files_digest: str | None) -> bo
         and not (spec.attempt and spec.attempt.goal and spec.attempt.claimed_at)
         and not (spec.grant or spec.hold or spec.retry)
         and not (spec.last_failure and _is_about(spec.last_failure, goal.release.id, files_digest))
-        and not case.member.unfit(pool.spec.disruption.readiness_gates)
+        and not host.member.unfit(pool.spec.disruption.readiness_gates)
     )
 
 
@@ -125,7 +130,7 @@ def judge(run: Pass, pool: Pool) -> None:
     if pool.target is None:
         return
     goal = pool.goal_of(pool.target)
-    if run.ban_on(goal) or not any(
+    if run.quarantine_on(goal) or not any(
         outcome.failed for other in run.pools.values() for outcome in evidence(other, goal.release.id, None)
     ):
         return
@@ -159,18 +164,18 @@ def _trip(run: Pass, pool: Pool, goal: Goal, failures: list[Outcome]) -> str | N
         return None
     if len(failures) >= tolerance.failure_threshold:
         return f"it has failed {len(failures)} times and succeeded nowhere"
-    if failed and _is_cornered(pool, goal, {outcome.attempt for outcome in sample}):
+    if failed and _no_host_left_to_try(pool, goal, {outcome.attempt for outcome in sample}):
         return f"it has succeeded nowhere, and its failures leave pool {pool.name} no way to try another host"
     return None
 
 
-def _is_cornered(pool: Pool, goal: Goal, attempts: set[str]) -> bool:
+def _no_host_left_to_try(pool: Pool, goal: Goal, attempts: set[str]) -> bool:
     down = untried = 0
-    for case in pool.members:
-        failure = case.spec.last_failure
+    for host in pool.members:
+        failure = host.spec.last_failure
         if failure is None or failure.content != goal.content:
             untried += 1
-        elif case.spec.hold and failure.attempt in attempts and failure.result is not Result.FELL_BACK:
+        elif host.spec.hold and failure.attempt in attempts and failure.result is not Result.FELL_BACK:
             down += 1
     return down >= pool.budget or not untried
 
@@ -179,19 +184,17 @@ def _quarantine(run: Pass, pool: Pool, goal: Goal, reason: str, failures: list[O
     release = goal.release
     if not _is_new(run, pool, goal):
         name, spec = f"revision-{goal.revision}", QuarantineSpec(revision=goal.revision)
-    elif release.digest:
-        name, spec = short(release.digest).replace(":", "-"), QuarantineSpec(digest=release.digest)
     else:
-        name, spec = f"version-{release.version.lower()}", QuarantineSpec(version=release.version)
+        name, spec = driver_for(pool.spec.driver).quarantine_for(release)
     quarantine = QuarantinedRelease(
         metadata=ObjectMeta(name=name, finalizers=(names.FINALIZER,)),
         spec=replace(spec, reason=reason, evidence=tuple(failures[-EVIDENCE:])),
     )
-    note = Note(
+    event = Event(
         pool.object, "Quarantined", f"Quarantined {short(release.id)} as {name}: {reason}", warning=True
     )
-    run.write(Create(quarantine, (note,)))
-    run.bans.append(Ban(quarantine, release.id, goal.files_digest if spec.revision else None))
+    run.write(Create(quarantine, (event,)))
+    run.quarantines.append(Quarantine(quarantine, release.id, goal.files_digest if spec.revision else None))
 
 
 def _is_new(run: Pass, pool: Pool, goal: Goal) -> bool:
@@ -201,5 +204,5 @@ def _is_new(run: Pass, pool: Pool, goal: Goal) -> bool:
         return False
     if pool.deployed:
         return pool.deployed.goal.release.id != goal.release.id
-    originals = [case.spec.original.release for case in pool.members if case.spec.original]
+    originals = [host.spec.original.release for host in pool.members if host.spec.original]
     return not originals or not all(goal.release.matches(original) for original in originals)

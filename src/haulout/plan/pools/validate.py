@@ -3,37 +3,32 @@
 from collections.abc import Iterator
 
 from haulout.api import limits
-from haulout.api.images import parse_image
-from haulout.api.release import path_problem
-from haulout.plan.core.reasons import Why
-from haulout.plan.model.pool import Pass, Pool
+from haulout.plan.core.reasons import Category, Why
+from haulout.plan.drivers import driver_for
+from haulout.plan.model.cluster import Pass
+from haulout.plan.model.pool import Pool
 from haulout.plan.model.windows import zone_problem
+from haulout.plan.pools.findings import Findings
 
-INVALID = Why("InvalidSpec", "{field}: {problem}", "correct it", stalls=True)
+INVALID = Why("InvalidSpec", "{field}: {problem}", "correct it", stalls=True, category=Category.INVALID_SPEC)
 
 
-def validate(run: Pass, pool: Pool) -> None:
+def validate(run: Pass, pool: Pool, found: Findings) -> None:
     for field, problem in _problems(run, pool):
         if problem:
-            reject(pool, field, problem)
+            reject(pool, found, field, problem)
 
 
-def reject(pool: Pool, field: str, problem: str) -> None:
+def reject(pool: Pool, found: Findings, field: str, problem: str) -> None:
     reason = INVALID(field=field, problem=problem)
-    pool.holds.append(reason)
-    pool.faults.append(reason)
+    found.blockers.append(reason)
+    found.faults.append(reason)
 
 
 def _problems(run: Pass, pool: Pool) -> Iterator[tuple[str, str | None]]:
     spec = pool.spec
     yield "spec.nodeSelector", spec.node_selector.problem()
-    if spec.bootc:
-        try:
-            parse_image(spec.bootc.image)
-        except ValueError as error:
-            yield "spec.bootc.image", str(error)
-        for file in spec.bootc.files:
-            yield "spec.bootc.files", path_problem(file.path)
+    yield from driver_for(spec.driver).problems(spec)
     for window in spec.rollout.windows:
         yield "spec.rollout.windows", zone_problem(window.time_zone)
     if (

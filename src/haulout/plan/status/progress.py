@@ -4,15 +4,16 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from haulout.api.host import Attempt, Goal, Step, Trouble
-from haulout.plan.core.reasons import Reason, Why
+from haulout.api.host import ErrorReason, Goal, Step
+from haulout.plan.core.reasons import Category, Reason, Reasons, Why
 from haulout.plan.core.result import HostReport
-from haulout.plan.disruption.budget import is_queue
-from haulout.plan.disruption.gates.rollout import REFUSED, SICK, is_prepared
-from haulout.plan.disruption.steps.draining import OVERDUE
+from haulout.plan.disruption.gates.evaluate import is_prepared
+from haulout.plan.disruption.gates.host import REFUSED, UNHEALTHY
+from haulout.plan.drivers import driver_for
+from haulout.plan.model.cluster import Pass
 from haulout.plan.model.failures import failure_reason
-from haulout.plan.model.pool import Case, Pass, Pool
-from haulout.plan.pools.revisions import is_verified
+from haulout.plan.model.host import Host, HostPlan
+from haulout.plan.model.pool import Pool
 
 _JOIN_SECONDS = 300
 
@@ -22,24 +23,23 @@ NO_AGENT = Why(
     "its agent has never said what it runs",
     "check the agent's pod, or skip the node",
     stalls=True,
+    category=Category.NODE_DEGRADED,
 )
-HOST_ERROR = Why("HostError", "its agent reports: {message}", "the agent keeps trying")
+HOST_ERROR = Why(
+    "HostError", "its agent reports: {message}", "the agent keeps trying", category=Category.NODE_DEGRADED
+)
 REPLACING = Why("Replacing", "its ManagedHost was deleted, and is being replaced")
 
 # For the moment between a write and the pass that follows it.
 _JUST_NOW = {
-    None: Why("Proceeding", "bringing its Node and its ManagedHost up to date"),
-    Step.DRAINING: Why("Proceeding", "it has a slot"),
-    Step.GRANTED: Why("Proceeding", "it is granted a reboot"),
-    Step.REBOOTING: Why("Proceeding", "its agent has claimed the grant"),
-    Step.REMEDIATING: Why("Proceeding", "its remediation begins"),
-    Step.SOAKING: Why("Proceeding", "it is verified"),
-    Step.GIVING_BACK: Why("Proceeding", "giving it back"),
+    None: Why("Proceeding", "bringing its Node and its ManagedHost up to date", category=Category.MOVING),
+    Step.DRAINING: Why("Proceeding", "it has a slot", category=Category.MOVING),
+    Step.GRANTED: Why("Proceeding", "it is granted a reboot", category=Category.MOVING),
+    Step.REBOOTING: Why("Proceeding", "its agent has claimed the grant", category=Category.MOVING),
+    Step.REMEDIATING: Why("Proceeding", "its remediation begins", category=Category.MOVING),
+    Step.SOAKING: Why("Proceeding", "it is verified", category=Category.MOVING),
+    Step.GIVING_BACK: Why("Proceeding", "giving it back", category=Category.MOVING),
 }
-_DEGRADING = frozenset(
-    {"HostFailed", "GivenUp", "AgentRefused", "AgentSilent", "AgentMissing", "HostError", "StagingFailed"}
-    | {"ReleaseNotFound", "ManagedElsewhere", "Drifted", "WriteRefused", "RemediationStuck"}
-)
 
 
 class Outlook(Enum):
@@ -57,6 +57,7 @@ class Progress:
     hosts: dict[str, HostReport] = field(default_factory=dict)
     by_outlook: dict[Outlook, list[HostReport]] = field(default_factory=lambda: defaultdict(list))
     in_slots: list[HostReport] = field(default_factory=list)
+    blockers: dict[str, tuple[Reason, ...]] = field(default_factory=dict)
     degraded: list[tuple[str, Reason]] = field(default_factory=list)
     updated: int = 0
     updating: int = 0
@@ -73,100 +74,99 @@ class Progress:
     def unfinished(self) -> list[HostReport]:
         """The most telling first."""
         others = self.stuck + self.by_outlook[Outlook.MOVING] + self.by_outlook[Outlook.QUEUED]
-        busy = {host.name for host in self.in_slots}
-        return self.in_slots + [host for host in others if host.name not in busy]
+        busy = {entry.name for entry in self.in_slots}
+        return self.in_slots + [entry for entry in others if entry.name not in busy]
 
 
-def survey(run: Pass, pool: Pool) -> Progress:
+def survey(run: Pass, pool: Pool, plans: list[HostPlan]) -> Progress:
     progress = Progress()
     goal = pool.goal_of(pool.target) if pool.target else None
-    for case in pool.cases:
-        spec = case.spec
-        verified = not case.leaving and (is_verified(case, goal) if goal else pool.spec.driver == "external")
-        _add_general_reasons(run, pool, case)
-        reasons = case.troubles + case.waits
-        outlook = _outlook(run, case, reasons, verified)
+    driver = driver_for(pool.spec.driver)
+    for plan in plans:
+        host, spec = plan.host, plan.host.spec
+        verified = not host.leaving and (host.is_verified(goal) if goal else not driver.has_target)
+        blockers, waits = _with_general_reasons(run, pool, host, plan.reasons, has_agent=driver.has_agent)
+        reasons = blockers + waits
+        outlook = _outlook(plan, reasons, verified)
         if not reasons and outlook is not Outlook.DONE:
-            reasons = (_just_now(pool, case),)
+            reasons = (_just_now(pool, host),)
 
-        want = spec.attempt or case.cleared or (case.wants[0] if case.wants else None)
-        host_goal = case.change.goal if case.change else goal
-        report = HostReport(case.name, _state(case, goal, verified), want and want.cause, host_goal, reasons)
-        progress.hosts[case.name] = report
+        need = spec.attempt or plan.approved or (plan.needs[0] if plan.needs else None)
+        host_goal = plan.change.goal if plan.change else goal
+        report = HostReport(host.name, _state(plan, goal, verified), need and need.cause, host_goal, reasons)
+        progress.hosts[host.name] = report
         progress.by_outlook[outlook].append(report)
         if spec.attempt:
             progress.in_slots.append(report)
         progress.updated += verified
         progress.updating += not verified and bool(spec.desired or (spec.attempt and spec.attempt.goal))
-        if reasons and (spec.hold or spec.ailment):
-            progress.degraded.append((case.name, reasons[0]))
-        elif case.troubles and (trouble := next((r for r in case.troubles if r.code in _DEGRADING), None)):
-            progress.degraded.append((case.name, trouble))
+        if blockers:
+            progress.blockers[host.name] = blockers
+        if reasons and (spec.hold or spec.unhealthy):
+            progress.degraded.append((host.name, reasons[0]))
+        elif blockers and (
+            fault := next((r for r in blockers if r.category is Category.NODE_DEGRADED), None)
+        ):
+            progress.degraded.append((host.name, fault))
     return progress
 
 
-def _outlook(run: Pass, case: Case, reasons: tuple[Reason, ...], verified: bool) -> Outlook:
-    spec = case.spec
-    if case.changing or case.hopeful:
+def _outlook(plan: HostPlan, reasons: tuple[Reason, ...], verified: bool) -> Outlook:
+    host, attempt = plan.host, plan.host.spec.attempt
+    if plan.has_write or plan.recovery_expected:
         return Outlook.MOVING
-    busy = case.wants or case.leaving or spec.attempt or spec.hold or spec.remediations
+    busy = plan.needs or host.leaving or attempt or host.spec.hold or host.spec.remediations
     if not busy and (verified or not reasons):
         return Outlook.DONE
-    if spec.attempt and not _has_no_deadline(spec.attempt, reasons):
+    # Every step has a deadline, except a drain that is past it and the wait between two repair steps.
+    if attempt and not (plan.drain_overdue or (attempt.step is Step.DRAINING and attempt.repair_step)):
         return Outlook.MOVING
     if any(reason.stalls for reason in reasons):
         return Outlook.STUCK
-    silent_and_down = case.member.agent is None and not case.member.ready and not busy
-    queued = silent_and_down or any(is_queue(run, case, reason) for reason in reasons)
+    silent_and_down = host.member.agent is None and not host.member.ready and not busy
+    queued = silent_and_down or any(reason.category is Category.QUEUED for reason in reasons)
     return Outlook.QUEUED if queued else Outlook.MOVING
 
 
-def _has_no_deadline(attempt: Attempt, reasons: tuple[Reason, ...]) -> bool:
-    between_repair_steps = attempt.step is Step.DRAINING and attempt.repair_step > 0
-    return between_repair_steps or any(reason.why is OVERDUE for reason in reasons)
-
-
-def _just_now(pool: Pool, case: Case) -> Reason:
-    spec = case.spec
+def _just_now(pool: Pool, host: Host) -> Reason:
+    spec = host.spec
     if spec.hold and not spec.attempt and spec.last_outcome and spec.last_outcome.failed:
         return failure_reason(pool, spec.last_outcome)
     return _JUST_NOW[spec.attempt.step if spec.attempt else None]()
 
 
-def _add_general_reasons(run: Pass, pool: Pool, case: Case) -> None:
-    """What is worth saying of a host even if it wants nothing."""
-    agent, spec = case.member.agent, case.spec
-    if case.symptom and not (spec.ailment or spec.attempt or case.troubles):
-        case.waits += (SICK(symptom=case.symptom),)
-    if case.leaving or pool.spec.driver == "external":
-        return
+def _with_general_reasons(run: Pass, pool: Pool, host: Host, reasons: Reasons, *, has_agent: bool) -> Reasons:
+    """Adds what is worth saying of a host even if it needs nothing."""
+    agent, spec = host.member.agent, host.spec
+    if host.symptom and not (spec.unhealthy or spec.attempt or reasons.blockers):
+        reasons = reasons.plus(waits=(UNHEALTHY(symptom=host.symptom),))
+    if host.leaving or not has_agent:
+        return reasons
     if agent and agent.error and not agent.error.desired:
-        if not case.troubles:
-            why = REFUSED if agent.error.reason is Trouble.REFUSED else HOST_ERROR
-            case.troubles += (why(message=agent.error.message),)
-    elif agent is None or agent.booted is None:
-        if run.reached(spec.joined_at or spec.served_at, _JOIN_SECONDS):
-            case.troubles += (NO_AGENT(),)
-        else:
-            case.waits += (AWAITING_AGENT(),)
-    elif case.host.deleting and not pool.object.deleting:
-        case.troubles += (REPLACING(),)
+        why = REFUSED if agent.error.reason is ErrorReason.REFUSED else HOST_ERROR
+        return reasons if reasons.blockers else reasons.plus((why(message=agent.error.message),))
+    if agent is None or agent.booted is None:
+        late = run.reached(spec.joined_at or spec.reboots_served_until, _JOIN_SECONDS)
+        return reasons.plus((NO_AGENT(),)) if late else reasons.plus(waits=(AWAITING_AGENT(),))
+    if host.stored.deleting and not pool.object.deleting:
+        return reasons.plus((REPLACING(),))
+    return reasons
 
 
-def _state(case: Case, goal: Goal | None, verified: bool) -> str:
-    spec = case.spec
+def _state(plan: HostPlan, goal: Goal | None, verified: bool) -> str:
+    host, spec = plan.host, plan.host.spec
     if spec.attempt:
         return spec.attempt.step
-    if case.leaving:
+    if host.leaving:
         return "Leaving"
-    if spec.ailment:
+    if spec.unhealthy:
         return "Unhealthy"
     if spec.hold or (
         goal and not verified and spec.last_failure and spec.last_failure.content == goal.content
     ):
         return "Failed"
-    if case.change and spec.desired:
-        return "Staged" if is_prepared(case, case.change) else "Staging"
-    if verified and not case.change:
+    if plan.change and spec.desired:
+        return "Staged" if is_prepared(host, plan.change) else "Staging"
+    if verified and not plan.change:
         return "UpToDate"
-    return "Outdated" if case.member.agent and case.member.agent.booted else "Unknown"
+    return "Outdated" if host.member.agent and host.member.agent.booted else "Unknown"

@@ -10,34 +10,37 @@ from haulout.api.meta import Condition, Truth
 from haulout.api.patch import merge_patch
 from haulout.api.pool import DeletionStatus, HostPool, HostSummary, Pending, PoolStatus
 from haulout.api.release import Release
-from haulout.plan.core.actions import Note, Patch
+from haulout.plan.core.actions import Event, Patch
 from haulout.plan.core.reasons import Reason, bounded, describe
 from haulout.plan.core.result import HostReport, PoolReport
 from haulout.plan.disruption.budget import is_out
 from haulout.plan.hosts.writes import write_blockers
-from haulout.plan.model.pool import Pass, Pool
-from haulout.plan.status.conditions import Assessment, Finding
+from haulout.plan.model.cluster import Pass
+from haulout.plan.model.host import HostPlan
+from haulout.plan.model.pool import Pool, PoolDecision
+from haulout.plan.status.conditions import Assessment, ConditionValue
 from haulout.plan.status.progress import Progress, survey
 
 _HOSTS_SHOWN = 20
 
 
-def report(run: Pass, pool: Pool) -> None:
-    progress = survey(run, pool)
-    assessment = Assessment(run, pool, progress)
+def report(run: Pass, pool: Pool, decision: PoolDecision, plans: list[HostPlan]) -> None:
+    progress = survey(run, pool, plans)
+    repair_blockers = [(plan.host.name, reason) for plan in plans for reason in plan.repair_blockers]
+    assessment = Assessment(run, pool, decision, progress, repair_blockers)
     status = replace(
-        _figures(pool, progress), conditions=_conditions(run, pool.object, assessment.findings())
+        _figures(pool, decision, progress), conditions=_conditions(run, pool.object, assessment.values())
     )
     run.plan.pools[pool.name] = PoolReport(
         status,
         progress.hosts,
-        (*assessment.reasons, *pool.ahead),
+        (*assessment.reasons, *decision.newer_release),
         budget=pool.budget,
         slots=len(progress.in_slots),
-        unavailable=sum(bool(case.spec.attempt) or is_out(case) for case in pool.members),
+        unavailable=sum(bool(host.spec.attempt) or is_out(host) for host in pool.members),
     )
-    for case in pool.cases:
-        write_blockers(run, case)
+    for host in pool.hosts:
+        write_blockers(run, host, progress.blockers.get(host.name, ()))
     label = "true" if pool.pending else None
     if pool.object.metadata.labels.get(names.PENDING_LABEL) != label:
         run.write(Patch(pool.object, {"metadata": {"labels": {names.PENDING_LABEL: label}}}))
@@ -50,21 +53,23 @@ def report_standstill(run: Pass, pool: HostPool, reasons: Iterable[Reason]) -> N
     code, stalled = reasons[0].code, any(reason.stalls for reason in reasons)
     message = describe(("", reason) for reason in reasons)
     summary = {"Ready": False, "Reconciling": not stalled, "Stalled": stalled}
-    fresh = _conditions(run, pool, (Finding(type_, holds, code, message) for type_, holds in summary.items()))
+    fresh = _conditions(
+        run, pool, (ConditionValue(type_, is_true, code, message) for type_, is_true in summary.items())
+    )
     others = (condition for condition in pool.status.conditions if condition.type not in summary)
     status = replace(pool.status, observed_generation=pool.metadata.generation, conditions=(*fresh, *others))
     _write(run, pool, status)
 
 
-def _figures(pool: Pool, progress: Progress) -> PoolStatus:
+def _figures(pool: Pool, decision: PoolDecision, progress: Progress) -> PoolStatus:
     state = pool.state
     target, deployed = (each.goal.release if each else Release() for each in (pool.target, pool.deployed))
     # A host that waits only for what its whole pool waits for is covered by the conditions.
-    own = {case.name: case.troubles for case in pool.cases if case.troubles}
+    own = progress.blockers
     notable = (
-        _summary(host, own.get(host.name, host.reasons))
-        for host in progress.unfinished
-        if host.name in own or host.state not in ("Outdated", "Staged", "UpToDate")
+        _summary(entry, own.get(entry.name, entry.reasons))
+        for entry in progress.unfinished
+        if entry.name in own or entry.state not in ("Outdated", "Staged", "UpToDate")
     )
     return PoolStatus(
         observed_generation=pool.object.metadata.generation,
@@ -80,7 +85,7 @@ def _figures(pool: Pool, progress: Progress) -> PoolStatus:
         degraded_count=len(progress.degraded),
         skipped_count=pool.skipped,
         hosts=tuple(islice(notable, _HOSTS_SHOWN)),
-        pending=Pending(state.pending, state.pending_since, pool.changes)
+        pending=Pending(state.pending, state.pending_since, decision.pending_changes)
         if pool.pending and state.pending_since
         else None,
         deletion=DeletionStatus(state.deletion.direction)
@@ -90,18 +95,18 @@ def _figures(pool: Pool, progress: Progress) -> PoolStatus:
     )
 
 
-def _summary(host: HostReport, reasons: tuple[Reason, ...]) -> HostSummary:
+def _summary(entry: HostReport, reasons: tuple[Reason, ...]) -> HostSummary:
     message = bounded(describe(("", reason) for reason in reasons[:2]), 1000)
-    return HostSummary(host.name, host.state, reasons[0].code, message)
+    return HostSummary(entry.name, entry.state, reasons[0].code, message)
 
 
-def _conditions(run: Pass, pool: HostPool, findings: Iterable[Finding]) -> tuple[Condition, ...]:
+def _conditions(run: Pass, pool: HostPool, values: Iterable[ConditionValue]) -> tuple[Condition, ...]:
     conditions = []
-    for type_, holds, reason, message in findings:
+    for type_, is_true, reason, message in values:
         old = pool.status.condition(type_)
-        same = old is not None and old.status == str(holds)
+        same = old is not None and old.status == str(is_true)
         since = old.last_transition_time if old and same else run.now.replace(microsecond=0)
-        truth: Truth = "True" if holds else "False"
+        truth: Truth = "True" if is_true else "False"
         conditions.append(Condition(type_, truth, reason, message, since, pool.metadata.generation))
     return tuple(conditions)
 
@@ -111,11 +116,11 @@ def _write(run: Pass, pool: HostPool, status: PoolStatus) -> None:
     if status == old:
         return
     stalled, was_stalled = status.condition("Stalled"), old.condition("Stalled")
-    notes: tuple[Note, ...] = ()
+    events: tuple[Event, ...] = ()
     if stalled and stalled.status == "True" and not (was_stalled and was_stalled.status == "True"):
-        notes = (Note(pool, "Stalled", stalled.message, warning=True),)
+        events = (Event(pool, "Stalled", stalled.message, warning=True),)
     lazy = _headlines(status) == _headlines(old)
-    run.write(Patch(pool, {"status": merge_patch(old, status)}, "status", notes, lazy=lazy))
+    run.write(Patch(pool, {"status": merge_patch(old, status)}, "status", events, lazy=lazy))
 
 
 def _headlines(status: PoolStatus) -> object:

@@ -17,7 +17,7 @@ from haulout.agent.failures import HostFailure, command_failure
 from haulout.agent.filesystem import Entry, FileSystem
 from haulout.agent.ports import NOT_FOUND, Commands, Completed, Job
 from haulout.agent.record import DIRECTORY, Record
-from haulout.api.host import Trouble
+from haulout.api.host import ErrorReason
 from haulout.api.images import parse_image
 from haulout.api.release import Release, version_order
 
@@ -238,7 +238,7 @@ class BootcDriver:
         try:
             image = parse_image(release.image)
         except ValueError as error:
-            raise HostFailure(str(error), Trouble.RELEASE_NOT_FOUND) from None
+            raise HostFailure(str(error), ErrorReason.RELEASE_NOT_FOUND) from None
         if credentials := await fetch():
             self._auth.install(credentials.auths(image))
         else:
@@ -294,7 +294,7 @@ class BootcDriver:
             await self._unstage()
         self._disk.remove(_SWITCHING)
         missing = not staged and _NO_SUCH_IMAGE.search(text)
-        reason = Trouble.RELEASE_NOT_FOUND if missing else Trouble.STAGING_FAILED
+        reason = ErrorReason.RELEASE_NOT_FOUND if missing else ErrorReason.STAGING_FAILED
         return HostFailure(f"`bootc switch` failed: {text}", reason)
 
     async def _cancel_switch(self) -> None:

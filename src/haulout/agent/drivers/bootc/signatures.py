@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from haulout.agent.failures import HostFailure
 from haulout.agent.filesystem import FileSystem, resolve
-from haulout.api.host import Trouble
+from haulout.api.host import ErrorReason
 
 _POLICIES = ("/etc/containers/policy.json", "/usr/share/containers/policy.json")
 _COREOS_POLICY = "/usr/lib/coreos/coreos-containers-policy.json"
@@ -41,7 +41,7 @@ def policy_properties(disk: FileSystem) -> tuple[str, ...]:
         raise HostFailure(
             f"the host enforces its signature policy, but {path} accepts any image by default, "
             'so bootc refuses to pull: change its "default" to reject, and add a rule for the pool\'s image',
-            Trouble.REFUSED,
+            ErrorReason.REFUSED,
         )
     return (f"BindReadOnlyPaths={_COREOS_POLICY}:{path}",)
 
@@ -51,4 +51,4 @@ def _read(disk: FileSystem, path: str) -> _Policy | None:
     try:
         return msgspec.json.decode(entry.data, type=_Policy) if entry else None
     except ValueError as error:
-        raise HostFailure(f"{path} is not a valid signature policy: {error}", Trouble.REFUSED) from None
+        raise HostFailure(f"{path} is not a valid signature policy: {error}", ErrorReason.REFUSED) from None

@@ -1,76 +1,110 @@
 """The few things that every step does to an attempt."""
 
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
 
-from msgspec.structs import replace
-
 from haulout.api.host import Attempt, Grant, Hold, Revert, Step
+from haulout.plan.core.actions import StillDrained
 from haulout.plan.core.objects import fresh_id
-from haulout.plan.disruption.transitions import TRANSITIONS, Event
-from haulout.plan.model.pool import Case, Pass
+from haulout.plan.core.reasons import Reason, Why, short
+from haulout.plan.disruption.transitions import TRANSITIONS, Trigger, moved
+from haulout.plan.model.causes import Need
+from haulout.plan.model.cluster import Pass
+from haulout.plan.model.host import Host
+from haulout.plan.model.node_marks import has_followed
+from haulout.plan.model.pool import Pool
+
+GIVING_BACK = Why("GivingBack", "giving it back")
 
 
-def fire(run: Pass, case: Case, event: Event, **changes: Any) -> None:
+@dataclass(slots=True, kw_only=True)
+class HostStep(Host):
+    """A host while its attempt takes one step: what earlier phases decided, and what the handler finds."""
+
+    has_needs: bool
+    approved: Need | None
+    may_stage: bool
+    loses_slot: bool
+    counts_blocked_drain: bool
+
+    blockers: tuple[Reason, ...]
+    waits: tuple[Reason, ...]
+    recovery_expected: bool
+    drain_overdue: bool = False
+    precondition: StillDrained | None = None
+
+
+def begin(run: Pass, host: HostStep, need: Need) -> None:
+    step, uid = TRANSITIONS[None, Trigger.SLOT_GIVEN], host.stored.metadata.uid
+    assert step is not None
+    attempt_id = fresh_id(host.stored, "attempt")
+    host.update(attempt=Attempt(attempt_id, need.cause, step, run.now, run.now, uid, need.goal))
+    to = f", to {short(need.goal.release.id)}" if need.goal else ""
+    host.record_event("SlotGiven", f"{need.cause} begins{to}")
+
+
+def fire(run: Pass, host: HostStep, trigger: Trigger, **changes: Any) -> None:
     """Moves the attempt along the table."""
-    attempt = case.spec.attempt
-    step = TRANSITIONS[attempt.step if attempt else None, event]
-    if step is None:
-        case.update(attempt=None, grant=None)
-    elif attempt is None:
-        assert case.cleared is not None
-        cause, goal = case.cleared
-        uid = case.host.metadata.uid
-        case.update(attempt=Attempt(fresh_id(case.host, "attempt"), cause, step, run.now, run.now, uid, goal))
-    else:
-        case.update(attempt=replace(attempt, step=step, since=run.now, **changes))
-        if step not in (Step.GRANTED, Step.REBOOTING):
-            case.update(grant=None)
+    before = host.spec.attempt
+    assert before is not None
+    host.spec = moved(host.spec, trigger, run.now, **changes)
+    after = host.spec.attempt
     # A host whose agent may still reboot it stays cordoned, however its attempt ends.
-    if step in (None, Step.GIVING_BACK) and attempt and case.member.may_reboot:
-        case.update(hold=case.spec.hold or Hold(attempt.cause))
+    if (after is None or after.step is Step.GIVING_BACK) and host.member.may_reboot:
+        host.update(hold=host.spec.hold or Hold(before.cause))
+
+
+def giving_back(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> None:
+    if has_followed(host.member, host.stored.spec):
+        fire(run, host, Trigger.RETURNED)
+    else:
+        host.waits += (GIVING_BACK(),)
 
 
 def grant(
-    run: Pass, case: Case, *, desired: str = "", soft: bool = False, revert: Revert | None = None
+    run: Pass, host: HostStep, *, desired: str = "", soft: bool = False, revert: Revert | None = None
 ) -> None:
-    assert case.member.agent is not None
-    boot, uid = case.member.agent.boot, case.host.metadata.uid
-    case.update(grant=Grant(fresh_id(case.host, "grant"), boot, uid, desired, soft, revert))
+    assert host.member.agent is not None
+    assert host.spec.attempt is not None
+    if not run.traits[host.spec.attempt.cause].reboots:
+        raise ValueError(f"the cause {host.spec.attempt.cause} never reboots a host")
+    boot, uid = host.member.agent.boot, host.stored.metadata.uid
+    host.update(grant=Grant(fresh_id(host.stored, "grant"), boot, uid, desired, soft, revert))
     if revert:  # The agent may claim the grant while no controller is there to see it.
-        case.update(revert_until=_revert_deadline(run, revert))
-    fire(run, case, Event.DRAINED, granted_at=run.now, claimed_at=None, waiting_since=None)
+        host.update(revert_until=_revert_deadline(run, revert))
+    fire(run, host, Trigger.DRAINED, granted_at=run.now, claimed_at=None, waiting_since=None)
 
 
 def _revert_deadline(run: Pass, revert: Revert) -> datetime:
     return run.now + timedelta(seconds=revert.within_seconds)
 
 
-def claim_if_taken(run: Pass, case: Case, attempt: Attempt) -> bool:
-    claim, given = case.member.agent and case.member.agent.claim, case.spec.grant
+def claim_if_taken(run: Pass, host: HostStep, attempt: Attempt) -> bool:
+    claim, given = host.member.agent and host.member.agent.claim, host.spec.grant
     if not (claim and given and claim.grant == given.id):
         return False
-    fire(run, case, Event.CLAIMED, claimed_at=run.now)
-    case.update(revert_until=given.revert and _revert_deadline(run, given.revert))
+    fire(run, host, Trigger.CLAIMED, claimed_at=run.now)
+    host.update(revert_until=given.revert and _revert_deadline(run, given.revert))
     if attempt.goal:
-        case.update(verified_on="", drifted_at=None)
-    case.note("Rebooting", f"The agent claimed the grant, and reboots the host ({attempt.cause})")
+        host.update(verified_on="", drifted_at=None)
+    host.record_event("Rebooting", f"The agent claimed the grant, and reboots the host ({attempt.cause})")
     return True
 
 
-def may_go_on(case: Case, attempt: Attempt) -> bool:
+def may_go_on(host: HostStep, attempt: Attempt) -> bool:
     """Whether it still wants what it got the slot for, with every gate open."""
-    want = case.cleared
+    need = host.approved
     return (
-        not case.loses_slot
-        and want is not None
-        and want.cause is attempt.cause
-        and (want.goal and want.goal.content) == (attempt.goal and attempt.goal.content)
+        not host.loses_slot
+        and need is not None
+        and need.cause is attempt.cause
+        and (need.goal and need.goal.content) == (attempt.goal and attempt.goal.content)
     )
 
 
-def withdraw(run: Pass, case: Case) -> None:
-    reasons = case.troubles + case.waits
-    why = "its slot is needed elsewhere" if case.loses_slot else "it no longer needs this"
-    fire(run, case, Event.WITHDRAWN)
-    case.note("GivenBack", f"Giving the host back: {reasons[0].text if reasons else why}")
+def withdraw(run: Pass, host: HostStep) -> None:
+    reasons = host.blockers + host.waits
+    why = "its slot is needed elsewhere" if host.loses_slot else "it no longer needs this"
+    fire(run, host, Trigger.WITHDRAWN)
+    host.record_event("GivenBack", f"Giving the host back: {reasons[0].text if reasons else why}")

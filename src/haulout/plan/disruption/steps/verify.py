@@ -4,14 +4,16 @@ from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
-from haulout.api.host import AgentReport, Attempt, Cause, Hold, Outcome, Result, Revert
+from haulout.api.host import AgentReport, Attempt, Hold, Outcome, Result, Revert, kernel_boot
 from haulout.plan.core.reasons import Why, bounded, short
 from haulout.plan.disruption.backoff import back_off
-from haulout.plan.disruption.steps.attempts import fire
-from haulout.plan.disruption.transitions import Event
+from haulout.plan.disruption.steps.attempts import HostStep, fire
+from haulout.plan.disruption.transitions import Trigger
+from haulout.plan.drivers import driver_for
+from haulout.plan.model.cluster import Pass
 from haulout.plan.model.failures import failure_reason, story
 from haulout.plan.model.node_marks import has_followed
-from haulout.plan.model.pool import Case, Pass, Pool
+from haulout.plan.model.pool import Pool
 
 _REST_SECONDS = 60
 _RECONNECT_SECONDS = 90
@@ -43,16 +45,16 @@ def _deadline(pool: Pool, attempt: Attempt) -> datetime:
     if attempt.outage_ended_at is None:
         return deadline
     # The host may have begun to revert just before the API server came back.
-    to_revert = timeout - timedelta(seconds=pool.spec.revert_after_seconds)
+    to_revert = timeout - timedelta(seconds=driver_for(pool.spec.driver).revert_after_seconds(pool.spec))
     return max(deadline, attempt.outage_ended_at + to_revert)
 
 
-def rebooting(run: Pass, pool: Pool, case: Case, attempt: Attempt) -> None:
-    member, given, agent = case.member, case.spec.grant, case.member.agent
+def rebooting(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> None:
+    member, given, agent = host.member, host.spec.grant, host.member.agent
     old_boot, regained = given.boot if given else "", run.snapshot.api_regained_at
     if given and given.revert and _outage_explains_revert(run, attempt, given.revert):
         attempt = replace(attempt, outage_ended_at=regained)
-        case.update(attempt=attempt)
+        host.update(attempt=attempt)
     deadline = _deadline(pool, attempt)
     if regained:
         # The host could not report during an outage either, and that must not count against the release.
@@ -60,29 +62,31 @@ def rebooting(run: Pass, pool: Pool, case: Case, attempt: Attempt) -> None:
         deadline = max(deadline, regained + timedelta(seconds=grace))
     if agent is None or agent.boot == old_boot:
         if agent and agent.claim and agent.claim.renounced:
-            back_off(run, case, f"its agent did not reboot it: {agent.claim.explanation}", _REST_SECONDS)
-            case.update(desired=None)
-            fire(run, case, Event.RENOUNCED)
+            back_off(run, host, f"its agent did not reboot it: {agent.claim.explanation}", _REST_SECONDS)
+            host.update(desired=None)
+            fire(run, host, Trigger.RENOUNCED)
         elif deadline > run.now and given and given.revert:
-            case.waits += (NO_NEW_BOOT_OR_REVERT(deadline, seconds=given.revert.after_seconds),)
+            host.waits += (NO_NEW_BOOT_OR_REVERT(deadline, seconds=given.revert.after_seconds),)
         elif deadline > run.now:
-            case.waits += (NO_NEW_BOOT(deadline),)
-        elif member.node.status.node_info.boot_id in ("", old_boot.partition("/")[0]):
-            _end(run, pool, case, attempt, Result.NEVER_RETURNED, "no new boot was seen in time")
+            host.waits += (NO_NEW_BOOT(deadline),)
+        elif member.node.status.node_info.boot_id in ("", kernel_boot(old_boot)):
+            _end(run, pool, host, attempt, Result.NEVER_RETURNED, "no new boot was seen in time")
         else:
-            _end(run, pool, case, attempt, Result.UNHEALTHY, "it has rebooted, but its agent does not report")
-    elif not _has_left_goal(run, pool, case, attempt, agent):
+            _end(run, pool, host, attempt, Result.UNHEALTHY, "it has rebooted, but its agent does not report")
+    elif not _has_left_goal(run, pool, host, attempt, agent):
         problem = member.unfit(pool.spec.disruption.readiness_gates)
         if attempt.goal and not member.runs(attempt.goal):
             problem = "its agent cannot tell what it runs"
         if problem and deadline > run.now:
-            case.waits += (UNVERIFIED(deadline, problem=problem),)
+            host.waits += (UNVERIFIED(deadline, problem=problem),)
         elif problem or (agent.claim and agent.claim.boots_since > 1):
-            _end(run, pool, case, attempt, Result.UNHEALTHY, problem or "it rebooted again by itself")
+            _end(run, pool, host, attempt, Result.UNHEALTHY, problem or "it rebooted again by itself")
         else:
-            case.update(hold=None, backoff=None, retry=False, served_at=attempt.granted_at or run.now)
-            case.update(verified_on=attempt.goal.id if attempt.goal else case.spec.verified_on)
-            fire(run, case, Event.VERIFIED, verified_boot=agent.boot, ready_since=member.ready_since)
+            host.update(
+                hold=None, backoff=None, retry=False, reboots_served_until=attempt.granted_at or run.now
+            )
+            host.update(verified_on=attempt.goal.id if attempt.goal else host.spec.verified_on)
+            fire(run, host, Trigger.VERIFIED, verified_boot=agent.boot, ready_since=member.ready_since)
 
 
 def _outage_explains_revert(run: Pass, attempt: Attempt, revert: Revert) -> bool:
@@ -94,21 +98,21 @@ def _outage_explains_revert(run: Pass, attempt: Attempt, revert: Revert) -> bool
     return lasted >= timedelta(seconds=revert.after_seconds / 2)
 
 
-def _has_left_goal(run: Pass, pool: Pool, case: Case, attempt: Attempt, agent: AgentReport) -> bool:
-    if attempt.goal is None or agent.booted is None or case.member.runs(attempt.goal):
+def _has_left_goal(run: Pass, pool: Pool, host: HostStep, attempt: Attempt, agent: AgentReport) -> bool:
+    if attempt.goal is None or agent.booted is None or host.member.runs(attempt.goal):
         return False
     runs = short(agent.booted.id)
     if attempt.goal.release.matches(agent.booted):
         runs = "the release without the new files"
-    elif pool.deployed and case.member.runs(pool.goal_of(pool.deployed)):
+    elif pool.deployed and host.member.runs(pool.goal_of(pool.deployed)):
         runs = pool.deployed.name
-    _end(run, pool, case, attempt, Result.FELL_BACK, f"it runs {runs}")
+    _end(run, pool, host, attempt, Result.FELL_BACK, f"it runs {runs}")
     return True
 
 
-def soaking(run: Pass, pool: Pool, case: Case, attempt: Attempt) -> None:
-    member, agent = case.member, case.member.agent
-    if agent and _has_left_goal(run, pool, case, attempt, agent):
+def soaking(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> None:
+    member, agent = host.member, host.member.agent
+    if agent and _has_left_goal(run, pool, host, attempt, agent):
         return
     if agent and (agent.boot != attempt.verified_boot or not member.same_boot):
         problem = "it rebooted by itself"
@@ -116,34 +120,34 @@ def soaking(run: Pass, pool: Pool, case: Case, attempt: Attempt) -> None:
         blinked = "it stopped being Ready for a moment" if member.ready_since != attempt.ready_since else ""
         problem = member.unfit(pool.spec.disruption.readiness_gates) or blinked
     if problem:
-        _end(run, pool, case, attempt, Result.UNHEALTHY, f"in its soak {problem}")
-    elif has_soaked(run, pool, case):
-        _end(run, pool, case, attempt, Result.SUCCEEDED, "")
+        _end(run, pool, host, attempt, Result.UNHEALTHY, f"in its soak {problem}")
+    elif has_soaked(run, pool, host):
+        _end(run, pool, host, attempt, Result.SUCCEEDED, "")
 
 
-def has_soaked(run: Pass, pool: Pool, case: Case) -> bool:
-    since = case.member.marks.since
-    if since is None or not has_followed(case.member, case.host.spec):
-        case.waits += (UNCORDONING(),)
+def has_soaked(run: Pass, pool: Pool, host: HostStep) -> bool:
+    since = host.member.marks.since
+    if since is None or not has_followed(host.member, host.stored.spec):
+        host.waits += (UNCORDONING(),)
         return False
     until = since + timedelta(seconds=pool.spec.disruption.min_ready_seconds)
     if until > run.now:
-        case.waits += (SOAKING(until),)
+        host.waits += (SOAKING(until),)
     return until <= run.now
 
 
-def _end(run: Pass, pool: Pool, case: Case, attempt: Attempt, result: Result, why: str) -> None:
+def _end(run: Pass, pool: Pool, host: HostStep, attempt: Attempt, result: Result, why: str) -> None:
     """The outcome is stored by the very write that frees the slot, so it is counted exactly once."""
-    agent, goal = case.member.agent, attempt.goal
-    served = max(case.spec.served_at, attempt.granted_at or run.now)
+    agent, goal = host.member.agent, attempt.goal
+    served = max(host.spec.reboots_served_until, attempt.granted_at or run.now)
     reverted = result is Result.FELL_BACK and bool(agent and agent.claim and agent.claim.reverted)
     during_outage = reverted and attempt.outage_ended_at is not None
-    case.update(desired=None, retry=case.spec.retry and during_outage, served_at=served)
+    host.update(desired=None, retry=host.spec.retry and during_outage, reboots_served_until=served)
     if why and agent and agent.claim and agent.claim.explanation:
         why = f"{why}; the host says: {agent.claim.explanation}"
     outcome = Outcome(
         attempt=attempt.id,
-        host=case.name,
+        host=host.name,
         cause=attempt.cause,
         result=result,
         started_at=attempt.started_at,
@@ -154,65 +158,65 @@ def _end(run: Pass, pool: Pool, case: Case, attempt: Attempt, result: Result, wh
         files_digest=goal.files_digest if goal else "",
         booted=agent.booted.id if agent and agent.booted else "",
         explanation=bounded(why, 1024),
-        during_removal=case.member.removing and result in (Result.NEVER_RETURNED, Result.UNHEALTHY),
+        during_removal=host.member.removing and result in (Result.NEVER_RETURNED, Result.UNHEALTHY),
         during_outage=during_outage,
     )
-    case.update(last_outcome=outcome)
+    host.update(last_outcome=outcome)
     if during_outage:
-        case.update(hold=Hold(attempt.cause))
+        host.update(hold=Hold(attempt.cause))
         excuse = "the API server was unreachable, so the release is not blamed"
-        back_off(run, case, f"{excuse}, although {story(outcome)}", _REST_SECONDS)
+        back_off(run, host, f"{excuse}, although {story(outcome)}", _REST_SECONDS)
     elif outcome.failed:
-        case.update(hold=Hold(attempt.cause), last_failure=outcome if goal else case.spec.last_failure)
-        case.note(result, f"The host has failed: {story(outcome)}", warning=True)
+        host.update(hold=Hold(attempt.cause), last_failure=outcome if goal else host.spec.last_failure)
+        host.record_event(result, f"The host has failed: {story(outcome)}", warning=True)
     else:
-        case.update(last_failure=None if attempt.cause is Cause.UPDATE else case.spec.last_failure)
-        case.note(
+        host.update(last_failure=None if run.traits[attempt.cause].judges_release else host.spec.last_failure)
+        host.record_event(
             result, f"{attempt.cause} verified and soaked" + (f" on {short(goal.release.id)}" if goal else "")
         )
-    fire(run, case, Event.FAILED if outcome.failed else Event.SOAKED)
+    fire(run, host, Trigger.FAILED if outcome.failed else Trigger.SOAKED)
 
 
-def recover(run: Pass, pool: Pool, case: Case, hold: Hold) -> None:
+def recover(run: Pass, pool: Pool, host: HostStep, hold: Hold) -> None:
     """Lets a failed host back into service once it has been healthy, in one boot, for as long as a soak."""
-    agent, outcome = case.member.agent, case.spec.last_outcome
+    agent, outcome = host.member.agent, host.spec.last_outcome
     failure = outcome if outcome and outcome.failed and outcome.cause is hold.cause else None
     fell_back = failure is not None and failure.result is Result.FELL_BACK
     boot = agent.boot if agent else ""
-    problem = why_unfit_to_return(pool, case)
+    problem = why_unfit_to_return(pool, host)
     until = (hold.healthy_since or run.now) + timedelta(seconds=pool.spec.disruption.min_ready_seconds)
 
-    if case.member.must_reboot_again:
-        case.troubles += (WRONG_FILES(),)
+    if host.member.must_reboot_again:
+        host.blockers += (WRONG_FILES(),)
     elif problem and failure and fell_back and failure.deadline > run.now:
-        case.troubles += (SETTLING(failure.deadline, problem=problem),)
-        case.hopeful = True
+        host.blockers += (SETTLING(failure.deadline, problem=problem),)
+        host.recovery_expected = True
     elif problem:
-        case.update(hold=Hold(hold.cause))
+        host.update(hold=Hold(hold.cause))
         # Where a repair or another update may mend it, their gates say what it waits for.
-        if not (case.symptom or (case.may_stage and case.spec.broken_by_update)):
+        if not (host.symptom or (host.may_stage and host.spec.broken_by_update)):
             reasons = (failure and failure_reason(pool, failure), STILL_OUT(problem=problem))
-            case.troubles += tuple(each for each in reasons if each and each not in case.troubles)
+            host.blockers += tuple(each for each in reasons if each and each not in host.blockers)
     elif not fell_back and (hold.healthy_since is None or hold.healthy_boot != boot):
-        case.update(hold=Hold(hold.cause, run.now, boot))
+        host.update(hold=Hold(hold.cause, run.now, boot))
     elif not fell_back and until > run.now:
-        case.troubles += (RECOVERING(until),)
-        case.hopeful = True
+        host.blockers += (RECOVERING(until),)
+        host.recovery_expected = True
     else:
-        case.update(hold=None, retry=case.spec.retry and bool(failure and failure.during_outage))
-        case.note("Recovered", "The host is healthy again, and goes back into service")
+        host.update(hold=None, retry=host.spec.retry and bool(failure and failure.during_outage))
+        host.record_event("Recovered", "The host is healthy again, and goes back into service")
 
 
-def why_unfit_to_return(pool: Pool, case: Case) -> str:
-    agent = case.member.agent
-    if agent is None and case.spec.broken_by_update:
+def why_unfit_to_return(pool: Pool, host: HostStep) -> str:
+    agent = host.member.agent
+    if agent is None and host.spec.broken_by_update:
         return "its agent has not reported"
-    if case.member.may_reboot:
+    if host.member.may_reboot:
         return "the reboot that its agent claimed has not happened"
     if agent and agent.armed:
         return "a reboot would still apply the failed release"
     if agent and agent.unwanted_files:
         return "it booted with the files of the failed update, and needs one more reboot"
-    if case.symptom:
-        return f"it is unhealthy ({case.symptom})"
-    return case.member.unfit(pool.spec.disruption.readiness_gates)
+    if host.symptom:
+        return f"it is unhealthy ({host.symptom})"
+    return host.member.unfit(pool.spec.disruption.readiness_gates)

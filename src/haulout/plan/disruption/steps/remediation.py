@@ -21,9 +21,12 @@ from haulout.api.meta import ObjectMeta, OwnerReference
 from haulout.api.pool import TemplateReference
 from haulout.plan.core.actions import Create, Delete, Patch, key_of
 from haulout.plan.core.objects import fingerprint
-from haulout.plan.core.reasons import Reason, Why
+from haulout.plan.core.reasons import Category, Reason, Why
 from haulout.plan.core.snapshot import Input
-from haulout.plan.model.pool import Case, Pass, Pool
+from haulout.plan.disruption.steps.attempts import HostStep
+from haulout.plan.model.cluster import Pass
+from haulout.plan.model.host import Host
+from haulout.plan.model.pool import Pool
 
 _CLEAN_UP_SECONDS = 900
 _REPLACEMENT_SECONDS = 24 * 3600
@@ -39,9 +42,13 @@ STUCK = Why(
     "{objects} of its last repair will not go, which holds further repairs and updates",
     "look at the remediator that owns the finalizer",
     stalls=True,
+    category=Category.NODE_DEGRADED,
 )
 UNUSABLE = Why(
-    "InvalidSpec", "spec.health.repairs: {kind} {key} {problem}", "until then that step is passed over"
+    "InvalidSpec",
+    "spec.health.repairs: {kind} {key} {problem}",
+    "until then that step is passed over",
+    category=Category.INVALID_SPEC,
 )
 
 
@@ -71,16 +78,16 @@ def _references(pool: Pool) -> list[TemplateReference]:
     return [step.template_ref for step in steps if step.template_ref]
 
 
-def check_templates(run: Pass, pool: Pool) -> None:
+def template_faults(run: Pass, pool: Pool) -> Iterator[Reason]:
     """Says that a template is of no use before the night on which it is needed."""
     seen = set()
     for reference in _references(pool):
         template, place = _template(run, reference), (reference.kind, reference.namespace)
         if isinstance(template, Reason):
-            pool.faults.append(template)
+            yield template
         elif template and MULTIPLE_ANNOTATION not in template.metadata.annotations and place in seen:
             problem = f"repeats an earlier step's kind, but lacks the annotation {MULTIPLE_ANNOTATION}"
-            pool.faults.append(UNUSABLE(kind=reference.kind, key=template.key, problem=problem))
+            yield UNUSABLE(kind=reference.kind, key=template.key, problem=problem)
         seen.add(place)
 
 
@@ -100,35 +107,35 @@ def _existing(run: Pass, node: str, reference: TemplateReference) -> Remediation
     return next((each for each in _objects(run, reference) if _is_for(each, node, reference)), None)
 
 
-def is_still_to_make(run: Pass, case: Case) -> bool:
-    reference = case.spec.remediations[-1]
-    return _objects(run, reference).known and _existing(run, case.name, reference) is None
+def is_still_to_make(run: Pass, host: Host) -> bool:
+    reference = host.spec.remediations[-1]
+    return _objects(run, reference).known and _existing(run, host.name, reference) is None
 
 
-def remediate(run: Pass, pool: Pool, case: Case, until: datetime) -> str | None:
+def remediate(run: Pass, pool: Pool, host: HostStep, until: datetime) -> str | None:
     """Keeps the step's remediation object in being. Returns why the step is over, once it is."""
-    reference = case.spec.remediations[-1]
+    reference = host.spec.remediations[-1]
     objects, late = _objects(run, reference), until <= run.now
-    existing = _existing(run, case.name, reference)
+    existing = _existing(run, host.name, reference)
     if existing is None:
         template = _template(run, reference)
         if isinstance(template, Reason) or not objects.installed:
             return template.text if isinstance(template, Reason) else "its remediation kind is not installed"
-        if late or not case.spec.ailment:
+        if late or not host.spec.unhealthy:
             return "no remediation object could be made"
         problem = (
-            _create(run, pool, case, reference, template) if template and objects.known else objects.error
+            _create(run, pool, host, reference, template) if template and objects.known else objects.error
         )
-        case.waits += (
+        host.waits += (
             UNKNOWN(until, kind=reference.kind, name=reference.name, problem=problem or "reading"),
         )
         return None
 
     about = f"{existing.KIND} {existing.key}"
-    ours = _is_ours(existing, case.name)
+    ours = _is_ours(existing, host.name)
     stopped = TIMED_OUT_ANNOTATION in existing.metadata.annotations
-    if not (late or (ours and (stopped or existing.has("Succeeded", "False") or not case.spec.ailment))):
-        case.waits += ((RUNNING if ours else NOT_OURS)(until, kind=existing.KIND, key=existing.key),)
+    if not (late or (ours and (stopped or existing.has("Succeeded", "False") or not host.spec.unhealthy))):
+        host.waits += ((RUNNING if ours else NOT_OURS)(until, kind=existing.KIND, key=existing.key),)
         return None
     if not ours or stopped or existing.has("Succeeded", "True"):
         return f"{about} did not bring the host back"
@@ -138,15 +145,15 @@ def remediate(run: Pass, pool: Pool, case: Case, until: datetime) -> str | None:
     # The remediator stops on this annotation, so it is written before the next step begins.
     stamp = run.now.strftime("%Y-%m-%dT%H:%M:%SZ")
     run.write(Patch(existing, {"metadata": {"annotations": {TIMED_OUT_ANNOTATION: stamp}}}))
-    case.waits += (RUNNING(until, kind=existing.KIND, key=existing.key),)
+    host.waits += (RUNNING(until, kind=existing.KIND, key=existing.key),)
     return None
 
 
-def _create(run: Pass, pool: Pool, case: Case, reference: TemplateReference, template: Template) -> str:
+def _create(run: Pass, pool: Pool, host: Host, reference: TemplateReference, template: Template) -> str:
     assert template.spec.template is not None
-    host, name = case.host, case.name
-    owners = [OwnerReference(host.API_VERSION, host.KIND, name, host.metadata.uid)]
-    machine_key = case.member.node.metadata.annotations.get(names.MACHINE_ANNOTATION, "")
+    stored, name = host.stored, host.name
+    owners = [OwnerReference(stored.API_VERSION, stored.KIND, name, stored.metadata.uid)]
+    machine_key = host.member.node.metadata.annotations.get(names.MACHINE_ANNOTATION, "")
     if machine_key.startswith(f"{reference.namespace}/"):
         machines = run.snapshot.read(Machine, reference.namespace)
         if not machines.known:
@@ -157,14 +164,14 @@ def _create(run: Pass, pool: Pool, case: Case, reference: TemplateReference, tem
             )
     if MULTIPLE_ANNOTATION in template.metadata.annotations:
         # Shaped like a generated name, but the same after a lost reply, so that no node is fenced twice.
-        suffix = fingerprint(host.metadata.uid, reference.name, case.spec.repairs[-1:], length=5)
+        suffix = fingerprint(stored.metadata.uid, reference.name, host.spec.repairs[-1:], length=5)
         name = f"{name[:247]}-{suffix}"
     meta = ObjectMeta(
         name,
         reference.namespace,
         labels={names.POOL_LABEL: pool.name, "app.kubernetes.io/part-of": "haulout"}
-        | ({CONTROL_PLANE_LABEL: ""} if case.member.control_plane else {}),
-        annotations={NODE_ANNOTATION: case.name, TEMPLATE_ANNOTATION: reference.name},
+        | ({CONTROL_PLANE_LABEL: ""} if host.member.control_plane else {}),
+        annotations={NODE_ANNOTATION: host.name, TEMPLATE_ANNOTATION: reference.name},
         owner_references=tuple(owners),
     )
     remediation = remediation_kind(reference)(metadata=meta, spec=template.spec.template.spec or {})
@@ -182,41 +189,41 @@ def record_strays(run: Pass, pool: Pool) -> None:
     for reference in _references(pool):
         labelled = (each for each in _objects(run, reference) if names.POOL_LABEL in each.metadata.labels)
         nodes = {each.metadata.annotations.get(NODE_ANNOTATION) for each in labelled}
-        for case in pool.cases if nodes else ():
-            if case.name in nodes and not case.spec.remediations:
-                case.update(remediations=(reference,))
+        for host in pool.hosts if nodes else ():
+            if host.name in nodes and not host.spec.remediations:
+                host.update(remediations=(reference,))
 
 
-def _leftovers(run: Pass, host: ManagedHost) -> Iterator[Remediation | None]:
+def _leftovers(run: Pass, stored: ManagedHost) -> Iterator[Remediation | None]:
     """None stands for a kind that cannot be read."""
-    for reference in host.spec.remediations:
+    for reference in stored.spec.remediations:
         objects = _objects(run, reference)
-        yield from (each for each in objects if _is_ours(each, host.name))
+        yield from (each for each in objects if _is_ours(each, stored.name))
         if not objects.known:
             yield None
 
 
 def has_leftovers(spec: HostSpec) -> bool:
-    return bool(spec.remediations) and not (spec.ailment and spec.ailment.remediated)
+    return bool(spec.remediations) and not (spec.unhealthy and spec.unhealthy.remediated)
 
 
-def leftover_reason(run: Pass, host: ManagedHost) -> Reason:
-    leftovers = list(filter(None, _leftovers(run, host)))
+def leftover_reason(run: Pass, stored: ManagedHost) -> Reason:
+    leftovers = list(filter(None, _leftovers(run, stored)))
     deleted = filter(None, (each.metadata.deletion_timestamp for each in leftovers))
     why = STUCK if any(run.reached(at, _CLEAN_UP_SECONDS) for at in deleted) else CLEANING_UP
     return why(objects=frozenset(f"{each.KIND} {each.key}" for each in leftovers) or "the objects")
 
 
-def clean_up(run: Pass, host: ManagedHost) -> bool:
+def clean_up(run: Pass, stored: ManagedHost) -> bool:
     """Deletes the host's remediation objects, which tells remediators to undo. True once all are gone."""
-    leftovers = list(_leftovers(run, host))
+    leftovers = list(_leftovers(run, stored))
     for remediation in leftovers:
         if remediation and not remediation.deleting:
             run.write(Delete(remediation))
     return not leftovers
 
 
-def awaits_replacement(run: Pass, host: ManagedHost) -> bool:
+def awaits_replacement(run: Pass, stored: ManagedHost) -> bool:
     """Whether a remediator has deleted the Node on purpose, and still needs its object."""
     return any(
         each is not None
@@ -225,5 +232,5 @@ def awaits_replacement(run: Pass, host: ManagedHost) -> bool:
         and not run.reached(
             (each.metadata.creation_timestamp or run.now) + timedelta(seconds=_REPLACEMENT_SECONDS)
         )
-        for each in _leftovers(run, host)
-    ) or any(_objects(run, reference).loading for reference in host.spec.remediations)
+        for each in _leftovers(run, stored)
+    ) or any(_objects(run, reference).loading for reference in stored.spec.remediations)

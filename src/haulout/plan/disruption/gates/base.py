@@ -1,0 +1,75 @@
+"""What a gate is."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from datetime import datetime
+from enum import Enum, auto
+from functools import cached_property
+
+from haulout.plan.core.reasons import Reason
+from haulout.plan.model.causes import Need, Traits
+from haulout.plan.model.cluster import Pass
+from haulout.plan.model.host import Host
+from haulout.plan.model.pool import Pool, PoolDecision
+
+
+class GateInput:
+    """What a check may read about its pool."""
+
+    def __init__(self, run: Pass, pool: Pool, decision: PoolDecision) -> None:
+        self.run, self.pool, self.decision = run, pool, decision
+
+    def waits_for_others(self, need: Need) -> bool:
+        """Other pools and other people's upgrades never hold a way back."""
+        traits = self.run.traits[need.cause]
+        return not (traits.goes_back or (traits.changes_release and self._owner_went_back))
+
+    def or_expedite(self, need: Need) -> str:
+        """The end of a message that offers `haulout expedite`, where that would help."""
+        return (
+            f", or `haulout expedite {self.pool.name}`"
+            if self.run.traits[need.cause].can_be_expedited
+            else ""
+        )
+
+    @cached_property
+    def upgrading_since(self) -> dict[str, datetime]:
+        return {each.source: each.since for each in self.pool.state.disturbances}
+
+    @cached_property
+    def _owner_went_back(self) -> bool:
+        taken = self.pool.state.history[-1:]
+        return any(entry.cause in ("Undo", "Revert") and not entry.deployed_at for entry in taken)
+
+
+class Blocks(Enum):
+    STAGING = auto()
+    """The download, and so the slot too."""
+    SLOT = auto()
+    """The slot and the grant. A gate that closes before the grant is claimed gives the host back."""
+
+
+@dataclass(frozen=True)
+class _Gate:
+    blocks: Blocks
+    applies_to: Callable[[Traits], bool]
+    expedite_lifts: bool
+
+
+@dataclass(frozen=True)
+class PoolGate(_Gate):
+    """It gives the same answer for every host of a pool, so it is asked once."""
+
+    check: Callable[[GateInput, Need], Iterable[Reason]]
+    counts_blocked_drain: bool = False
+    """If it closes during a drain that is blocked, that counts as a failed try."""
+
+
+HostCheck = Callable[[GateInput, Host, Need], Iterable[Reason]]
+
+
+@dataclass(frozen=True)
+class HostGate(_Gate):
+    check: HostCheck
+    routine: bool = False
+    """Its reasons are shown for the pool, and not written to each host's status."""

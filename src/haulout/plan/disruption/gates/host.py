@@ -1,0 +1,114 @@
+"""The checks that hold one host."""
+
+from collections.abc import Iterator
+
+from haulout.api import names
+from haulout.api.host import ErrorReason
+from haulout.api.pool import Health
+from haulout.plan.core.reasons import Category, Reason, Why
+from haulout.plan.disruption.backoff import backoff_gate
+from haulout.plan.disruption.gates.base import GateInput
+from haulout.plan.disruption.steps.remediation import has_leftovers, leftover_reason
+from haulout.plan.model.causes import Need
+from haulout.plan.model.failures import failure_reason
+from haulout.plan.model.health import upgrades_over
+from haulout.plan.model.host import Host
+from haulout.plan.model.node_lease import lease_gate
+
+REMOVING = Why("BeingRemoved", "its Node is being removed", "that removal, or the autoscaler giving it up")
+UPGRADE = Why("UpgradeInProgress", "{source} holds updates: {detail}", "its end{or_expedite}")
+UPGRADE_STUCK = Why(
+    "UpgradeStuck",
+    "{source} has held updates since {since}: {detail}",
+    "finish that upgrade{or_expedite}",
+    stalls=True,
+)
+RIVAL = Why(
+    "ManagedElsewhere",
+    f"bootc-operator still manages it (label {names.BOOTC_OPERATOR_LABEL})",
+    "stop bootc-operator and remove the label",
+    stalls=True,
+    category=Category.NODE_DEGRADED,
+)
+REFUSED = Why(
+    "AgentRefused",
+    "its agent refuses the host: {message}",
+    "mend the host, or skip the node",
+    stalls=True,
+    category=Category.NODE_DEGRADED,
+)
+NOT_READY = Why("NotReady", "it is not Ready", "repair, delete or skip the node", stalls=True)
+UNHEALTHY = Why("Unhealthy", "it is unhealthy ({symptom})", "its recovery or repair")
+OTHER_BOOT = Why("AwaitingAgent", "its agent has not reported in this boot", "the agent's report")
+INHIBITED = Why(
+    "RebootInhibited",
+    "a systemd inhibitor blocks its reboot, held by {holder}",
+    "it goes on when that program ends its inhibitor",
+)
+STARTING = Why("Starting", "it has only just joined the cluster", "its becoming Ready, by {until}")
+
+
+def failed_before(gate: GateInput, host: Host, need: Need) -> Iterator[Reason]:
+    failure = host.spec.last_failure
+    if need.goal and failure and failure.content == need.goal.content:
+        yield failure_reason(gate.pool, failure)
+
+
+def agent_refuses(gate: GateInput, host: Host, need: Need) -> Iterator[Reason]:
+    agent = host.member.agent
+    if agent and agent.error and agent.error.reason is ErrorReason.REFUSED:
+        yield REFUSED(message=agent.error.message)
+
+
+def being_removed(gate: GateInput, host: Host, need: Need) -> Iterator[Reason]:
+    if host.member.removing:
+        yield REMOVING()
+
+
+def not_healthy(gate: GateInput, host: Host, need: Need) -> Iterator[Reason]:
+    member = host.member
+    if (until := member.starting_until) and until > gate.run.now:
+        yield STARTING(until)
+    elif (need.goal and host.spec.broken_by_update) or need.ends_fallback:
+        return  # The best fix for a host that an update broke is the next one, if its agent answers.
+    elif host.symptom:
+        yield UNHEALTHY(symptom=host.symptom)
+    elif not member.ready:
+        yield NOT_READY()
+    elif not member.same_boot:
+        yield OTHER_BOOT()
+
+
+def inhibited(gate: GateInput, host: Host, need: Need) -> Iterator[Reason]:
+    if host.member.inhibitor:
+        yield INHIBITED(holder=host.member.inhibitor)
+
+
+def backing_off(gate: GateInput, host: Host, need: Need) -> Iterator[Reason]:
+    return backoff_gate(gate.run, gate.pool, host, need)
+
+
+def managed_elsewhere(gate: GateInput, host: Host, need: Need) -> Iterator[Reason]:
+    if names.BOOTC_OPERATOR_LABEL in host.member.node.metadata.labels:
+        yield RIVAL()
+
+
+def remediation_left_over(gate: GateInput, host: Host, need: Need) -> Iterator[Reason]:
+    if has_leftovers(host.spec) and not host.spec.attempt:
+        yield leftover_reason(gate.run, host.stored)
+
+
+def lease_held(gate: GateInput, host: Host, need: Need) -> Iterator[Reason]:
+    if held := lease_gate(gate.run, host.name):
+        yield held
+
+
+def upgrade_running(gate: GateInput, host: Host, need: Need) -> Iterator[Reason]:
+    if not gate.waits_for_others(need):
+        return
+    for upgrade in upgrades_over(gate.run, host.member):
+        patience = (gate.pool.spec.health or Health()).upgrade_hold_seconds
+        since = gate.upgrading_since.get(upgrade.source, gate.run.now)
+        why = UPGRADE_STUCK if gate.run.reached(since, patience) else UPGRADE
+        detail = upgrade.detail or "no reason given"
+        yield why(source=upgrade.source, detail=detail, since=since, or_expedite=gate.or_expedite(need))

@@ -1,0 +1,71 @@
+"""The checks that hold a whole pool."""
+
+from collections.abc import Iterable, Iterator
+
+from haulout.plan.core.reasons import Category, Reason, Why
+from haulout.plan.disruption.gates.base import GateInput
+from haulout.plan.model.causes import Need
+from haulout.plan.model.failures import quarantine_reason, story
+from haulout.plan.model.pool import Pool
+from haulout.plan.model.windows import schedule, zone_problem
+from haulout.plan.pools.canary import soak_wait
+
+PAUSED = Why("Paused", "the rollout is paused", "`haulout resume {pool}`", stalls=True)
+ROLLBACK_FAILED = Why(
+    "RollbackFailed",
+    "the rollback has halted, because on {node} {story}",
+    "`haulout retry {pool}`, or skip or delete the node",
+    stalls=True,
+    category=Category.ROLLOUT_HALTED,
+)
+OUTSIDE_WINDOW = Why("OutsideWindow", "the next window opens at {until}", "that time{or_expedite}")
+
+
+def quarantined(gate: GateInput, need: Need) -> Iterator[Reason]:
+    if need.goal and (quarantine := gate.run.quarantine_on(need.goal)):
+        yield quarantine_reason(gate.pool, quarantine)
+
+
+def target_unsettled(gate: GateInput, need: Need) -> Iterable[Reason]:
+    return gate.decision.blockers
+
+
+def rollback_failed(gate: GateInput, need: Need) -> Iterator[Reason]:
+    """One failure halts a rollback, since there is nowhere left to go back to."""
+    pool = gate.pool
+    began = pool.state.history[-1].at if pool.state.history else None
+    for host in pool.members:
+        failure = host.spec.last_failure
+        if failure is None or (failure.during_removal and host.member.removing):
+            continue
+        if gate.run.traits[failure.cause].goes_back and (began is None or failure.at >= began):
+            yield ROLLBACK_FAILED(node=host.name, story=story(failure), pool=pool.name)
+            return
+
+
+def paused(gate: GateInput, need: Need) -> Iterator[Reason]:
+    if gate.pool.spec.rollout.paused:
+        yield PAUSED(pool=gate.pool.name)
+
+
+def canary_not_soaked(gate: GateInput, need: Need) -> Iterator[Reason]:
+    if need.goal and gate.waits_for_others(need) and not gate.pool.object.deleting:
+        yield from filter(None, [soak_wait(gate.run, gate.pool, need.goal.release)])
+
+
+def unknown_time_zone(gate: GateInput, need: Need) -> Iterable[Reason]:
+    """The pool's blockers name the zone."""
+    return gate.decision.blockers if _has_unknown_zone(gate.pool) else ()
+
+
+def outside_window(gate: GateInput, need: Need) -> Iterator[Reason]:
+    windows = gate.pool.spec.rollout.windows
+    if windows and not _has_unknown_zone(gate.pool):
+        is_open, until = schedule(windows, gate.run.now)
+        gate.run.plan.wake_at(until)
+        if not is_open:
+            yield OUTSIDE_WINDOW(until, or_expedite=gate.or_expedite(need))
+
+
+def _has_unknown_zone(pool: Pool) -> bool:
+    return any(zone_problem(window.time_zone) for window in pool.spec.rollout.windows)

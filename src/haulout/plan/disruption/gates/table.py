@@ -1,0 +1,59 @@
+"""Every reason to wait, in the order in which status shows them. A new one is one row.
+
+Rows name traits and not causes, so a new cause is held by every gate that fits it.
+"""
+
+from haulout.plan.disruption.gates import host, pool, repair
+from haulout.plan.disruption.gates.base import Blocks, HostGate, PoolGate
+from haulout.plan.model.causes import Traits
+
+STAGING, SLOT = Blocks.STAGING, Blocks.SLOT
+
+
+def _planned(traits: Traits) -> bool:
+    return traits.planned
+
+
+def _changes(traits: Traits) -> bool:
+    return traits.changes_release
+
+
+def _rollbacks(traits: Traits) -> bool:
+    return traits.goes_back
+
+
+def _repairs(traits: Traits) -> bool:
+    return not traits.planned
+
+
+def _all(traits: Traits) -> bool:
+    return True
+
+
+# The columns: what it blocks, for which causes, whether `haulout expedite` lifts it, and its check.
+GATES: tuple[PoolGate | HostGate, ...] = (
+    PoolGate(STAGING, _changes, False, pool.quarantined),
+    PoolGate(STAGING, _changes, False, pool.target_unsettled),
+    PoolGate(STAGING, _rollbacks, False, pool.rollback_failed),
+    PoolGate(STAGING, _planned, False, pool.paused),
+    PoolGate(STAGING, _changes, True, pool.canary_not_soaked),
+    PoolGate(SLOT, _planned, True, pool.unknown_time_zone),
+    PoolGate(SLOT, _planned, True, pool.outside_window, counts_blocked_drain=True),
+    HostGate(SLOT, _planned, True, host.upgrade_running, routine=True),
+    HostGate(STAGING, _changes, False, host.failed_before),
+    HostGate(STAGING, _planned, False, host.agent_refuses),
+    HostGate(SLOT, _planned, False, host.being_removed),
+    HostGate(SLOT, _planned, False, host.not_healthy),
+    HostGate(SLOT, _planned, False, host.inhibited),
+    HostGate(SLOT, _planned, False, host.backing_off),
+    HostGate(SLOT, _repairs, False, repair.out_of_steps),
+    HostGate(SLOT, _repairs, False, repair.excluded),
+    HostGate(SLOT, _repairs, False, repair.daily_limit),
+    HostGate(SLOT, _repairs, False, repair.paused),
+    HostGate(SLOT, _repairs, False, repair.mass_failure),
+    HostGate(SLOT, _repairs, False, repair.own_update),
+    HostGate(SLOT, _repairs, False, repair.upgrade_or_inhibitor),
+    HostGate(SLOT, _all, False, host.managed_elsewhere),
+    HostGate(SLOT, _all, False, host.remediation_left_over),
+    HostGate(SLOT, _all, False, host.lease_held),
+)

@@ -1,0 +1,38 @@
+"""Repairing a host that has been unhealthy for too long."""
+
+from collections.abc import Iterator
+
+from haulout.api.host import Cause, Step
+from haulout.plan.core.reasons import Reason
+from haulout.plan.disruption.methods.base import Method
+from haulout.plan.disruption.steps import repair
+from haulout.plan.disruption.steps.attempts import giving_back
+from haulout.plan.model.causes import Need
+from haulout.plan.model.cluster import Pass
+from haulout.plan.model.host import Host
+from haulout.plan.model.pool import Pool
+
+
+def _find(run: Pass, pool: Pool, hosts: list[Host]) -> Iterator[tuple[Host, Need | Reason]]:
+    return ((host, Need(Cause.REPAIR)) for host in hosts if host.spec.unhealthy)
+
+
+REPAIR = Method(
+    cause=Cause.REPAIR,
+    find=_find,
+    steps={
+        Step.DRAINING: repair.draining,
+        Step.GRANTED: repair.granted,
+        Step.REBOOTING: repair.rebooting,
+        Step.REMEDIATING: repair.remediating,
+        Step.SOAKING: repair.soaking,
+        Step.GIVING_BACK: giving_back,
+    },
+    reboots=True,
+    planned=False,
+    changes_release=False,
+    judges_release=False,
+    goes_back=False,
+    can_be_expedited=False,
+    served_by_update=False,
+)

@@ -1,0 +1,34 @@
+"""Taking hosts back, after a quarantine or for their pool's deletion."""
+
+from collections.abc import Iterator
+
+from haulout.api.host import Cause
+from haulout.plan.core.reasons import Reason
+from haulout.plan.disruption.methods.base import Method
+from haulout.plan.disruption.steps import PLANNED_REBOOT_STEPS
+from haulout.plan.model.causes import Need
+from haulout.plan.model.cluster import Pass
+from haulout.plan.model.host import Host
+from haulout.plan.model.pool import Pool
+from haulout.plan.model.rollback import hosts_going_back, way_back
+
+
+def _find(run: Pass, pool: Pool, hosts: list[Host]) -> Iterator[tuple[Host, Need | Reason]]:
+    for host in hosts_going_back(run, pool, hosts):
+        back = way_back(pool, host)
+        if back:
+            yield host, back if isinstance(back, Reason) else Need(Cause.ROLLBACK, back)
+
+
+ROLLBACK = Method(
+    cause=Cause.ROLLBACK,
+    find=_find,
+    steps=PLANNED_REBOOT_STEPS,
+    reboots=True,
+    planned=True,
+    changes_release=True,
+    judges_release=False,
+    goes_back=True,
+    can_be_expedited=False,
+    served_by_update=False,
+)

@@ -1,0 +1,23 @@
+"""Nodes that something else updates."""
+
+from haulout.api.policy import QuarantineSpec
+from haulout.api.pool import PoolSpec
+from haulout.api.release import Release
+from haulout.api.state import Followed
+from haulout.plan.drivers.base import PoolDriver, Resolved
+from haulout.plan.model.cluster import Pass
+from haulout.plan.model.pool import Pool
+
+
+class ExternalPools(PoolDriver):
+    has_agent = False
+    has_target = False
+
+    def source(self, spec: PoolSpec) -> str:
+        return ""
+
+    def resolve(self, run: Pass, pool: Pool, followed: Followed | None) -> Resolved:
+        return Resolved()
+
+    def quarantine_for(self, release: Release) -> tuple[str, QuarantineSpec]:
+        raise ValueError("an external pool has no release to quarantine")

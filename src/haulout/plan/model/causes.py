@@ -1,0 +1,35 @@
+"""What the planner must know about a cause of disruption. Each Method in `disruption/methods/` has these."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from haulout.api.host import Cause, Goal
+
+
+@dataclass(frozen=True, kw_only=True)
+class Traits:
+    """None has a default, so a new cause must decide each of them."""
+
+    cause: Cause
+    reboots: bool
+    """Its attempts may be granted a reboot."""
+    planned: bool
+    """It obeys pauses and windows, and gives way to a repair, which is the one cause that is not planned."""
+    changes_release: bool
+    """It stages a release or files, and the host must come back on them."""
+    judges_release: bool
+    """Its outcomes count for or against the release, and slow start applies to it."""
+    goes_back: bool
+    """It returns hosts to what they ran before, so other pools and other people's upgrades do not hold it."""
+    can_be_expedited: bool
+    served_by_update: bool
+    """An update that is under way does the same job."""
+
+
+class Need(NamedTuple):
+    """One cause for which a host should be taken out of service."""
+
+    cause: Cause
+    goal: Goal | None = None
+    ends_fallback: bool = False
+    """The host is still cordoned after a failed update, so it waits neither for a window nor for health."""

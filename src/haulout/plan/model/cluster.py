@@ -1,0 +1,31 @@
+"""Everything that one pass knows about the cluster."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from haulout.api.external.core import Lease
+from haulout.api.host import Cause, Goal
+from haulout.plan.core.context import Context
+from haulout.plan.core.snapshot import Input
+from haulout.plan.model.causes import Traits
+from haulout.plan.model.member import Member
+from haulout.plan.model.pool import Pool
+from haulout.plan.model.quarantine import Quarantine
+from haulout.plan.model.upgrades import Upgrade
+
+
+@dataclass(kw_only=True)
+class Pass(Context):
+    traits: Mapping[Cause, Traits]
+    upgrades: tuple[Upgrade, ...]
+    leases: Input[Lease] | None
+    quarantines: list[Quarantine]
+    """One that a pool creates in this pass is added at once, so that it holds every other pool too."""
+    nodes: dict[str, Member] = field(default_factory=dict)
+    """Every node, in a pool or not."""
+    pools: dict[str, Pool] = field(default_factory=dict)
+    proofs: dict[tuple[str, str | None], bool] = field(default_factory=dict)
+    """A cache for `is_proven`."""
+
+    def quarantine_on(self, goal: Goal) -> Quarantine | None:
+        return next((quarantine for quarantine in self.quarantines if quarantine.covers(goal)), None)

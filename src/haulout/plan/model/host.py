@@ -1,0 +1,76 @@
+"""One host within one pass. None of it outlives the pass."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
+
+from msgspec.structs import replace
+
+from haulout.api.host import Goal, HostSpec, ManagedHost, Step
+from haulout.plan.core.actions import Event, StillDrained
+from haulout.plan.core.reasons import NO_REASONS, Reason, Reasons
+from haulout.plan.model.causes import Need
+from haulout.plan.model.member import Member
+
+T = TypeVar("T")
+
+
+@dataclass(slots=True)
+class Host:
+    """A pool's host, and the draft of its next spec. Everything else that a phase decides, it returns."""
+
+    member: Member
+    stored: ManagedHost
+    """For a host that is joining, the object as it will be created."""
+    spec: HostSpec
+    """As it will be stored."""
+    leaving: bool = False
+    symptom: str = ""
+    """The unhealthy condition that its Node has now, such as `Ready=False`."""
+    events: tuple[Event, ...] = ()
+    """They are sent only if the spec changes, once that write has succeeded."""
+
+    @property
+    def name(self) -> str:
+        return self.member.name
+
+    def update(self, **changes: Any) -> None:
+        self.spec = replace(self.spec, **changes)
+
+    def record_event(self, reason: str, message: str, *, warning: bool = False) -> None:
+        self.events += (Event(self.member.node, reason, message, warning),)
+
+    def is_verified(self, goal: Goal) -> bool:
+        spec, attempt = self.spec, self.spec.attempt
+        rebooting = attempt is not None and attempt.goal is not None and attempt.step is Step.REBOOTING
+        failed = spec.broken_by_update or (spec.retry and spec.hold is not None)
+        return self.member.runs(goal) and not rebooting and not failed
+
+
+class HostPlan(NamedTuple):
+    """All that a pass has decided about one host."""
+
+    host: Host
+    needs: tuple[Need, ...] = ()
+    change: Need | None = None
+    """The update or rollback among its needs."""
+    approved: Need | None = None
+    """The first need that no gate holds."""
+    may_stage: bool = False
+    reasons: Reasons = NO_REASONS
+    repair_blockers: tuple[Reason, ...] = ()
+    recovery_expected: bool = False
+    """Its recovery or its repair is on the way, whatever else holds it."""
+    drain_overdue: bool = False
+    precondition: StillDrained | None = None
+    has_write: bool = False
+    """This pass writes its ManagedHost or its Node."""
+
+
+class ByHost(dict[str, T]):
+    """A phase's results by host name. Most hosts of a large pool have only the default."""
+
+    def __init__(self, default: T) -> None:
+        self._default = default
+
+    def __missing__(self, name: str) -> T:
+        return self._default

@@ -1,0 +1,36 @@
+"""Everything that goes into one pool's state, in order."""
+
+from haulout.api.policy import QuarantinedRelease
+from haulout.plan.core.reasons import Why, some
+from haulout.plan.model.cluster import Pass
+from haulout.plan.model.pool import Pool, PoolDecision
+from haulout.plan.pools.deletion import steer_deletion
+from haulout.plan.pools.findings import Findings
+from haulout.plan.pools.health import diagnose
+from haulout.plan.pools.membership import membership_faults
+from haulout.plan.pools.requests import handle_requests
+from haulout.plan.pools.revisions import record_deployment
+from haulout.plan.pools.state import open_state
+from haulout.plan.pools.target import choose_target
+from haulout.plan.pools.tolerance import judge
+from haulout.plan.pools.validate import validate
+
+BAD_QUARANTINE = Why(
+    "InputUnknown", "QuarantinedRelease {names} cannot be read", "correct or delete it", stalls=True
+)
+
+
+def decide_pool(run: Pass, pool: Pool) -> PoolDecision:
+    found = Findings(pool.object, faults=membership_faults(pool))
+    validate(run, pool, found)
+    if open_state(run, pool, found):
+        if malformed := run.snapshot.read(QuarantinedRelease).malformed:
+            found.blockers.append(BAD_QUARANTINE(names=some(malformed)))
+        # The old target is judged first, so that a bad release is remembered even as the owner leaves it.
+        judge(run, pool)
+        choose_target(run, pool, found)
+        handle_requests(run, pool, found)
+        record_deployment(run, pool, found)
+        steer_deletion(run, pool, found)
+        diagnose(run, pool)
+    return found.freeze()
