@@ -10,7 +10,7 @@ import structlog
 import yaml
 from typer.testing import CliRunner
 
-from haulout.cli import cluster, explain, main, output, planning, preview, release
+from haulout.cli import cluster, explain, main, output, preview, release
 from haulout.kube.interface import ApiError
 from haulout.registry.resolver import RegistryError, Resolved
 from tests.sim.admin import ADMIN
@@ -104,7 +104,7 @@ def cli(world, monkeypatch):
     monkeypatch.setattr(preview, "Resolver", lambda ca_file: SimpleNamespace(resolve=resolve))
     monkeypatch.setattr(release, "POLL_SECONDS", 0)
     monkeypatch.setattr(release, "RENEWAL_SECONDS", 0)
-    for module in (explain, output, planning, preview, release):
+    for module in (explain, output, preview, release):
         monkeypatch.setattr(module, "datetime", VirtualTime)
     for name in ("FORCE_COLOR", "TTY_COMPATIBLE"):
         monkeypatch.delenv(name, raising=False)

@@ -31,8 +31,18 @@ def command_lines(page):
         yield from _COMMAND.findall("\n".join(prompted or lines))
 
 
-def each_page(test):
-    return pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)(test)
+def named_commands(page):
+    return re.findall(r"`haulout ([a-z]+)([^`\n]*)`", page.read_text("utf-8"))
+
+
+def links(page):
+    return re.findall(r"\]\((?!\w+:)([^)#\s]*)#?([^)\s]*)\)", page.read_text("utf-8"))
+
+
+def each_page_with(find):
+    pages = [page for page in PAGES if list(find(page))]
+    assert pages, f"no page has {find.__name__}"
+    return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
 
 
 def test_the_examples_apply_and_show_every_kind_that_users_write(kubectl):
@@ -40,31 +50,31 @@ def test_the_examples_apply_and_show_every_kind_that_users_write(kubectl):
     assert {obj["kind"] for obj in applied} >= {kind.KIND for kind in USER_KINDS}
 
 
-@each_page
+@each_page_with(manifests)
 def test_the_api_server_accepts_every_manifest(shared_control_plane, page):
     for obj in manifests(page):
         shared_control_plane.request("POST", f"{path_of(obj)}?dryRun=All&fieldValidation=Strict", obj)
 
 
-@each_page
+@each_page_with(command_lines)
 def test_every_command_line_parses(page):
     for line in command_lines(page):
         if "--help" not in (words := shlex.split(line)):
             parse(words)
 
 
-@each_page
+@each_page_with(named_commands)
 def test_every_command_and_option_named_in_the_text_exists(page):
-    for name, rest in re.findall(r"`haulout ([a-z]+)([^`\n]*)`", page.read_text("utf-8")):
+    for name, rest in named_commands(page):
         known = {flag for parameter in command(name).params for flag in parameter.opts}
         assert set(re.findall(r"(?<![\w-])--?[a-z][-a-z]*", rest.partition(" | ")[0])) <= known | {
             "--help"
         }, name
 
 
-@each_page
+@each_page_with(links)
 def test_every_link_leads_somewhere(page):
-    for path, anchor in re.findall(r"\]\((?!\w+:)([^)#\s]*)#?([^)\s]*)\)", page.read_text("utf-8")):
+    for path, anchor in links(page):
         target = page.parent / path if path else page
         assert target.exists(), path
         if anchor:

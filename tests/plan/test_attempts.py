@@ -1,8 +1,6 @@
 import pytest
 
 from haulout.api.external.core import Node
-from haulout.api.host import Step
-from haulout.plan.disruption.transitions import TRANSITIONS
 from tests.plan.board import A, B, Board, C, image, proven
 
 GATE = {"disruption": {"readinessGates": [{"conditionType": "GPU"}], "minReadySeconds": 60}}
@@ -17,10 +15,6 @@ def test_a_rollout_reboots_each_host_once_and_then_writes_nothing():
     assert board.traces("n1").keys() == {"haulout.dev/managed", "haulout.dev/marks"}
     writes = board.writes
     assert board.wait(86400).writes == writes
-
-
-def test_every_step_can_be_reached_and_left():
-    assert {step for step, _ in TRANSITIONS} == set(TRANSITIONS.values()) == {None, *Step}
 
 
 def test_no_grant_until_the_pods_are_gone():

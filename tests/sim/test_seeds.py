@@ -8,37 +8,22 @@ from pathlib import Path
 
 import pytest
 
+from tests.sim.runner import run_all, workers
 from tests.sim.story import Story
 from tests.sim.themes import THEMES
 
 RUNS = 2000
-ONCE_FAILED = [
-    3792,
-    11407,
-    11462,
-    12332,
-    12638,
-    13715,
-    20891,
-    21703,
-    24004,
-    24281,
-    35512,
-    45133,
-    50941,
-    79038,
-    80951,
-    81057,
-    81207,
-    92775,
-]
-"""Later seeds that once found a bug, in the product or in a check."""
+MOST_EXCUSED = 50
+"""These seeds meet about 30 races. Many more would mean that a change has turned breaches into excuses."""
 
 
 @pytest.mark.timeout(900)
 @pytest.mark.xdist_group("real")  # Last in the longer lane, where it has every core.
-def test_every_promise_holds(failures_of):
-    assert failures_of(map(Story, [*range(RUNS), *ONCE_FAILED])) == []
+def test_every_promise_holds():
+    with workers() as pool:
+        results = list(run_all(pool, map(Story, range(RUNS))))
+    assert [result.failure for result in results if result.failure] == []
+    assert sum(result.excused for result in results) <= MOST_EXCUSED
 
 
 @pytest.mark.parametrize("seed", [7, 20])

@@ -34,7 +34,7 @@ _STEPS = 400_000
 
 
 class World:
-    def __init__(self, seed=0):
+    def __init__(self, seed=0, *, judged=True):
         self.rng = random.Random(seed)
         self.timeline = Timeline()
         self.api = MemoryApi(self.timeline.now, require_namespaces=True)
@@ -61,7 +61,7 @@ class World:
         self.admin = Admin(self)
         self.workloads = Workloads(self)
         self.remediator = Remediator(self)
-        self.promises = Promises(self)
+        self.promises = Promises(self, judged=judged)
         self.api.observers.append(self._broadcast)
         self._install()
 

@@ -286,6 +286,9 @@ class AgentReport(Model, frozen=True):
     def kernel_boot(self) -> str:
         return kernel_boot(self.boot)
 
+    def runs(self, goal: Goal) -> bool:
+        return self.files_digest == goal.files_digest and goal.release.matches(self.booted)
+
     @property
     def may_reboot(self) -> bool:
         """Whether it holds a claim on the boot that is still running."""

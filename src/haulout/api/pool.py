@@ -101,6 +101,9 @@ class Disruption(Model, frozen=True):
     """Node conditions to verify besides Ready."""
     drain: DrainPolicy = DrainPolicy()
 
+    def budget(self, hosts: int) -> int:
+        return max(1, hosts_in(self.max_unavailable, hosts))
+
 
 class After(Model, frozen=True):
     pool: Name

@@ -7,7 +7,7 @@ import time
 from enum import StrEnum
 from importlib import import_module
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, assert_never
 
 import typer
 
@@ -54,6 +54,7 @@ def agent_command(
         from haulout.agent import loop
         from haulout.agent.agent import Agent, Pace
         from haulout.agent.channels import DeadSocket, Subprocesses, UnixHttp
+        from haulout.agent.drivers.base import Driver
         from haulout.agent.drivers.bootc import BootcDriver
         from haulout.agent.drivers.bottlerocket import BottlerocketDriver
         from haulout.agent.filesystem import HostRoot
@@ -61,11 +62,14 @@ def agent_command(
 
         logs.configure()
         disk, wake = HostRoot(host_root), asyncio.Event()
-        host_driver = (
-            BootcDriver(Subprocesses(os.environ, wake.set, enter_host=enter_host), disk)
-            if driver is DriverName.BOOTC
-            else BottlerocketDriver(UnixHttp(host_root / "run/api.sock"), disk, time.monotonic)
-        )
+        host_driver: Driver
+        match driver:
+            case DriverName.BOOTC:
+                host_driver = BootcDriver(Subprocesses(os.environ, wake.set, enter_host=enter_host), disk)
+            case DriverName.BOTTLEROCKET:
+                host_driver = BottlerocketDriver(UnixHttp(host_root / "run/api.sock"), disk, time.monotonic)
+            case _:
+                assert_never(driver)
         # Under a name of its own, the time of its report is kept apart from the controller's writes.
         async with connect(kubeconfig, context, program=names.AGENT_MANAGER) as api:
             agent = Agent(api, namespace, host_driver, disk, time.monotonic, Pace())

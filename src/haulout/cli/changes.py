@@ -81,8 +81,7 @@ async def read_pending(api: Api, pool: HostPool, pending: Pending) -> PendingRol
 
 
 def _runs(host: ManagedHost, revision: HostRevision) -> bool:
-    agent, goal = host.status.agent, revision.goal
-    return bool(agent and goal.release.matches(agent.booted) and agent.files_digest == goal.files_digest)
+    return host.status.agent is not None and host.status.agent.runs(revision.goal)
 
 
 def _diff_from_hosts(

@@ -13,7 +13,7 @@ from haulout.api.external.bootc_operator import BootcNodePool
 from haulout.api.meta import Model, ObjectMeta
 from haulout.api.patch import merge_patch
 from haulout.api.policy import DrainRule, PlatformConfig
-from haulout.api.pool import HostPool, hosts_in
+from haulout.api.pool import DRIVERS, HostPool, hosts_in
 from haulout.cli.connect import Failure
 from haulout.cli.output import fail, warn
 from haulout.compat.manifests import Manifest, ManifestError, read_manifests
@@ -65,8 +65,8 @@ def _edit(manifest: Manifest) -> Edit | None:
 def _check(manifest: Manifest, pool: HostPool) -> None:
     """What the planner relies on the API server for, since the user may not be allowed a dry run."""
     spec = pool.spec
-    if sum(driver is not None for driver in (spec.bootc, spec.bottlerocket, spec.external)) != 1:
-        raise manifest.error("set exactly one of bootc, bottlerocket and external", "spec")
+    if sum(getattr(spec, name) is not None for name in DRIVERS) != 1:
+        raise manifest.error(f"set exactly one of {', '.join(DRIVERS[:-1])} and {DRIVERS[-1]}", "spec")
     shares = {
         "spec.disruption.maxUnavailable": spec.disruption.max_unavailable,
         "spec.rollout.maxStaging": spec.rollout.max_staging,

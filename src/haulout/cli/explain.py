@@ -19,7 +19,6 @@ from haulout.cli.freshness import Freshness, freshness_of, read_evidence
 from haulout.cli.output import Columns, Format, Output, ago, count, in_full, indent, show, show_json, text
 from haulout.cli.planning import (
     goal_text,
-    is_alive,
     reason_json,
     reason_text,
     require_inputs,
@@ -202,7 +201,7 @@ def _explain(snapshot: Snapshot, plan: Plan, member: Member, now: datetime) -> E
     else:
         reasons = [_condition(pool, "Ready") if pool else _why_outside(snapshot, member, name)]
     leaders = leader_leases(snapshot)
-    if name and leaders.known and not any(map(is_alive, leaders)):
+    if name and leaders.known and not any(lease.spec.is_held(now) for lease in leaders):
         reasons.insert(0, NO_LEADER())
     revisions = [each for each in snapshot.read(HostRevision) if each.spec.pool == name]
     revisions.sort(key=lambda each: -each.spec.sequence)

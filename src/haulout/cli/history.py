@@ -65,8 +65,8 @@ def history_command(
         # A quarantine may name another pool's revision with the same content.
         named = {each.spec.revision for each in quarantines} - {"", *revisions}
         others = {name: other for name in named if (other := await api.get(HostRevision, name))}
-        bans = [ban for each in quarantines if (ban := quarantine_from(each, revisions | others))]
-        return _rows(state.spec if state else StateSpec(""), revisions, bans)
+        active = [found for each in quarantines if (found := quarantine_from(each, revisions | others))]
+        return _rows(state.spec if state else StateSpec(""), revisions, active)
 
     rows = on_cluster(kubeconfig, context, read)
     if output is Format.JSON:
@@ -75,10 +75,10 @@ def history_command(
         show(_render(rows) if rows else f"{pool} has no revisions.")
 
 
-def _rows(state: StateSpec, revisions: dict[str, HostRevision], bans: list[Quarantine]) -> list[Row]:
+def _rows(state: StateSpec, revisions: dict[str, HostRevision], quarantines: list[Quarantine]) -> list[Row]:
     def quarantine(name: str) -> str:
-        covering = (ban for ban in bans if name in revisions and ban.covers(revisions[name].goal))
-        return next((ban.object.name for ban in covering), "")
+        covering = (each for each in quarantines if name in revisions and each.covers(revisions[name].goal))
+        return next((each.object.name for each in covering), "")
 
     def taken(entry: HistoryEntry, following: HistoryEntry | None) -> Row:
         name = entry.revision

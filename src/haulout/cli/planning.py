@@ -1,27 +1,22 @@
 """What the commands that run the planner share."""
 
 from collections.abc import Mapping
-from datetime import UTC, datetime
 
 from rich.text import Text
 
-from haulout.api.external.core import Lease, Node
-from haulout.api.host import Goal, ManagedHost
-from haulout.api.policy import QuarantinedRelease
-from haulout.api.pool import HostPool
-from haulout.api.state import HostPoolState, HostRevision
+from haulout.api.external.core import Lease
+from haulout.api.host import Goal
 from haulout.cli.connect import Failure
 from haulout.cli.output import text, warn
 from haulout.kube.interface import Api
 from haulout.plan.core.reasons import Reason, short
 from haulout.plan.core.snapshot import Snapshot
-
-_ESSENTIAL = (HostPool, HostPoolState, HostRevision, ManagedHost, Node, QuarantinedRelease)
+from haulout.plan.reconcile import ESSENTIAL
 
 
 async def require_inputs(api: Api, snapshot: Snapshot) -> None:
     """Fails if the planner could not work, and warns of whatever else it had to do without."""
-    for kind in _ESSENTIAL:
+    for kind in ESSENTIAL:
         found = snapshot.read(kind)
         if found.error:
             raise Failure(found.error)
@@ -40,11 +35,6 @@ def require_planned(errors: Mapping[str, Exception], pool: str | None) -> None:
     for name, error in errors.items():
         if pool in (None, name):
             raise Failure(f"planning {name} failed, which is a bug in Haulout: {error!r}")
-
-
-def is_alive(lease: Lease) -> bool:
-    expiry = lease.spec.expires_at
-    return bool(lease.spec.holder_identity and expiry and expiry > datetime.now(UTC))
 
 
 def reason_text(message: str, way_out: str, stalls: bool) -> Text:

@@ -29,7 +29,6 @@ from haulout.cli.output import (
     show_json,
     text,
 )
-from haulout.cli.planning import is_alive
 from haulout.kube.election import Timing
 from haulout.kube.interface import Api, ApiError
 from haulout.operations.dry_run import DryRun
@@ -175,7 +174,8 @@ class Release:
     def _refuse_if_held(self, lease: Lease) -> None:
         spec = lease.spec
         if spec.holder_identity and (
-            is_alive(lease) or self._renewals.setdefault(lease.key, spec.renew_time) != spec.renew_time
+            spec.is_held(datetime.now(UTC))
+            or self._renewals.setdefault(lease.key, spec.renew_time) != spec.renew_time
         ):
             raise Failure(
                 f"the controller {spec.holder_identity} holds the Lease {lease.key}: "

@@ -7,7 +7,7 @@ import typer
 
 from haulout.api.host import ManagedHost
 from haulout.api.patch import Json
-from haulout.api.pool import HostPool, Request, RequestKind, hosts_in
+from haulout.api.pool import HostPool, Request, RequestKind
 from haulout.api.state import HostPoolState, HostRevision
 from haulout.cli.arguments import (
     ANSWER_SECONDS,
@@ -65,7 +65,7 @@ def reboot_command(
     if found.spec.external:
         fail(f"{found.name} is an external pool: it has no agent that could reboot a host")
     total = found.status.node_count
-    budget = max(1, hosts_in(found.spec.disruption.max_unavailable, total))
+    budget = found.spec.disruption.budget(total)
     hosts = (
         f"{node}, of {found.name}" if node else f"{count(total, 'host')} of {found.name}, {budget} at a time"
     )

@@ -157,7 +157,7 @@ def _controller(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
     namespace = snapshot.settings.namespace
     key = f"{namespace}/{names.LEADER_LEASE}"
     lease = _known(snapshot.read(Lease, namespace)).get(key)
-    if not (lease and lease.spec.holder_identity and (lease.spec.expires_at or facts.now) > facts.now):
+    if not (lease and lease.spec.is_held(facts.now)):
         yield Finding(NO_LEADER(lease=key))
 
 

@@ -71,7 +71,7 @@ class Writes:
         key = key_of(write.object)
         try:
             if isinstance(write, Patch) and write.only_if and not await self._holds(write.only_if):
-                # Once is a cache that lagged, and is mended now. Twice running could go on for ever.
+                # One failure means a stale cache, which is now refreshed. After a second in a row, back off.
                 if key in self._surprised:
                     self._refuse(key, f"Node {write.only_if.node} is not cordoned and empty")
                 self._surprised[key] = self._clock()

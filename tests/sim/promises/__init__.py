@@ -22,7 +22,7 @@ __all__ = ["Breach", "Promises"]
 class Promises:
     """Turns writes and power changes into the moments of `Judge`, and tells every judge."""
 
-    def __init__(self, world):
+    def __init__(self, world, *, judged):
         self.breach = None
         """The first. It is kept, not raised, so that no product code can catch it."""
         self.excused = 0
@@ -34,7 +34,7 @@ class Promises:
         """What a leader had heard when it last found nothing to do."""
         self._world = world
         kinds = (Once, Budget, Drained, Contained, OneHand, Consent, Clean, Explained, Settles)
-        self._judges = [kind(world, self) for kind in kinds]
+        self._judges = [kind(world, self) for kind in kinds if judged]
         self._listeners = {}
         world.ledger.listen("ManagedHost", self._host_written)
         world.ledger.listen("Node", self._node_written)

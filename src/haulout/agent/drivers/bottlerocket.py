@@ -59,7 +59,7 @@ class BottlerocketDriver:
         self._boot = ""
         self._version: str | None = None
         self._offered: tuple[str, ...] = ()
-        """Follows the memory between pieces of work, so that news and their result are one report."""
+        """Copied from the state file only while idle, so new versions and a result go out in one write."""
         self._status = UpdateStatus()
         self._locked = False
         """An action is running, so `_status` is from before it."""

@@ -99,6 +99,9 @@ class LeaseSpec(Model, frozen=True):
         renewed = self.renewed_at
         return renewed and renewed + timedelta(seconds=self.lease_duration_seconds)
 
+    def is_held(self, now: datetime) -> bool:
+        return bool(self.holder_identity and self.expires_at and self.expires_at >= now)
+
 
 def micro_time(utc: datetime) -> str:
     return utc.strftime("%Y-%m-%dT%H:%M:%S.%fZ")

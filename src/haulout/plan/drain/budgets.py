@@ -83,7 +83,7 @@ def exempt(pod: Pod) -> bool:
 
 
 def draws_on(pod: Pod, budget: PodDisruptionBudget) -> bool:
-    """An unready pod may go for nothing."""
+    """Whether evicting the pod uses one of the allowed disruptions. An unready pod may not."""
     if pod.ready:
         return True
     always = budget.spec.unhealthy_pod_eviction_policy == "AlwaysAllow"

@@ -15,7 +15,7 @@ DRIFTED = Why(
 
 
 def has_run(pool: Pool, host: Host, target: Goal) -> bool:
-    """A deployment vouches for every host that was there, which spares a write to each."""
+    """Hosts that joined before the rollout finished count as verified, which spares a write to each."""
     deployed_at = pool.state.history[-1].deployed_at if pool.state.history else None
     joined = host.spec.joined_at
     return host.spec.verified_on == target.id or bool(joined and deployed_at and joined < deployed_at)

@@ -40,7 +40,7 @@ class Member:
 
     @property
     def same_boot(self) -> bool:
-        """Whether the kubelet and the agent speak of the same boot. Each can outlive the other's news."""
+        """Whether the kubelet and the agent report the same boot. After a reboot, either may report first."""
         return self.agent is not None and self.node.status.node_info.boot_id in (self.agent.kernel_boot, "")
 
     @property
@@ -73,12 +73,7 @@ class Member:
         return condition.last_transition_time if condition else None
 
     def runs(self, goal: Goal) -> bool:
-        agent = self.agent
-        return (
-            agent is not None
-            and agent.files_digest == goal.files_digest
-            and goal.release.matches(agent.booted)
-        )
+        return self.agent is not None and self.agent.runs(goal)
 
     def unfit(self, gates: Iterable[ReadinessGate], *, ask_agent: bool = True) -> str:
         """What keeps it from serving, or nothing."""

@@ -1,7 +1,5 @@
 """The medik8s node Lease. Holding it keeps NodeHealthCheck away from a host in a slot."""
 
-from datetime import datetime
-
 from haulout.api import names
 from haulout.api.external.core import Lease, LeaseSpec, Namespace, Node, micro_time
 from haulout.api.external.medik8s import NodeHealthCheck
@@ -40,10 +38,6 @@ def is_ours(lease: Lease | None) -> bool:
     return lease is not None and lease.spec.holder_identity == HOLDER
 
 
-def _is_held(lease: Lease, now: datetime) -> bool:
-    return bool(lease.spec.holder_identity and lease.spec.expires_at and lease.spec.expires_at >= now)
-
-
 def lease_gate(run: Pass, node: str) -> Reason | None:
     leases = run.leases
     if leases is None:
@@ -51,7 +45,7 @@ def lease_gate(run: Pass, node: str) -> Reason | None:
     if problem := leases.error or leases.malformed.get(_key(node)):
         return UNKNOWN(problem=problem)
     lease = leases.get(_key(node))
-    if lease and lease.spec.expires_at and not is_ours(lease) and _is_held(lease, run.now):
+    if lease and lease.spec.expires_at and not is_ours(lease) and lease.spec.is_held(run.now):
         run.reached(lease.spec.expires_at, 1)
         return TAKEN(holder=lease.spec.holder_identity)
     return None

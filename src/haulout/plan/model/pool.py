@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from haulout.api.host import Goal, ManagedHost
-from haulout.api.pool import HostPool, PendingChange, PoolSpec, hosts_in
+from haulout.api.pool import HostPool, PendingChange, PoolSpec
 from haulout.api.state import HostPoolState, HostRevision, StateSpec
 from haulout.plan.core.actions import Event, ObjectKey
 from haulout.plan.core.reasons import Reason
@@ -54,7 +54,7 @@ class Pool:
 
     @property
     def budget(self) -> int:
-        return max(1, hosts_in(self.spec.disruption.max_unavailable, len(self.members)))
+        return self.spec.disruption.budget(len(self.members))
 
     @property
     def releasing(self) -> bool:

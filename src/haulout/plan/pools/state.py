@@ -76,7 +76,7 @@ def _reset_after_restore(pool: Pool, found: Findings) -> None:
     if not driver_for(pool.spec.driver).has_target:
         return
     sequence = max([state.sequence, *(revision.spec.sequence for revision in pool.revisions.values())])
-    # An undo holds more than a restore does, and for longer.
+    # An Undo pin is kept: it is stricter than a Restore pin, and is not cleared automatically.
     undo = Pin("Undo", owner_fingerprint(pool))
     pool.update(target="", sequence=sequence, pin=undo if state.pin == undo else replace(undo, why="Restore"))
     if state.pending == pool.spec.rollout.approved_revision:

@@ -193,7 +193,7 @@ def recover(run: Pass, pool: Pool, host: HostStep, hold: Hold) -> None:
         host.recovery_expected = True
     elif problem:
         host.update(hold=Hold(hold.cause))
-        # Where a repair or another update may mend it, their gates say what it waits for.
+        # Where a repair or another update may fix it, their gates say what it waits for.
         if not (host.symptom or (host.may_stage and host.spec.broken_by_update)):
             reasons = (failure and failure_reason(pool, failure), STILL_OUT(problem=problem))
             host.blockers += tuple(each for each in reasons if each and each not in host.blockers)
