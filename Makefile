@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 VENV := .venv/installed
 
-.PHONY: demo test soak bench lint generate lock
+.PHONY: demo test test-vm soak bench lint generate lock
 
 demo: $(VENV)
 	@$(BIN)/haulout demo
 
 test: $(VENV)
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup
+
+test-vm: $(VENV)
+	setpriv --pdeathsig KILL $(BIN)/python -m tests.vm $(SCENARIO)
 
 soak: $(VENV)
 	$(BIN)/python -m tests.sim --sweeps

@@ -9,8 +9,8 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 
-def write_self_signed(certificate: Path, key: Path) -> None:
-    """A serving certificate for loopback that is its own authority."""
+def write_self_signed(certificate: Path, key: Path, address: str = "127.0.0.1") -> None:
+    """A serving certificate for one address that is its own authority."""
     private = ec.generate_private_key(ec.SECP256R1())
     name = x509.Name.from_rfc4514_string("CN=haulout-sandbox")
     now = datetime.now(UTC)
@@ -18,7 +18,7 @@ def write_self_signed(certificate: Path, key: Path) -> None:
         x509.CertificateBuilder(name, name, private.public_key(), x509.random_serial_number())
         .not_valid_before(now - timedelta(hours=1))
         .not_valid_after(now + timedelta(days=365))
-        .add_extension(x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1"))]), critical=False)
+        .add_extension(x509.SubjectAlternativeName([x509.IPAddress(ip_address(address))]), critical=False)
         .sign(private, hashes.SHA256())
     )
     certificate.write_bytes(signed.public_bytes(serialization.Encoding.PEM))

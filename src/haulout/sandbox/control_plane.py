@@ -46,15 +46,15 @@ class ControlPlane:
 
     api_server: Process
 
-    def __init__(self, supervisor: Supervisor) -> None:
+    def __init__(self, supervisor: Supervisor, address: str = "127.0.0.1", port: int = 0) -> None:
         self.supervisor = supervisor
         self.folder = supervisor.folder
         self.certificate = self.folder / "loopback.crt"
         self.key = self.folder / "loopback.key"
-        write_self_signed(self.certificate, self.key)
+        write_self_signed(self.certificate, self.key, address)
         self._token = secrets.token_hex(16)
-        self._port = supervisor.port()
-        self.url = f"https://127.0.0.1:{self._port}"
+        self._address, self._port = address, port or supervisor.port()
+        self.url = f"https://{address}:{self._port}"
         self._etcd_url = f"http://127.0.0.1:{supervisor.port()}"
         self.kubeconfig = self.write_kubeconfig("admin", self._token)
         self.http = httpx2.Client(
@@ -193,7 +193,7 @@ class ControlPlane:
         disabled = "ServiceAccount" if controllers else "ServiceAccount,TaintNodesByCondition"
         flags = [
             f"--etcd-servers={self._etcd_url}",
-            "--bind-address=127.0.0.1",
+            f"--bind-address={self._address}",
             "--advertise-address=127.0.0.1",
             "--endpoint-reconciler-type=none",
             f"--secure-port={self._port}",

@@ -1,0 +1,52 @@
+"""Builds that are kept in the user's cache folder, under a hash of their inputs."""
+
+import hashlib
+import inspect
+import os
+import shutil
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+FOLDER = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "haulout" / "vm"
+
+
+def cached(build, *inputs, also=()):
+    """Returns the folder that `build(result, work, *inputs)` filled, now or in an earlier run.
+
+    The module that defines `build` counts as an input, and so do the paths in `also`.
+    Only the newest result of each build is kept.
+    """
+    name = build.__name__.strip("_").replace("_", "-")
+    digest = hashlib.sha256()
+    for source in (Path(inspect.getfile(build)), *inputs, *also):
+        digest.update(_fingerprint(source))
+    kept = FOLDER / name / digest.hexdigest()[:16]
+    if not kept.exists():
+        print(f"Building {name}", end="", flush=True)
+        started = time.monotonic()
+        with tempfile.TemporaryDirectory() as scratch:
+            result, work = Path(scratch, "result"), Path(scratch, "work")
+            result.mkdir()
+            work.mkdir()
+            build(result, work, *inputs)
+            shutil.rmtree(kept.parent, ignore_errors=True)
+            # The result appears whole or not at all, so an interrupted copy is never taken for a build.
+            partial = kept.with_name("partial")
+            partial.parent.mkdir(parents=True)
+            subprocess.run(["cp", "--archive", "--sparse=always", result, partial], check=True)
+            partial.rename(kept)
+        print(f": {time.monotonic() - started:.0f} s", flush=True)
+    return kept
+
+
+def _fingerprint(source):
+    if source.is_relative_to(FOLDER):
+        return str(source.relative_to(FOLDER)).encode()  # The name of a build is already a hash.
+    digest = hashlib.sha256()
+    for path in sorted(source.rglob("*")) if source.is_dir() else [source]:
+        if path.is_file() and "__pycache__" not in path.parts:
+            digest.update(f"{path.relative_to(source)} {os.access(path, os.X_OK)} ".encode())
+            digest.update(hashlib.sha256(path.read_bytes()).digest())
+    return digest.digest()

@@ -1,0 +1,48 @@
+"""The guests of a run. A first boot is slow, so a scenario takes over those that the last one left sound."""
+
+from itertools import count
+
+from tests.vm.harness import network
+from tests.vm.harness.cluster import holds
+from tests.vm.harness.guest import Guest
+from tests.vm.harness.machine import Machine, choose_processor
+from tests.vm.harness.waiting import until
+
+
+class Fleet:
+    def __init__(self, cluster, builds):
+        self.guests = []
+        self.processor = choose_processor(builds.system / "vmlinuz")
+        self._cluster, self._builds = cluster, builds
+        self._serials = count(1)
+
+    def take(self, wanted):
+        """Returns that many Ready guests, and ends the others to spare the processor."""
+        self.keep(wanted)
+        new = [self._start(number) for number in network.GUESTS[len(self.guests) : wanted]]
+        for guest in new:
+            self._join(guest)
+        until("the nodes are Ready", lambda: all(holds(self._cluster.node(g), "Ready") for g in self.guests))
+        return list(self.guests)
+
+    def keep(self, wanted):
+        while len(self.guests) > wanted:
+            guest = self.guests.pop()
+            guest.machine.destroy()
+            self._cluster.kubectl("delete", "node", guest.name)
+            on_it = f"--field-selector=spec.nodeName={guest.name}"
+            self._cluster.kubectl("delete", "pods", "--all-namespaces", on_it, "--force")
+
+    def _start(self, number):
+        name = f"guest-{next(self._serials)}"
+        machine = Machine(number, name, self._cluster.folder / name, self._builds, self.processor)
+        self.guests.append(Guest(number, name, machine))
+        return self.guests[-1]
+
+    def _join(self, guest):
+        until(f"{guest.name} has booted", guest.boots)
+        guest.write(
+            f"/etc/containers/certs.d/{network.REGISTRY}/ca.crt", self._cluster.certificate.read_text()
+        )
+        guest.write("/var/lib/kubelet/kubeconfig", self._cluster.kubeconfig.read_text())
+        guest.run("systemctl start kubelet")
