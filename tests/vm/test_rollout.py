@@ -56,7 +56,10 @@ def test_a_rollout_by_tag_with_files_and_a_pull_secret(cluster, registry, pool, 
     old_default = two_guests[0].run(f"cat /usr{system.DEFAULT_FILE}")
     release = registry.publish("rollout", tag="stable")
 
-    with cluster.history("/api/v1/namespaces/default/pods") as pods, cluster.history("/api/v1/nodes") as nodes:
+    with (
+        cluster.history("/api/v1/namespaces/default/pods") as pods,
+        cluster.history("/api/v1/nodes") as nodes,
+    ):
         files = {**swappiness.files(17), system.DEFAULT_FILE: f"{old_default}\n"}
         pool.create(two_guests, f"{network.REPOSITORY}:stable", files)
         pool.wait_until_deployed(release)

@@ -16,7 +16,7 @@ def cached(build, *inputs, also=()):
     """Returns the folder that `build(result, work, *inputs)` filled, now or in an earlier run.
 
     The module that defines `build` counts as an input, and so do the paths in `also`.
-    Only the newest result of each build is kept.
+    The last two results of each build are kept, so that trying a change and undoing it costs one build.
     """
     name = build.__name__.strip("_").replace("_", "-")
     digest = hashlib.sha256()
@@ -31,13 +31,16 @@ def cached(build, *inputs, also=()):
             result.mkdir()
             work.mkdir()
             build(result, work, *inputs)
-            shutil.rmtree(kept.parent, ignore_errors=True)
+            kept.parent.mkdir(parents=True, exist_ok=True)
+            for old in sorted(kept.parent.iterdir(), key=lambda path: path.stat().st_mtime)[:-1]:
+                shutil.rmtree(old)
             # The result appears whole or not at all, so an interrupted copy is never taken for a build.
             partial = kept.with_name("partial")
-            partial.parent.mkdir(parents=True)
+            shutil.rmtree(partial, ignore_errors=True)
             subprocess.run(["cp", "--archive", "--sparse=always", result, partial], check=True)
             partial.rename(kept)
         print(f": {time.monotonic() - started:.0f} s", flush=True)
+    kept.touch()
     return kept
 
 

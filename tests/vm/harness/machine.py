@@ -12,7 +12,12 @@ _QEMU = ("qemu-system-x86_64", "-machine", "q35", "-nodefaults", "-display", "no
 _KVM = ("-accel", "kvm", "-cpu", "host")
 # Emulating a newer processor's vector instructions is slower than doing without them.
 _EMULATION = ("-accel", "tcg", "-cpu", "Nehalem")
-_KERNEL_ARGUMENTS = "console=ttyS0 loglevel=4 panic=-1 mitigations=off cryptomgr.notests net.ifnames=0"
+_KERNEL_ARGUMENTS = (
+    "console=ttyS0 loglevel=4 panic=-1 net.ifnames=0 "
+    # The rest only shortens an emulated boot.
+    "mitigations=off cryptomgr.notests 8250.nr_uarts=1 systemd.getty_auto=no systemd.ssh_auto=no "
+    "systemd.condition_needs_update=no systemd.mask=modprobe@drm.service systemd.mask=getty.target"
+)
 
 
 def choose_processor(kernel):

@@ -30,7 +30,12 @@ class Pool:
             "disruption": {"minReadySeconds": 5, **(disruption or {})},
         }
         self._cluster.apply(
-            {"apiVersion": names.API_VERSION, "kind": "HostPool", "metadata": {"name": self.name}, "spec": spec}
+            {
+                "apiVersion": names.API_VERSION,
+                "kind": "HostPool",
+                "metadata": {"name": self.name},
+                "spec": spec,
+            }
         )
 
     def edit(self, **spec):
@@ -89,7 +94,9 @@ class Pool:
         for kind in _KINDS:
             for item in self._cluster.request("GET", f"{HAULOUT_API}/{kind}")["items"]:
                 name = item["metadata"]["name"]
-                self._cluster.kubectl("patch", kind, name, "--type=merge", '-p={"metadata":{"finalizers":null}}')
+                self._cluster.kubectl(
+                    "patch", kind, name, "--type=merge", '-p={"metadata":{"finalizers":null}}'
+                )
                 self._cluster.kubectl("delete", kind, name)
         self._cluster.controller.start()
 

@@ -18,13 +18,13 @@ rm -rf boot/* var/* var/.[!.]* dev/* run/* tmp/* home root opt srv mnt media vml
 rm -rf etc/systemd/system/* etc/hostname etc/apt etc/cni usr/lib/dracut usr/share/perl* usr/share/zoneinfo
 rm -rf usr/lib/*/gconv usr/lib/*/perl* usr/lib/modules/*/kernel/drivers/infiniband
 find usr/lib/cni -type f ! -name ptp ! -name host-local ! -name loopback -delete
-mkdir sysroot
+mkdir sysroot usr/lib/coreos
 ln -s sysroot/ostree ostree
 ln -s var/roothome root
 ln -s var/home home
 ln -s var/opt opt
-rm -f etc/machine-id etc/resolv.conf
-touch etc/machine-id etc/resolv.conf
+rm -f etc/machine-id
+touch etc/machine-id
 """
 _DEPLOY = """
 ostree admin init-fs --modern /target

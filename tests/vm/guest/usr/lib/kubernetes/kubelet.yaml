@@ -9,3 +9,5 @@ enableServer: false
 makeIPTablesUtilChains: false
 # The images are put on the disk beforehand, and could not be pulled again.
 imageGCHighThresholdPercent: 100
+# The guests have no name server.
+resolvConf: ""
