@@ -4,7 +4,8 @@ from tests.vm.harness import swappiness
 from tests.vm.harness.waiting import until
 
 _BROKEN = "KUBELET_ARGS=--no-such-flag\n"
-_REVERT = {"revertAfterSeconds": 180}
+# Under emulation a sound agent starts within 90 seconds of the timer.
+_REVERT = {"revertAfterSeconds": 150}
 
 
 def test_an_image_that_breaks_the_kubelet_is_reverted(registry, pool, guest):

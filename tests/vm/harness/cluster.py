@@ -71,7 +71,7 @@ class Cluster(ControlPlane):
 
     def haulout(self, *words):
         command = (sys.executable, "-m", "haulout", *words, f"--kubeconfig={self.kubeconfig}")
-        return run(*command, codes=range(256))
+        return run(*command)
 
     def find(self, path):
         try:

@@ -2,6 +2,8 @@
 
 from datetime import UTC, datetime, timedelta
 
+import pytest
+
 from haulout.api import names
 from tests.vm.harness.cluster import HAULOUT_API, PULL_SECRET, holds
 from tests.vm.harness.waiting import until
@@ -63,6 +65,9 @@ class Pool:
             pool = self._cluster.request("GET", self._path)
             status = pool.get("status", {})
             current = status.get("observedGeneration") == pool["metadata"]["generation"]
+            for host in self._cluster.request("GET", f"{HAULOUT_API}/managedhosts")["items"]:
+                if failure := host["spec"].get("lastFailure"):
+                    pytest.fail(f"the update failed: {failure}")
             return current and holds(pool, "Ready") and status.get("deployedDigest") == release.digest
 
         until(f"the pool is Ready on {release.name}", deployed)
