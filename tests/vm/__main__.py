@@ -2,6 +2,7 @@
 
 import os
 import platform
+import shlex
 import shutil
 import subprocess
 import sys
@@ -22,7 +23,7 @@ _CONTAINED = (
 _STEPS = """
 mount -t tmpfs -o size=75% scratch "$TMPDIR"
 "$0" -m tests.vm.harness.builds
-unshare --net "$0" -m pytest --verbose --durations=0 --durations-min=5 "$@"
+unshare --net "$0" -m pytest --verbose --durations=0 --durations-min=5 --confcutdir=tests/vm "$@"
 """
 
 
@@ -42,8 +43,10 @@ def main(scenarios):
     scratch = FOLDER / "scratch"
     scratch.mkdir(parents=True, exist_ok=True)
     paths = [known[name] for name in scenarios] or [Path(__file__).parent]
+    # An emulated guest keeps one core busy, so two lanes run side by side, each with a cluster of its own.
+    lanes = ("--dist=loadgroup", f"--tx=2*popen//python=unshare --net {shlex.quote(sys.executable)}")
     return subprocess.call(
-        [*_CONTAINED, "sh", "-ec", _STEPS, sys.executable, *paths],
+        [*_CONTAINED, "sh", "-ec", _STEPS, sys.executable, *paths, *(lanes if len(scenarios) != 1 else ())],
         env={**os.environ, "TMPDIR": str(scratch), "BOOTC": str(bootc.absolute())},
     )
 

@@ -1,6 +1,6 @@
 """Fixtures for the scenarios in virtual machines. docs/vm-tests.md is the manual.
 
-cluster     the control plane with the chart installed, shared by the whole run
+cluster     the control plane with the chart installed, shared by the scenarios of a lane
 registry    `registry.publish(name, files)` pushes a new release
 guest       one Ready guest, on whatever release the last scenario left
 two_guests  two of them
@@ -20,11 +20,14 @@ from tests.vm.harness.registry import Registry
 _FAILED = pytest.StashKey[bool]()
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Scenarios with two guests go first, so that the second guest boots once and never idles."""
+    """Scenarios with two guests go first and in one lane, so that the second guest boots only once."""
     items.sort(key=lambda item: "two_guests" not in item.fixturenames)
     for item in items:
         item.add_marker(pytest.mark.timeout(3600))
+        if "two_guests" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group("two_guests"))
 
 
 @pytest.hookimpl(wrapper=True)

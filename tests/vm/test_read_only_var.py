@@ -3,13 +3,12 @@
 from tests.vm.harness import system
 from tests.vm.harness.waiting import until
 
-_DROP_IN = "/usr/lib/systemd/system/ostree-remount.service.d/guest.conf"
+_DROP_IN = "/usr/lib/systemd/system/ostree-remount.service.d/read-only.conf"
 
 
 def test_a_soft_reboot_that_leaves_var_read_only_is_reverted(registry, pool, guest):
     before, kernel_boots = guest.boots(), guest.machine.kernel_boots
     old = before[-1].release
-    # ostree 2026.4 does this by itself. The image does it too, so that the test outlives that fault.
     release = registry.publish(
         "read-only", {_DROP_IN: "[Service]\nExecStart=mount -o remount,bind,ro /var\n"}
     )

@@ -41,6 +41,8 @@ class Fleet:
 
     def _join(self, guest):
         until(f"{guest.name} has booted", guest.boots)
+        # As on a real bootc host. A writable root would hide faults, and breaks a soft reboot.
+        assert guest.run("findmnt --noheadings --output=SOURCE /") == "composefs"
         guest.write(
             f"/etc/containers/certs.d/{network.REGISTRY}/ca.crt", self._cluster.certificate.read_text()
         )

@@ -14,8 +14,10 @@ DEFAULT_FILE = "/etc/release-default.conf"
 _UNITS = ("guest-network.service", "guest-shell.socket", "guest-boot-record.service", "kubelet.service")
 # Each update checks the whole tree out, so a file that no scenario needs costs time again and again.
 _ARRANGE = """
+kernel=$(ls usr/lib/modules)
+[ -e usr/lib/modules/$kernel/vmlinuz ] || cp boot/vmlinuz-$kernel usr/lib/modules/$kernel/vmlinuz
 rm -rf boot/* var/* var/.[!.]* dev/* run/* tmp/* home root opt srv mnt media vmlinuz* initrd.img*
-rm -rf etc/systemd/system/* etc/hostname etc/apt etc/cni usr/lib/dracut usr/share/perl* usr/share/zoneinfo
+rm -rf etc/systemd/system/* etc/hostname etc/resolv.conf etc/apt etc/cni usr/share/perl* usr/share/zoneinfo
 rm -rf usr/lib/*/gconv usr/lib/*/perl* usr/lib/modules/*/kernel/drivers/infiniband
 find usr/lib/cni -type f ! -name ptp ! -name host-local ! -name loopback -delete
 mkdir sysroot usr/lib/coreos
@@ -25,6 +27,14 @@ ln -s var/home home
 ln -s var/opt opt
 rm -f etc/machine-id
 touch etc/machine-id
+"""
+# This runs once prepare-root.conf is in place. Without a copy of it, the initramfs mounts no composefs.
+_INITRAMFS = """
+version=$(ls /usr/lib/modules)
+dracut --force --no-hostonly --compress 'zstd -3' --add ostree \
+    --drivers 'virtio_pci virtio_blk ext4 erofs overlay loop' \
+    /usr/lib/modules/$version/initramfs.img $version
+rm -r /usr/lib/dracut
 """
 _DEPLOY = """
 ostree admin init-fs --modern /target
@@ -49,6 +59,7 @@ def operating_system(result, work, packages, guest_files, bootc, kubelet):
     run("install", kubelet, root / "usr/bin/kubelet")
     for unit in _UNITS:
         (root / "usr/lib/systemd/system/multi-user.target.wants" / unit).symlink_to(f"../{unit}")
+    confined(root, (), _INITRAMFS)
     shutil.copy(next(root.glob("usr/lib/modules/*/vmlinuz")), result / "vmlinuz")
 
     run("tar", "--create", "--numeric-owner", "--file", work / "base.tar", "--directory", root, ".")
