@@ -16,7 +16,7 @@ def cached(build, *inputs, also=()):
     """Returns the folder that `build(result, work, *inputs)` filled, now or in an earlier run.
 
     The module that defines `build` counts as an input, and so do the paths in `also`.
-    The last two results of each build are kept, so that trying a change and undoing it costs one build.
+    The last three results of each build are kept, so that trying a change and undoing it costs one build.
     """
     name = build.__name__.strip("_").replace("_", "-")
     digest = hashlib.sha256()
@@ -32,7 +32,7 @@ def cached(build, *inputs, also=()):
             work.mkdir()
             build(result, work, *inputs)
             kept.parent.mkdir(parents=True, exist_ok=True)
-            for old in sorted(kept.parent.iterdir(), key=lambda path: path.stat().st_mtime)[:-1]:
+            for old in sorted(kept.parent.iterdir(), key=lambda path: path.stat().st_mtime)[:-2]:
                 shutil.rmtree(old)
             # The result appears whole or not at all, so an interrupted copy is never taken for a build.
             partial = kept.with_name("partial")
