@@ -20,11 +20,14 @@ _CONTAINED = (
     *("setpriv", "--pdeathsig", "KILL"),
     *("unshare", "--pid", "--fork", "--kill-child", "--mount", "--mount-proc"),
 )
-_STEPS = """
-mount -t tmpfs -o size=75% scratch "$TMPDIR"
-"$0" -m tests.vm.harness.builds
-unshare --net "$0" -m pytest --verbose --durations=0 --durations-min=5 --confcutdir=tests/vm "$@"
+_PREPARE = """
+mount -t tmpfs -o size=75% scratch "$TMPDIR" || exit
+"$0" -m tests.vm.harness.builds || exit
+status=0
 """
+_PYTEST = ("-m", "pytest", "--verbose", "--durations=0", "--durations-min=5", "--confcutdir=tests/vm")
+# In this order, each finds both guests on the release that it needs.
+_TWO_GUESTS = ("rollout", "deletion", "own_pod")
 
 
 def main(scenarios):
@@ -42,13 +45,24 @@ def main(scenarios):
     _install_packages()
     scratch = FOLDER / "scratch"
     scratch.mkdir(parents=True, exist_ok=True)
-    paths = [known[name] for name in scenarios] or [Path(__file__).parent]
-    # An emulated guest keeps one core busy, so two lanes run side by side, each with a cluster of its own.
-    lanes = ("--dist=loadgroup", f"--tx=2*popen//python=unshare --net {shlex.quote(sys.executable)}")
+    chosen = scenarios or sorted(known)
+    pairs = [known[name] for name in _TWO_GUESTS if name in chosen]
+    singles = [known[name] for name in chosen if name not in _TWO_GUESTS]
     return subprocess.call(
-        [*_CONTAINED, "sh", "-ec", _STEPS, sys.executable, *paths, *(lanes if len(scenarios) != 1 else ())],
+        [*_CONTAINED, "sh", "-c", _script(pairs, singles), sys.executable],
         env={**os.environ, "TMPDIR": str(scratch), "BOOTC": str(bootc.absolute())},
     )
+
+
+def _script(pairs, singles):
+    """An emulated guest keeps a core busy and crawls with less, so at most two run at a time.
+
+    The scenarios with two guests go first. The others then run in two lanes, each with a cluster of its own.
+    """
+    python = ("unshare", "--net", sys.executable)
+    lanes = ("--dist=loadgroup", f"--tx=2*popen//python={shlex.join(python)}") if len(singles) > 1 else ()
+    runs = [(*python, *_PYTEST, *map(str, words)) for words in (pairs, (*singles, *lanes)) if words]
+    return _PREPARE + "".join(f"{shlex.join(run)} || status=1\n" for run in runs) + "exit $status"
 
 
 def _install_packages():

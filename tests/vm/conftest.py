@@ -3,7 +3,7 @@
 cluster     the control plane with the chart installed, shared by the scenarios of a lane
 registry    `registry.publish(name, files)` pushes a new release
 guest       one Ready guest, on whatever release the last scenario left
-two_guests  two of them
+two_guests  two of them; list such a scenario in __main__.py
 pool        the scenario's one HostPool, which is deleted afterwards
 """
 
@@ -20,14 +20,10 @@ from tests.vm.harness.registry import Registry
 _FAILED = pytest.StashKey[bool]()
 
 
-@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Scenarios with two guests go first and in one lane, so that the second guest boots only once."""
-    items.sort(key=lambda item: "two_guests" not in item.fixturenames)
+    """Each wait has its own limit, and says what it waited for."""
     for item in items:
         item.add_marker(pytest.mark.timeout(3600))
-        if "two_guests" in item.fixturenames:
-            item.add_marker(pytest.mark.xdist_group("two_guests"))
 
 
 @pytest.hookimpl(wrapper=True)
