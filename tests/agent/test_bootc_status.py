@@ -1,14 +1,18 @@
 """Reading `bootc status`."""
 
 import json
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from haulout.agent.drivers.bootc.ostree import parse_deployments
 from haulout.agent.drivers.bootc.status import parse_status
 from haulout.agent.failures import HostFailure, presentable
 from haulout.api.release import Release
+from haulout.sandbox.hosts.commands import execute
+from tests.agent.rig import started
 
 seeded = settings(derandomize=True, max_examples=100, deadline=None, database=None)
 
@@ -99,3 +103,49 @@ def test_the_hosts_words_lose_what_a_url_may_hide():
 
 def test_an_older_bootc_says_on_the_same_stream_that_it_waited():
     assert parse_status('Waiting for sysroot lock...\n{"status": {"readOnly": true}}').read_only
+
+
+REAL = Path(__file__).parents[1] / "data" / "bootc"
+"""The output of bootc 1.16.9 and of ostree 2026.4, captured on the guests of `make test-vm`."""
+
+
+@pytest.mark.parametrize(
+    ("state", "staged", "locked", "queued"),
+    [
+        ("booted", False, False, False),
+        ("booted-with-rollback", False, False, False),
+        ("after-soft-reboot", False, False, False),
+        ("rollback-queued", False, False, True),
+        ("staged-unlocked", True, False, False),
+        ("soft-reboot-prepared", True, False, False),
+        ("staged-locked", True, True, False),
+        ("staged-locked-soft-reboot-prepared", True, True, False),
+    ],
+)
+def test_the_real_programs_agree_on_each_state(state, staged, locked, queued):
+    text = (REAL / f"{state}.json").read_text()
+    status, deployments = parse_status(text), parse_deployments((REAL / f"{state}.txt").read_text())
+    assert (status.refusal, status.staged is not None, status.rollback_queued) == ("", staged, queued)
+    assert (deployments[0].staged, deployments[0].locked) == (staged, locked)
+    booted = json.loads(text)["status"]["booted"]["ostree"]
+    assert deployments[int(staged or queued)][:3] == (
+        booted["stateroot"],
+        f"{booted['checksum']}.{booted['deploySerial']}",
+        True,
+    )
+
+
+def test_the_real_signature_mode_is_read():
+    status = parse_status((REAL / "staged-container-policy.json").read_text())
+    assert (status.booted.signature, status.staged.signature) == (None, "containerPolicy")
+
+
+def test_the_simulated_status_has_no_field_that_the_real_one_lacks():
+    def paths(value, prefix=""):
+        inner = value.items() if isinstance(value, dict) else ()
+        return {prefix}.union(*(paths(each, f"{prefix}.{key}") for key, each in inner))
+
+    rig = started()
+    rig.prepare(rig.publish())
+    simulated = json.loads(execute(rig.machine, ["bootc", "status", "--format=json"]).result.out)
+    assert paths(simulated) <= paths(json.loads((REAL / "staged-locked.json").read_text()))

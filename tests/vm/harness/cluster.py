@@ -8,8 +8,9 @@ from contextlib import closing, contextmanager, suppress
 
 import httpx2
 
-from haulout.api import names, rbac
+from haulout.api import names
 from haulout.kube.interface import ApiError
+from haulout.manifests import rbac
 from haulout.sandbox.binaries import binary
 from haulout.sandbox.control_plane import ControlPlane
 from tests.vm.harness import containers, network

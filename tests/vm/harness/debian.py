@@ -1,5 +1,7 @@
 """Root file systems made of Debian's packages."""
 
+import os
+
 from tests.vm.harness.programs import run
 
 _GUEST_PACKAGES = (
@@ -8,23 +10,12 @@ _GUEST_PACKAGES = (
     *("ostree", "ostree-boot", "composefs", "skopeo", "podman", "bubblewrap", "ca-certificates"),
     *("containerd", "runc", "containernetworking-plugins", "iptables", "busybox-static"),
 )
-_INITRAMFS = """
-version=$(ls /usr/lib/modules)
-[ -e /usr/lib/modules/$version/vmlinuz ] || cp /boot/vmlinuz-$version /usr/lib/modules/$version/vmlinuz
-dracut --no-hostonly --zstd --add ostree --drivers 'virtio_pci virtio_blk ext4 erofs overlay loop' \
-    /usr/lib/modules/$version/initramfs.img $version
-"""
 
 
 def guest_packages(result, work):
     """Forky is the first Debian whose ostree has composefs, and is new enough for bootc."""
-    (work / "initramfs.sh").write_text(_INITRAMFS)
-    _bootstrap(
-        "forky",
-        result / "root.tar",
-        _GUEST_PACKAGES,
-        f'--customize-hook=chroot "$1" sh -e < {work / "initramfs.sh"}',
-    )
+    # The initramfs is made later, so the kernel's package need not make one.
+    _bootstrap("forky", result / "root.tar", _GUEST_PACKAGES, INITRD="No")
 
 
 def python_packages(result, work):
@@ -43,7 +34,7 @@ def registry_program(result, work):
     run("dpkg-deb", "--extract", next(work.glob("*.deb")), result)
 
 
-def _bootstrap(suite, archive, packages, *options):
+def _bootstrap(suite, archive, packages, *options, **variables):
     unwanted = ("doc", "man", "info", "locale", "zoneinfo/right", "bash-completion", "zsh")
     run(
         "mmdebstrap",
@@ -56,4 +47,5 @@ def _bootstrap(suite, archive, packages, *options):
         *options,
         suite,
         archive,
+        env={**os.environ, **variables},
     )
