@@ -65,7 +65,7 @@ def history_command(
         # A quarantine may name another pool's revision with the same content.
         named = {each.spec.revision for each in quarantines} - {"", *revisions}
         others = {name: other for name in named if (other := await api.get(HostRevision, name))}
-        active = [found for each in quarantines if (found := quarantine_from(each, revisions | others))]
+        active = [rule for each in quarantines if (rule := quarantine_from(each, revisions | others))]
         return _rows(state.spec if state else StateSpec(""), revisions, active)
 
     rows = on_cluster(kubeconfig, context, read)
