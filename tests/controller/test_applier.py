@@ -13,6 +13,7 @@ from haulout.kube.store import Store
 from haulout.plan.core.actions import Create, Delete, Evict, ObjectKey, Patch, StillDrained
 from haulout.plan.core.fetches import LookUp
 from haulout.plan.core.snapshot import Query, Settings
+from haulout.plan.reconcile import plan
 from haulout.registry.resolver import RegistryError, Resolved
 from haulout.runtime.applier import Applier
 from haulout.runtime.cache import selection, selects
@@ -261,8 +262,11 @@ async def test_look_ups_count_failures_and_are_forgotten_with_their_pool(rig):
     assert (found.digest, found.children, found.failures) == ("sha256:1", ("sha256:2",), 0)
     assert all(credentials.logins for credentials in rig.logins)
 
+    plan(rig.snapshot(), rig.now)
+    assert rig.snapshot().answers
     rig.api.remove(HostPool, "p")
     await rig.read(Query(HostPool))
+    plan(rig.snapshot(), rig.now)
     assert not rig.snapshot().answers
 
 

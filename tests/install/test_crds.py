@@ -97,7 +97,7 @@ REFUSED = [
     (pool(crashTolerance={"sampleSize": 1}), "failureThreshold must not be above sampleSize"),
     (
         pool(bootc={"image": "os", "revertAfterSeconds": 1800}),
-        "must be below disruption.rebootTimeoutSeconds",
+        "bootc.revertAfterSeconds must be below disruption.rebootTimeoutSeconds",
     ),
     (repair(), "a Template step needs a templateRef"),
     (repair("Reboot", templateRef=TEMPLATE), "only a Template step has a templateRef"),

@@ -3,9 +3,10 @@ import pytest
 from haulout.api import names
 from haulout.api.external.bootc_operator import ADOPTED_ANNOTATION, THRESHOLD_ANNOTATION, BootcNodePool
 from haulout.api.pool import HostPool
-from haulout.integrations.bootc_operator import adopt_bootc_pools, is_adopted, secret_to_copy
+from haulout.integrations.bootc_operator import adopt_bootc_pools, is_adopted
 from haulout.plan.core.actions import Create, Delete, ObjectKey
 from haulout.plan.core.snapshot import LOADING, Input, RefusedWrite
+from haulout.plan.status.pull_secret import secret_to_copy
 from tests.peers.support import DENIED, NAMESPACE, NOW, bootc_pool, condition, manifest, snapshot_of
 from tests.support.memory_api import MemoryApi
 
