@@ -1,5 +1,6 @@
 """Rollouts by the real controller and agents. The `sandbox` fixture checks budget, drained and once."""
 
+from haulout.agent.drivers.bootc.driver import UNIT
 from haulout.api import names
 from haulout.sandbox.cluster import TAG
 from haulout.sandbox.hosts.bootc import Generation
@@ -39,7 +40,10 @@ def test_edits_in_mid_rollout_and_a_clean_release(sandbox, kubectl, haulout):
     sandbox.edit_pool("workers", bootc={"image": f"{sandbox.registry.repository}:b"})
     sandbox.until("one host on B", lambda: witness.releases()[first] == b and not witness.out())
     sandbox.until("the others to stage B", lambda: witness.staged() == {cordoned, last})
-    assert {sandbox.machines[name].next_release for name in (cordoned, last)} == {a}
+    # bootc stages the image shortly before it exits, and the end of its unit locks it.
+    waiting = [sandbox.machines[name] for name in (cordoned, last)]
+    sandbox.until("their pulls to end", lambda: not any(UNIT in machine.units for machine in waiting))
+    assert {machine.next_release for machine in waiting} == {a}
 
     haulout("pause", "workers")
     sandbox.cordon(cordoned)
