@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import chart
+import reasons
 import reference
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -18,6 +19,7 @@ def generated() -> Iterator[tuple[Path, str]]:
         yield CHART / "templates" / name, text
     yield ROOT / "install.yaml", chart.install_manifest(CHART)
     yield ROOT / "docs" / "api.md", reference.api()
+    yield ROOT / "docs" / "reasons.md", reasons.page()
     yield with_section(ROOT / "docs" / "limits.md", "limits", reference.limits_table())
     yield with_section(ROOT / "docs" / "architecture.md", "transitions", reference.state_diagram())
 

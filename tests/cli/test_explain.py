@@ -32,9 +32,9 @@ def test_it_lists_everything_that_holds_a_host_and_writes_nothing(world, cli):
     assert found["runs"]["release"]["digest"] == world.admin.release_of(FIRST_IMAGE)
     assert found["shouldRun"]["release"]["digest"] == world.admin.release_of(image)
     paused, window = found["reasons"]
-    assert (paused["wayOut"], paused["needsPerson"]) == ("`haulout resume workers`", True)
+    assert (paused["wayOut"], paused["needsPerson"]) == ("Run `haulout resume workers` to go on.", True)
     assert window["until"] == "2030-01-13T03:00:00Z"
-    assert "→ `haulout resume workers`" in cli("explain", "workers-2").stdout
+    assert "→ Run `haulout resume workers`" in cli("explain", "workers-2").stdout
     assert world.ledger.revision == revision
 
 
@@ -43,7 +43,10 @@ def test_a_draining_host_shows_what_the_controller_was_told(world, cli):
     lead(world)
     [stored] = world.host("workers-1").status.blockers
     assert [each["message"] for each in reasons(cli, "workers-1").values()] == [stored.message]
-    assert reasons(cli, "workers-2")["WaitingForSlot"]["wayOut"] == "the release of workers-1"
+    assert (
+        reasons(cli, "workers-2")["WaitingForSlot"]["wayOut"]
+        == "A slot becomes free when Haulout has finished with workers-1."
+    )
     cli("explain", "workers-1")
 
 

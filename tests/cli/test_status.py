@@ -211,4 +211,4 @@ def test_history_gives_each_revisions_cause_and_outcome(world, cli):
     assert [len(row["hosts"]) for row in rows] == [0, 3, 2, 0, 0, 0]
     shown = cli("history", "workers").stdout
     assert "2 FellBack" in shown
-    assert "it fell back after its update" in shown
+    assert "It fell back after its update" in shown

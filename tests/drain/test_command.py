@@ -69,7 +69,7 @@ def test_storage_last(cluster, kubectl, start, running, draining):
     start(namespace("storage"), pod("storage/osd"), slow, pods=2)
     kubectl("apply", "-f", EXAMPLES / "drain-storage-last.yaml")
     with draining("--force") as says:
-        says("storage/osd: to leave after")
+        says("storage/osd: The pod leaves after")
         eventually(lambda: running() == ["osd"])
         cluster.request("DELETE", "/api/v1/namespaces/shop/pods/database?gracePeriodSeconds=0")
         says("worker is drained: 2 pods gone")
@@ -80,8 +80,8 @@ def test_game_sessions(cluster, kubectl, start, running, draining):
     start(pod("shop/matchmaker"), pod("shop/game-session"), pod("shop/web"), pods=3)
     kubectl("apply", "-f", EXAMPLES / "drain-game-sessions.yaml")
     with draining("--force") as says:
-        says("shop/game-session, shop/web: to leave after")
-        says("shop/game-session: waiting for it to finish, as DrainRule game-sessions asks")
+        says("shop/game-session, shop/web: The pod leaves after")
+        says("shop/game-session: The drain is waiting for the pod to finish, as DrainRule game-sessions asks")
         says("shop/web is gone")
 
         cluster.request("PATCH", "/api/v1/nodes/worker", {"spec": {"unschedulable": None}})
@@ -120,8 +120,8 @@ def test_bare_pods_and_empty_dirs_are_protected_as_by_kubectl(cluster, haulout, 
     start(pod("shop/bare"), cache, workload("shop/web"), pods=3)
     refused = haulout("drain", "worker", check=False)
     assert (refused.returncode, len(running()), cordoned(cluster)) == (1, 3, True)
-    assert "shop/bare: no controller would replace it (pass --force" in refused.stdout
-    assert "pass --delete-emptydir-data" in refused.stdout
+    assert "shop/bare: No controller would replace the pod. Pass --force" in refused.stdout
+    assert "Pass --delete-emptydir-data" in refused.stdout
 
     haulout("drain", "-l", "pool=games", "--pod-selector", "app in (cache, web)", "--delete-emptydir-data")
     eventually(lambda: running() == ["bare"])
@@ -163,7 +163,7 @@ def test_a_pod_that_comes_back_is_left_and_a_volume_is_waited_for(cluster, start
         says("waiting for the volumes of claims shop/data to detach")
         (replacement,) = eventually(running)
         cluster.request("PATCH", "/api/v1/nodes/worker/status", {"status": {"volumesAttached": None}})
-        says(f"shop/{replacement}: came back to the cordoned node")
+        says(f"shop/{replacement}: The pod came back to the cordoned node")
     assert running() == [replacement] != before
 
 

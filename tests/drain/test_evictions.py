@@ -168,7 +168,7 @@ def test_the_timeout_turns_a_refused_eviction_into_a_deletion_at_once(bench):
             {"ready": False},
             {"healthy": 0},
             False,
-            "the pod is itself unready; consider unhealthyPodEvictionPolicy: AlwaysAllow",
+            "The pod is itself unready, so consider unhealthyPodEvictionPolicy: AlwaysAllow",
         ),
         ({}, {}, True, "replacements cannot be scheduled"),
         ({}, {}, False, "PDB shop/web allows no eviction now"),
@@ -217,7 +217,7 @@ def test_a_replacement_that_tolerates_the_cordon_is_left_and_reported(bench, cod
     replace(bench, "a", "b", spec=TOLERANT)
     drain = bench.plan()
     assert (drain.done, codes(drain.left)) == (True, ["PodCameBack"])
-    assert str(drain.left[0]).startswith("shop/b: came back")
+    assert str(drain.left[0]).startswith("shop/b: The pod came back")
     assert drain.pod_uids == {bench.objects[Pod, "shop/b"].metadata.uid}
 
 

@@ -115,5 +115,5 @@ def test_budgets_that_can_never_allow_an_eviction_are_named(bench):
     bench.budget("scaled-to-zero", needed=1, expected=0)
     budgets = [obj for (kind, _), obj in bench.objects.items() if kind is PodDisruptionBudget]
     assert [reason.text for reason in never_allowing(budgets)] == [
-        "PDB shop/single can never allow an eviction: 1 replica, minAvailable 1"
+        "PDB shop/single can never allow an eviction: 1 replica, minAvailable 1."
     ]

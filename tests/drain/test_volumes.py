@@ -45,7 +45,7 @@ def test_a_volume_is_waited_for_unless_its_pod_stays(bench, attach, pod, waits):
     drain = bench.plan()
     assert (drain.done, drain.blocked, drain.only_waiting) == (not waits, False, False)
     assert [reason.text for reason in drain.reasons] == (
-        ["waiting for the volumes of claims shop/db-data to detach"] if waits else []
+        ["The drain is waiting for the volumes of claims shop/db-data to detach."] if waits else []
     )
 
 

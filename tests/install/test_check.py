@@ -108,14 +108,14 @@ BAD_RULE = {"drain": {"behavior": "Skip"}, "pods": [{"selector": {"matchLabels":
         (lambda api: None, None),
         (
             agent_says(version="0.9.0"),
-            "versions Warning: version 0.9.0 runs on one, and this command is 1.0.0",
+            "versions Warning: Version 0.9.0 runs on one, and this command is 1.0.0",
         ),
         (
             lambda api: api.remove("CustomResourceDefinition", "drainrules.haulout.dev"),
-            "crds Problem: not installed: DrainRule",
+            "crds Problem: These kinds are not installed: DrainRule",
         ),
-        (older_crd, "crds Problem: the API server would drop spec.rollout.windows.timeZone from a HostPool"),
-        (lambda api: api.remove(*LEASE), "controller Problem: no controller holds"),
+        (older_crd, "crds Problem: The API server would drop spec.rollout.windows.timeZone from a HostPool"),
+        (lambda api: api.remove(*LEASE), "controller Problem: No controller holds"),
         (
             lambda api: api.merge(*LEASE, {"spec": {"renewTime": "2025-12-31T23:59:00Z"}}),
             "controller Problem",
@@ -123,21 +123,24 @@ BAD_RULE = {"drain": {"behavior": "Skip"}, "pods": [{"selector": {"matchLabels":
         (lambda api: api.merge(*LEASE, {"spec": {"holderIdentity": ""}}), "controller Problem"),
         (
             lambda api: api.remove("ValidatingAdmissionPolicyBinding", rbac.AGENT),
-            "permissions Problem: no admission policy confines haulout-agent",
+            "permissions Problem: No admission policy confines haulout-agent",
         ),
-        (lambda api: api.merge(*AGENT_POD, {"status": None}), "agents Problem: no agent pod is ready on one"),
+        (lambda api: api.merge(*AGENT_POD, {"status": None}), "agents Problem: No agent pod is ready on one"),
         (rebooting, None),
-        (agent_says(), "agents Problem: the agent has never reported on one"),
+        (agent_says(), "agents Problem: The agent has never reported on one"),
         (
             agent_says(error={"reason": "Refused", "message": "not bootc"}),
-            "agents Problem: the agent refuses one: not bootc",
+            "agents Problem: The agent refuses one: not bootc",
         ),
-        (lambda api: api.put(pool("all")), "pools Problem: pools a, all each select one"),
+        (lambda api: api.put(pool("all")), "pools Problem: The pools a, all each select one"),
         (
             lambda api: api.put(pool("b", nodeSelector={"matchLabels": {"pool": "b"}})),
-            "pools Warning: pool b selects no node",
+            "pools Warning: The pool b selects no node",
         ),
-        (lambda api: api.put(pool("b", nodeSelector=None)), "pools Problem: cannot check: b is malformed"),
+        (
+            lambda api: api.put(pool("b", nodeSelector=None)),
+            "pools Problem: This cannot be checked: b is malformed",
+        ),
         (budget(2), "drains Problem: PDB shop/db can never allow"),
         (budget(1), None),
         (lambda api: api.put(manifest(DrainRule, BAD_RULE)), "drains Problem: 'a b' is not a label key"),
@@ -160,7 +163,7 @@ async def test_one_fault_gives_one_finding(api, change, expected):
 
 async def test_an_old_kubernetes_is_a_problem(api):
     found = await findings(api, replace(FACTS, kubernetes="v1.9.4"))
-    assert found == ["versions Problem: Kubernetes v1.9.4 is older than 1.30"]
+    assert found == ["versions Problem: Kubernetes v1.9.4 is older than 1.30."]
 
 
 async def test_a_check_that_cannot_read_does_not_pass(api):
@@ -169,14 +172,14 @@ async def test_a_check_that_cannot_read_does_not_pass(api):
             raise ApiError(403, "forbidden")
 
     api.intercept = refuse
-    assert await findings(api) == ["drains Problem: cannot check: forbidden"]
+    assert await findings(api) == ["drains Problem: This cannot be checked: forbidden."]
 
 
 def test_the_command_fails_until_haulout_is_installed(cluster, haulout):
     bare = haulout("check", check=False)
     assert bare.returncode == 1
     assert "haulout-controller may not create events" in bare.stdout
-    assert "no controller holds the Lease" in bare.stdout
+    assert "No controller holds the Lease" in bare.stdout
 
     cluster.apply(*rbac.manifests(NAMESPACE), leader_lease(datetime.now(UTC), 3600), *person("viewer"))
     eventually(lambda: "Found no problem." in haulout("check").stdout)

@@ -108,7 +108,7 @@ def test_status_is_written_only_for_a_generation_that_the_controller_has_seen():
 def test_a_pull_secret_elsewhere_is_explained_on_both_objects():
     world = World(bootc_pool(pullSecretRef={"name": "pull", "namespace": "bootc"}))
     world.report(condition("Degraded", "False", "Healthy"))
-    advice = "copy Secret bootc/pull to haulout-system/pull"
+    advice = "Copy Secret bootc/pull to haulout-system/pull"
     assert advice in world.said("Degraded").message
     assert advice in str(secret_to_copy(world.pool, NAMESPACE))
     assert [note.about.KIND for note in world.notes if advice in note.message] == [

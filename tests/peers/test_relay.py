@@ -238,15 +238,15 @@ TENANTS = {
     "sick pool": ([host_pool("False")], "HostPool web: UnhealthyNodes: n1 is down"),
     "silent pool": ([host_pool(None)], "has not yet reported"),
     "edited pool": ([host_pool("True", generation=2)], "has not yet reported"),
-    "unhealthy node": ([health_check(), sick(300)], "n1: unhealthy"),
+    "unhealthy node": ([health_check(), sick(300)], "n1: It is unhealthy"),
     "suspect node": ([health_check(), sick(299)], None),
     "unselected node": ([health_check(), sick(300, "infra")], None),
-    "unhealthy while paused": ([health_check(pauseRequests=["x"]), sick(300)], "n1: unhealthy"),
-    "listed": ([health_check(status=LISTED)], "n1: unhealthy"),
+    "unhealthy while paused": ([health_check(pauseRequests=["x"]), sick(300)], "n1: It is unhealthy"),
+    "listed": ([health_check(status=LISTED)], "n1: It is unhealthy"),
     "listed before a pause": ([health_check(status=LISTED, pauseRequests=["x"])], None),
     "being remediated": (
         [health_check(status={"unhealthyNodes": [{"name": "n1", "remediations": [{"started": "x"}]}]})],
-        "n1: being remediated",
+        "n1: It is being remediated",
     ),
 }
 

@@ -60,7 +60,7 @@ def test_dead_hosts_that_use_up_the_budget_stall_the_pool_and_are_named():
     not_ready(board, "n3")
     board.edit(image(B))
     assert board.says("Stalled") == "True BudgetSpent"
-    assert "unavailable hosts: n3 (repair, uncordon, delete or skip them)" in board.message("Stalled")
+    assert "unavailable hosts: n3. Repair, uncordon, delete or skip them." in board.message("Stalled")
 
 
 @pytest.mark.parametrize(("before", "after", "slots"), [(1, 3, ["n1", "n2", "n3"]), (3, 1, ["n1"])])

@@ -46,7 +46,7 @@ def test_it_says_what_it_decided_and_how_far_it_is():
     board = delete(part_way(2, 75)).reboot("n1")
     assert board.says("Deleting") == "True RollingBack"
     assert board.message("Deleting").startswith(
-        "Rolling back: 2 of 4 (50%) were updated, below the threshold of 75%. 1 of 2 restored; n2: "
+        "Rolling back: 2 of 4 (50%) were updated, below the threshold of 75%. 1 of 2 restored. n2: "
     )
 
 

@@ -100,7 +100,7 @@ def test_a_rollback_that_fails_halts():
     board.put("QuarantinedRelease", "by-hand", {"digest": B})
     assert board.settle().says("UpToDate") == "False RollingBack"
     assert (board.roll(["n1"]), board.running()) == (["n1"], "BBA")
-    assert "the rollback has halted" in board.message("Stalled")
+    assert "The rollback has halted" in board.message("Stalled")
 
 
 @pytest.mark.parametrize(("target", "running"), [(A, "AAA"), (C, "CCC")])
@@ -193,7 +193,7 @@ def test_a_failure_during_a_nodes_removal_halts_a_rollback_only_if_the_node_stay
     board.edit({"disruption": {"minReadySeconds": 60}}).reboot("n1")
     assert go_down_while_being_removed(board, "n1").says("UpToDate") == "False RollingBack"
     board.api.merge("Node", "n1", {"spec": {"taints": None}})
-    assert "the rollback has halted" in board.settle().message("Stalled")
+    assert "The rollback has halted" in board.settle().message("Stalled")
 
 
 def test_a_finished_rollout_is_not_tripped_by_a_later_edit_and_a_joining_node():

@@ -14,7 +14,7 @@ from rich.spinner import Spinner
 from haulout.api.external.workloads import Pod
 from haulout.api.patch import Json
 from haulout.cli.output import Columns, Format, Log, console, count, duration, indent, show, text, warn
-from haulout.plan.core.reasons import Reason, some
+from haulout.plan.core.reasons import Reason, sentences, some
 from haulout.plan.core.snapshot import EvictionAnswer, Input
 from haulout.plan.drain import Drain, Forecast
 from haulout.plan.drain.answers import EVICTING
@@ -46,10 +46,10 @@ class Outcome:
         self.result, self.error = "Failed", error
 
     def complaint(self) -> str:
-        why = "time is up" if self.result == "TimedOut" else self.error
+        why = "Time is up" if self.result == "TimedOut" else self.error
         parts = [why, *([] if self.error else map(str, self.reasons[:1]))]
-        parts += [f"left on it: {some(self.remaining)}"] if self.remaining else []
-        return f"{self.node} is not drained: {'; '.join(filter(None, parts))}"
+        parts += [f"These pods are left on it: {some(self.remaining)}"] if self.remaining else []
+        return f"{self.node} is not drained: {sentences(*parts)}"
 
     def as_json(self) -> Json:
         return {

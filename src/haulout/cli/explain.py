@@ -36,19 +36,29 @@ from haulout.plan.drivers.bootc import RESOLVING
 from haulout.plan.model.member import Member, Memo
 from haulout.runtime.inputs import read_until_settled
 
-NO_LEADER = Why("NoLeader", "no controller is running, so nothing moves", "`haulout check`", stalls=True)
-SKIPPED = Why("Skipped", f"it is labelled {names.SKIP_LABEL}", "remove the label", stalls=True)
+NO_LEADER = Why(
+    "NoLeader",
+    "No controller is running, so nothing will change",
+    "Run `haulout check` to find out why",
+    stalls=True,
+)
+SKIPPED = Why(
+    "Skipped",
+    f"The node has the label {names.SKIP_LABEL}",
+    "Remove the label to let Haulout manage it",
+    stalls=True,
+)
 UNSELECTED = Why(
-    "NoPool", "no pool selects it", "label the node, or change a pool's nodeSelector", stalls=True
+    "NoPool", "No pool selects the node", "Label the node, or change a pool's nodeSelector", stalls=True
 )
 CONTESTED = Why(
     "NodeConflict",
-    "{pools} all select it, so it joins none",
-    "change a nodeSelector or its labels",
+    "The pools {pools} all select the node, so it joins none",
+    "Change a nodeSelector or the node's labels",
     stalls=True,
 )
-POOL_DELETING = Why("NoPool", "no node joins {pools}, which is being deleted")
-POOL_GONE = Why("Releasing", "its pool {pool} is gone, and it is being released")
+POOL_DELETING = Why("NoPool", "The pool {pools} is being deleted, so no node joins it")
+POOL_GONE = Why("Releasing", "The node's pool {pool} is gone, and the node is being released")
 
 
 @dataclass(frozen=True)
@@ -233,7 +243,7 @@ def _condition(pool: HostPool, type_: str) -> Reason:
     return (
         _quoted(condition.reason, condition.message)
         if condition
-        else _quoted("Unknown", "its pool has no status")
+        else _quoted("Unknown", "The node's pool has no status")
     )
 
 
@@ -244,7 +254,7 @@ def _quoted(code: str, message: str) -> Reason:
 def _why_outside(snapshot: Snapshot, member: Member, pool: str) -> Reason:
     pools = snapshot.read(HostPool)
     if problem := pools.malformed.get(pool):
-        return _quoted("PoolUnreadable", f"its pool {pool} cannot be read: {problem}")
+        return _quoted("PoolUnreadable", f"The pool {pool} cannot be read: {problem}")
     if pool:
         return POOL_GONE(pool=pool)
     if member.skipped:

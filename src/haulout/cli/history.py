@@ -139,7 +139,7 @@ def _render(rows: list[Row]) -> RenderableType:
         )
         for outcome in row.hosts:
             if outcome.failed:
-                failures.add(row.name, outcome.host, ago(outcome.at), story(outcome))
+                failures.add(row.name, outcome.host, ago(outcome.at), f"It {story(outcome)}")
     return Group(
         table, *((text(""), text("Failures", "red"), indent(failures)) if failures.row_count else ())
     )

@@ -15,7 +15,7 @@ from haulout.plan.core.reasons import short, some
 
 _BAR = 24
 _CROWD = 5
-_HOST_CLAUSE = re.compile(r"; (?=[a-z0-9.-]+[:,] )")
+_HOST_CLAUSE = re.compile(r'(?<=[."…]) (?=[a-z0-9.-]+[:,] )')
 _STEP_STYLES = {
     "Failed": "red",
     "Unhealthy": "red",
@@ -159,7 +159,7 @@ def _facts(pool: HostPool) -> Iterator[tuple[str, str, str]]:
 def _without_rows(message: str, status: PoolStatus) -> str:
     """A message without its clauses about hosts that have rows of their own."""
     listed = tuple(f"{host.name}{mark}" for host in status.hosts for mark in ":,")
-    return "; ".join(clause for clause in _HOST_CLAUSE.split(message) if not clause.startswith(listed))
+    return " ".join(clause for clause in _HOST_CLAUSE.split(message) if not clause.startswith(listed))
 
 
 def _conditions(status: PoolStatus) -> Iterator[tuple[str, str, str]]:

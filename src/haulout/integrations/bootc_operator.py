@@ -29,11 +29,13 @@ from haulout.plan.status.pull_secret import secret_to_copy
 NAME_TAKEN = Why(
     "NameConflict",
     "HostPool {name} was not made from this BootcNodePool, and is left alone",
-    f"delete one of the two, or hand the HostPool over by annotating it {ADOPTED_ANNOTATION}=true",
+    f"Delete one of the two, or hand the HostPool over by annotating it {ADOPTED_ANNOTATION}=true",
 )
 INVALID = Why("InvalidSpec", "{problem}")
 BAD_THRESHOLD = Why(
-    "InvalidSpec", f"{THRESHOLD_ANNOTATION} is {{value!r}}", "set it to a whole number from 0 to 100"
+    "InvalidSpec",
+    f"The annotation {THRESHOLD_ANNOTATION} is {{value!r}}",
+    "Set it to a whole number from 0 to 100",
 )
 
 _CONDITIONS = ("UpToDate", "Degraded", "Deleting")

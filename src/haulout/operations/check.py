@@ -37,25 +37,27 @@ _RIVALS = {
     "flatcar-linux-update-operator": "the Flatcar update operator",
 }
 
-_REINSTALL = "install or upgrade the chart"
-_LEAVE = "take it off these nodes, or them out of the pool"
-UNREADABLE = Why("Unreadable", "cannot check: {error}", "ask for the role haulout-viewer")
-OLD_KUBERNETES = Why("KubernetesTooOld", "Kubernetes {found} is older than {oldest}", "upgrade the cluster")
-OTHER_VERSION = Why("VersionSkew", "version {found} runs on {nodes}, and this command is {ours}")
-NO_CRD = Why("CRDMissing", "not installed: {kinds}", _REINSTALL)
-OLD_CRD = Why("CRDOutdated", "the API server would drop {fields} from a {kind}", _REINSTALL)
+_REINSTALL = "Install or upgrade the chart"
+_LEAVE = "Take it off these nodes, or take the nodes out of the pool"
+UNREADABLE = Why("Unreadable", "This cannot be checked: {error}", "Ask for the role haulout-viewer")
+OLD_KUBERNETES = Why("KubernetesTooOld", "Kubernetes {found} is older than {oldest}", "Upgrade the cluster")
+OTHER_VERSION = Why("VersionSkew", "Version {found} runs on {nodes}, and this command is {ours}")
+NO_CRD = Why("CRDMissing", "These kinds are not installed: {kinds}", _REINSTALL)
+OLD_CRD = Why("CRDOutdated", "The API server would drop {fields} from a {kind}", _REINSTALL)
 NO_LEADER = Why(
-    "NoLeader", "no controller holds the Lease {lease}", "see its pods' logs, or pass --namespace"
+    "NoLeader",
+    "No controller holds the Lease {lease}",
+    "Read the logs of the controller's pods, or pass --namespace",
 )
 DENIED = Why("PermissionMissing", "{account} may not {actions}", _REINSTALL)
-NOT_REVIEWED = Why("PermissionsUnknown", "you may not ask what others may do", "run this as an administrator")
-UNCONFINED = Why("PolicyMissing", "no admission policy confines {account}", _REINSTALL)
-NO_AGENT = Why("AgentMissing", "no agent pod is ready on {nodes}", "see the agents' DaemonSets")
-SILENT_AGENT = Why("AgentSilent", "the agent has never reported on {nodes}", "see its logs")
-REFUSING_AGENT = Why("AgentRefusing", "the agent refuses {nodes}: {message}")
-OVERLAP = Why("PoolsOverlap", "pools {pools} each select {nodes}", "narrow their selectors")
-EMPTY_POOL = Why("PoolEmpty", "pool {pool} selects no node")
-BAD_RULE = Why("InvalidDrainRule", "{problem}", "correct or delete DrainRule {rule}")
+NOT_REVIEWED = Why("PermissionsUnknown", "You may not ask what others may do", "Run this as an administrator")
+UNCONFINED = Why("PolicyMissing", "No admission policy confines {account}", _REINSTALL)
+NO_AGENT = Why("AgentMissing", "No agent pod is ready on {nodes}", "Check the agents' DaemonSets")
+SILENT_AGENT = Why("AgentSilent", "The agent has never reported on {nodes}", "Read the agent's log")
+REFUSING_AGENT = Why("AgentRefusing", "The agent refuses {nodes}: {message}")
+OVERLAP = Why("PoolsOverlap", "The pools {pools} each select {nodes}", "Narrow their selectors")
+EMPTY_POOL = Why("PoolEmpty", "The pool {pool} selects no node")
+BAD_RULE = Why("InvalidDrainRule", "{problem}", "Correct or delete DrainRule {rule}")
 RIVAL = Why("RivalRebooter", "{rival} also reboots {nodes}", _LEAVE)
 
 

@@ -53,12 +53,14 @@ ESSENTIAL: tuple[type[Object], ...] = (
 )
 
 UNREADABLE = Why(
-    "InputUnknown", "{kind} objects cannot be read: {problem}", "restore access; nothing moves meanwhile"
+    "InputUnknown",
+    "{kind} objects cannot be read: {problem}",
+    "Restore access to them. Nothing changes until then",
 )
 BUG = Why(
     "InternalError",
-    "planning this pool failed: {error}",
-    "see the controller's log, and report it",
+    "Planning this pool failed: {error}",
+    "Read the controller's log, and report this as a bug",
     stalls=True,
 )
 

@@ -26,11 +26,13 @@ HEARTBEAT_SECONDS = 10
 LEASE_SECONDS = 30
 CONTROL_PLANE_SIGNAL = "relay-control-plane"
 
-TENANT_UNREADABLE = Why("TenantUnreadable", "cannot be read: {problem}")
-NOT_REPORTED = Why("NotReported", "has not yet reported UpgradeReady", "see that Haulout's controller runs")
+TENANT_UNREADABLE = Why("TenantUnreadable", "It cannot be read: {problem}")
+NOT_REPORTED = Why(
+    "NotReported", "It has not yet reported UpgradeReady", "Check that Haulout's controller runs"
+)
 POOL_NOT_READY = Why("PoolNotReady", "{reason}: {message}")
-UNHEALTHY = Why("NodeUnhealthy", "unhealthy according to NodeHealthCheck {check}")
-REMEDIATING = Why("NodeRemediating", "being remediated by NodeHealthCheck {check}")
+UNHEALTHY = Why("NodeUnhealthy", "It is unhealthy according to NodeHealthCheck {check}")
+REMEDIATING = Why("NodeRemediating", "It is being remediated by NodeHealthCheck {check}")
 
 
 class ClusterName(NamedTuple):

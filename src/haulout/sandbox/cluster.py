@@ -188,7 +188,7 @@ class Sandbox:
         await self.api.patch(WholeNode, name, {"spec": {"unschedulable": cordoned}})
 
     async def set_health(self, name: str, healthy: bool) -> None:
-        """Breaks or mends a running host's kubelet. A reboot mends it too."""
+        """Breaks or fixes a running host's kubelet. A reboot fixes it too."""
         self.machines[name].healthy = healthy
         await self.kubelet.set_condition(name, "Ready", str(healthy))
 

@@ -1,5 +1,5 @@
 # From BootcNodePool/workers and NodeHealthCheck/worker-health
-# WARNING: Haulout reads pull secrets only from its own namespace (copy Secret bootc-operator/os-pull to haulout-system/os-pull, and keep the copy current)
+# WARNING: Haulout reads pull secrets only from its own namespace. Copy Secret bootc-operator/os-pull to haulout-system/os-pull, and keep the copy current.
 apiVersion: haulout.dev/v1alpha1
 kind: HostPool
 metadata:

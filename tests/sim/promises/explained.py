@@ -1,11 +1,22 @@
 import re
+import string
 
 from haulout.api import names
 from haulout.api.pool import HostPool
 from tests.sim.promises.judge import Judge
+from tools.reasons import declared_in
 
-# What would end a wait is given in brackets, or is a time.
-_WAY_OUT = re.compile(r"\(.+\)|\d\d:\d\d:\d\dZ")
+
+def _pattern(template):
+    parts = string.Formatter().parse(template)
+    return "".join(re.escape(words) + (".*" if fact else "") for words, fact, _, _ in parts)
+
+
+# A message must hold one of the planner's ways out, or the time at which the wait ends.
+_ENDINGS = {
+    why.way_out or why.text for why in declared_in("haulout.plan") if why.way_out or "{until}" in why.text
+}
+_WAY_OUT = re.compile("|".join(sorted(_pattern(each).removeprefix(".*") for each in _ENDINGS)))
 
 
 class Explained(Judge):

@@ -123,7 +123,7 @@ def test_waiting_for_a_pod_to_complete_does_not_count_toward_the_timeout(world, 
     admin.drain_rule("job", behavior="WaitCompleted")
     start(world, 1, App("job", fate="finishes", runs_for=10 * DRAIN_TIMEOUT))
     world.run(5 * DRAIN_TIMEOUT)
-    assert "shop/job-1: waiting for it to finish" in world.message("w")
+    assert "shop/job-1: The drain is waiting for the pod to finish" in world.message("w")
     world.finish()
     assert (len(world.events("SlotGiven")), evictions(world), world.reboots()) == (1, [], [1])
 

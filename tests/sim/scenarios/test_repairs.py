@@ -291,7 +291,7 @@ def test_no_slot_is_taken_while_another_holds_the_nodes_lease(world, admin):
     admin.take_lease("w-1", 500)
     world.roll_out("w")
     world.run(100)
-    assert "another holds its Lease" in world.message("w")
+    assert "another holds the node's Lease" in world.message("w")
     assert seconds_until_slot(world) == 401
     world.finish()
     assert (world.reboots(), world.api.all("Lease")) == ([1], [])

@@ -14,7 +14,7 @@ LOW_PRIORITY_WRITES_PER_PASS = 200
 WRITE_REFUSED = Why(
     "WriteRefused",
     "Haulout cannot write {kind} {key}: {message}",
-    "it keeps trying",
+    "Haulout keeps trying",
     category=Category.NODE_DEGRADED,
 )
 

@@ -41,7 +41,10 @@ class Category(IntEnum):
 
 @dataclass(frozen=True, eq=False)
 class Why:
-    """A kind of reason. Its texts are templates over the facts, and may use `{until}`."""
+    """A kind of reason. Its texts are templates over the facts, and may use `{until}`.
+
+    They leave out the last full stop, because a fact at the end may bring its own.
+    """
 
     code: str
     text: str
@@ -83,11 +86,11 @@ class Reason(NamedTuple):
         return self._fill(self.why.way_out)
 
     def __str__(self) -> str:
-        return bounded(f"{self.text} ({self.way_out})" if self.why.way_out else self.text)
+        return sentences(self.text, self.way_out)
 
     def _fill(self, template: str) -> str:
         facts = (*self.facts, ("until", self.until))
-        return template.format_map({name: _show(fact) for name, fact in facts})
+        return sentences(template.format_map({name: _show(fact) for name, fact in facts}))
 
 
 class Reasons(NamedTuple):
@@ -131,15 +134,25 @@ def bounded(text: str, length: int = MESSAGE_LENGTH) -> str:
     return text if len(text) <= length else text[: length - 1] + "…"
 
 
+def sentences(*parts: str) -> str:
+    """One message, in which each part that is not empty ends as a sentence does."""
+    ended = (part if part.endswith((".", '."', "!", "?", "…")) else f"{part}." for part in parts if part)
+    return bounded(" ".join(ended))
+
+
 def describe(reasons: Iterable[tuple[str, Reason]]) -> str:
     """One message from (subject, reason) pairs, in their order. Subjects with one reason share a clause."""
     groups: dict[Reason, list[str]] = {}
     for subject, reason in reasons:
         groups.setdefault(reason, []).extend([subject] if subject else [])
-    clauses = [
-        bounded(f"{some(subjects)}: {reason}" if subjects else str(reason), MESSAGE_LENGTH // (_CAUSES + 1))
-        for reason, subjects in list(groups.items())[:_CAUSES]
-    ]
+    clauses = [_clause(subjects, reason) for reason, subjects in list(groups.items())[:_CAUSES]]
     if len(groups) > _CAUSES:
-        clauses.append(f"and {len(groups) - _CAUSES} more")
-    return "; ".join(clauses)
+        clauses.append(f"There are other reasons too ({len(groups) - _CAUSES} more)")
+    return sentences(*clauses)
+
+
+def _clause(subjects: list[str], reason: Reason) -> str:
+    """A long quotation is cut short, so that the way out still shows."""
+    room, way_out = MESSAGE_LENGTH // (_CAUSES + 1), reason.way_out
+    text = f"{some(subjects)}: {reason.text}" if subjects else reason.text
+    return bounded(sentences(bounded(text, max(room - len(way_out) - 1, room // 2)), way_out), room)

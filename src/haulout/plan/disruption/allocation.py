@@ -17,8 +17,13 @@ from haulout.plan.model.pool import Pool
 _READ_AHEAD = 3
 _MOST_PASSED_OVER = 20
 
-LOOKING = Why("LookingAhead", "checking whether it can drain", category=Category.MOVING)
-PASSED_OVER = Why("PassedOver", "hosts that can drain now go first", "their turn", category=Category.MOVING)
+LOOKING = Why("LookingAhead", "Haulout is checking whether the node can be drained", category=Category.MOVING)
+PASSED_OVER = Why(
+    "PassedOver",
+    "Hosts that can be drained now go first",
+    "This host goes after them",
+    category=Category.MOVING,
+)
 
 
 def _holders(pool: Pool) -> list[tuple[Host, Attempt]]:

@@ -14,11 +14,11 @@ from haulout.plan.model.pool import Pool
 TRIES = 3
 _FIRST_REST_SECONDS = 300
 
-RESTING = Why("GivenBack", "try {tries} was given up: {why}", "another try at {until}")
+RESTING = Why("GivenBack", "Haulout gave up try {tries}: {why}", "It tries again at {until}")
 GIVEN_UP = Why(
     "GivenUp",
-    "it is left alone after {tries} tries: {why}",
-    "{change}`haulout retry {pool}`",
+    "Haulout has stopped after {tries} tries: {why}",
+    "To try again, {change}run `haulout retry {pool}`",
     stalls=True,
     category=Category.NODE_DEGRADED,
 )

@@ -17,38 +17,51 @@ _URGENCY = {cause: rank for rank, cause in enumerate(Cause)}
 
 FULL = Why(
     "WaitingForSlot",
-    "waiting for a slot, with maxUnavailable at {budget}",
-    "the release of {holders}",
+    "The host is waiting for a slot, because maxUnavailable is {budget}",
+    "A slot becomes free when Haulout has finished with {holders}",
     category=Category.QUEUED,
 )
 SPENT = Why(
     "BudgetSpent",
-    "the budget of {budget} is used up by unavailable hosts: {hosts}",
-    "repair, uncordon, delete or skip them",
+    "The budget of {budget} is used up by unavailable hosts: {hosts}",
+    "Repair, uncordon, delete or skip them",
     stalls=True,
 )
 COMING_BACK = Why(
     "WaitingForSlot",
-    "the budget of {budget} is used up by unavailable hosts: {hosts}",
-    "their return or removal",
+    "The budget of {budget} is used up by unavailable hosts: {hosts}",
+    "A slot becomes free when they return or are removed",
     category=Category.MOVING,
 )
 SLOW_START = Why(
     "SlowStart",
     "{release} has not yet succeeded anywhere, and {node} is trying it",
-    "its outcome",
+    "The other hosts follow if it succeeds there",
     category=Category.MOVING,
 )
 OTHER_DOMAIN = Why(
-    "OtherDomain", "slots are in {key}={domain} for now", "their release", category=Category.QUEUED
+    "OtherDomain",
+    "Only hosts in {key}={domain} get slots for now",
+    "This host goes after those have finished",
+    category=Category.QUEUED,
 )
 CONTROL_PLANE_BUSY = Why(
-    "ControlPlaneBusy", "control-plane node {node} holds a slot", "its release", category=Category.MOVING
+    "ControlPlaneBusy",
+    "The control-plane node {node} holds a slot",
+    "This host goes after that node has finished",
+    category=Category.MOVING,
 )
-_WEAK = "control-plane node {nodes} is unavailable"
-CONTROL_PLANE_WEAK = Why("ControlPlaneUnavailable", _WEAK, "repair or uncordon it", stalls=True)
-CONTROL_PLANE_RECOVERING = Why("ControlPlaneUnavailable", _WEAK, "its return or removal")
-AFTER_REPAIR = Why("WaitingForSlot", "the repair of {node} goes first", "its slot", category=Category.QUEUED)
+_WEAK = "The control-plane node {nodes} is unavailable"
+CONTROL_PLANE_WEAK = Why("ControlPlaneUnavailable", _WEAK, "Repair or uncordon that node", stalls=True)
+CONTROL_PLANE_RECOVERING = Why(
+    "ControlPlaneUnavailable", _WEAK, "This host goes when that node returns or is removed"
+)
+AFTER_REPAIR = Why(
+    "WaitingForSlot",
+    "The repair of {node} goes first",
+    "This host goes after that repair has a slot",
+    category=Category.QUEUED,
+)
 
 _IN_SAME_POOL = {
     why: dataclasses.replace(why, category=Category.QUEUED) for why in (SLOW_START, CONTROL_PLANE_BUSY)

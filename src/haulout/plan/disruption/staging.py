@@ -19,17 +19,22 @@ from haulout.plan.model.pool import Pool
 
 _ANSWER_SECONDS = 120
 
-DOWNLOADING = Why("Staging", "staging {release}", "the download", category=Category.MOVING)
+DOWNLOADING = Why(
+    "Staging",
+    "The host is staging {release}",
+    "Haulout goes on when the download ends",
+    category=Category.MOVING,
+)
 QUEUED = Why(
     "WaitingToStage",
-    "waiting to stage, {limit} at a time (maxStaging)",
-    "another host's download",
+    "The host is waiting to stage, because maxStaging is {limit}",
+    "It starts when another host's download ends",
     category=Category.MOVING,
 )
 SILENT = Why(
     "AgentSilent",
-    "its agent does not answer",
-    "check the agent's pod, or skip the node",
+    "The agent does not answer",
+    "Check the agent's pod, or skip the node",
     stalls=True,
     category=Category.NODE_DEGRADED,
 )
@@ -37,18 +42,20 @@ _ERRORS = {
     ErrorReason.RELEASE_NOT_FOUND: Why(
         "ReleaseNotFound",
         "{release} does not exist: {message}",
-        "publish it, name another, or skip the node",
+        "Publish it, name another release, or skip the node",
         stalls=True,
         category=Category.NODE_DEGRADED,
     ),
     ErrorReason.NOT_YET_OFFERED: Why(
-        "NotYetOffered", "{release} is not yet offered to it: {message}", "its wave"
+        "NotYetOffered",
+        "{release} is not yet offered to the host: {message}",
+        "The host stages it when its update wave begins",
     ),
 }
 _FAILING = Why(
     "StagingFailed",
-    "staging {release} failed: {message}",
-    "the agent keeps trying",
+    "Staging {release} failed: {message}",
+    "The agent keeps trying",
     category=Category.NODE_DEGRADED,
 )
 

@@ -12,38 +12,46 @@ from haulout.plan.drain.findings import Rank, quoted
 _WEBHOOK = re.compile(r'admission webhook "[^"]*" denied the request|AdmissionPolicy .* denied request')
 _TRIES_PER_DOUBLING = 6
 _LONGEST_RETRY_AFTER = 300
-_RETRIED = "it is tried again shortly"
+_RETRIED = "Haulout tries again shortly"
 
-EVICTING = Why("Evicting", "{pods}: leaving", "wait for it to stop")
+EVICTING = Why("Evicting", "{pods}: The pod is leaving", "Wait for it to stop")
 ALREADY_GONE = Why(
-    "AlreadyGone", "{pods}: already gone or replaced, the API server says", "wait for that to show"
+    "AlreadyGone",
+    "{pods}: The API server says that the pod is already gone or replaced",
+    "The drain goes on when its watch shows that",
 )
-CONFLICT = Why("EvictionConflict", '{pods}: changed while being evicted: "{words}"', _RETRIED)
-BUDGET_REFUSED = Why("BudgetExhausted", '{pods}: a PDB refuses: "{words}"', "wait, or relax the PDB")
+CONFLICT = Why("EvictionConflict", '{pods}: The pod changed while being evicted: "{words}"', _RETRIED)
+BUDGET_REFUSED = Why(
+    "BudgetExhausted", '{pods}: A PDB refuses the eviction: "{words}"', "Wait, or relax the PDB"
+)
 BUDGET_BUSY = Why(
     "BudgetNotCurrent",
-    '{pods}: its PDB is catching up: "{words}"',
-    "if this lasts, look at kube-controller-manager",
+    '{pods}: The PDB\'s status is catching up: "{words}"',
+    "If this lasts, check kube-controller-manager",
 )
-BUDGETS_OVERLAP = Why("BudgetsOverlap", '{pods}: "{words}"', "change or delete PDBs until one is left")
+BUDGETS_OVERLAP = Why(
+    "BudgetsOverlap",
+    '{pods}: The API server refuses the eviction: "{words}"',
+    "Change or delete PDBs until one is left",
+)
 WEBHOOK_REFUSED = Why(
-    "WebhookRefused", "{pods}: {words}", "wait if its operator is moving the pod, or ask its owner"
+    "WebhookRefused", "{pods}: {words}", "Wait if the pod's operator is moving it, or ask its owner"
 )
-THROTTLED = Why("EvictionThrottled", '{pods}: the API server asks to slow down: "{words}"', _RETRIED)
+THROTTLED = Why("EvictionThrottled", '{pods}: The API server asks to slow down: "{words}"', _RETRIED)
 NAMESPACE_ENDING = Why(
     "NamespaceTerminating",
-    "{pods}: will go with its namespace, which is being deleted",
-    "wait for that, or delete the pod",
+    "{pods}: The pod will go with its namespace, which is being deleted",
+    "Wait for that, or delete the pod",
 )
 FORBIDDEN = Why(
     "EvictionForbidden",
-    '{pods}: not allowed to remove it: "{words}"',
-    "check the credentials, and the right to create pods/eviction and to delete pods",
+    '{pods}: Haulout is not allowed to remove the pod: "{words}"',
+    "Check the credentials, and the right to create pods/eviction and to delete pods",
 )
 REJECTED = Why(
-    "EvictionRejected", '{pods}: the API server rejects the request: "{words}"', "report this as a bug"
+    "EvictionRejected", '{pods}: The API server rejects the request: "{words}"', "Report this as a bug"
 )
-UNANSWERED = Why("EvictionUnanswered", '{pods}: the eviction failed or got no answer: "{words}"', _RETRIED)
+UNANSWERED = Why("EvictionUnanswered", '{pods}: The eviction failed or got no answer: "{words}"', _RETRIED)
 
 
 class Kind(NamedTuple):

@@ -11,29 +11,29 @@ from haulout.plan.drain.indexes import once_per_input
 from haulout.plan.drain.order import DrainOrder
 
 _NEVER = "PDB {budget} can never allow an eviction: {sums}"
-_RELAX = "add a replica, or relax the PDB"
+_RELAX = "Add a replica, or relax the PDB"
 
 NEVER_ALLOWS = Why("BudgetNeverAllows", _NEVER, _RELAX)
 NEVER_ALLOWS_POD = Why("BudgetNeverAllows", "{pods}: " + _NEVER + "{said}", _RELAX)
 OVERLAP = Why(
     "BudgetsOverlap",
-    "{pods}: selected by more than one PDB: {budgets}{said}",
-    "change or delete PDBs until one is left",
+    "{pods}: The pod is selected by more than one PDB: {budgets}{said}",
+    "Change or delete PDBs until one is left",
 )
 POD_UNREADY = Why(
     "PodUnready",
-    "{pods}: PDB {budget} refuses{said}",
-    "the pod is itself unready; consider unhealthyPodEvictionPolicy: AlwaysAllow",
+    "{pods}: PDB {budget} refuses the eviction{said}",
+    "The pod is itself unready, so consider unhealthyPodEvictionPolicy: AlwaysAllow",
 )
 NO_ROOM = Why(
     "ReplacementsUnschedulable",
-    "{pods}: PDB {budget} refuses, and replacements cannot be scheduled{said}",
-    "make room for them on other nodes, or relax the PDB",
+    "{pods}: PDB {budget} refuses the eviction, and replacements cannot be scheduled{said}",
+    "Make room for them on other nodes, or relax the PDB",
 )
 EXHAUSTED = Why(
     "BudgetExhausted",
     "{pods}: PDB {budget} allows no eviction now{said}",
-    "wait until more of its pods are ready",
+    "Wait until more of its pods are ready",
 )
 
 _Label = tuple[str, str] | None

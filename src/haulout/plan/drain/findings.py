@@ -13,10 +13,12 @@ from haulout.plan.core.snapshot import Input
 CAUSES = 8
 _WORDS = 300
 
-READING = Why("ReadingWorkloads", "reading {kind} objects", "wait for the API server's answer")
-UNREADABLE = Why("WorkloadsUnreadable", "{kind} objects cannot be read: {error}", "restore access to them")
+READING = Why("ReadingWorkloads", "Haulout is reading {kind} objects", "Wait for the API server's answer")
+UNREADABLE = Why("WorkloadsUnreadable", "{kind} objects cannot be read: {error}", "Restore access to them")
 MORE = Why(
-    "MoreDrainBlockers", "{pods}: held for {causes} other causes", "they show once those before them end"
+    "MoreDrainBlockers",
+    "{pods}: These pods are held for {causes} other causes",
+    "Those are shown once the earlier ones end",
 )
 
 

@@ -19,18 +19,22 @@ from haulout.plan.drain.volumes import await_volumes
 
 _OVERDUE = timedelta(minutes=1)
 
-NOT_STARTED = Why("DrainNotStarted", "evictions begin at {until}")
-LATER = Why("LeavingLater", "{pods}: to leave after those of a lower order", "wait until those are gone")
+NOT_STARTED = Why("DrainNotStarted", "Evictions begin at {until}")
+LATER = Why(
+    "LeavingLater", "{pods}: The pod leaves after those of a lower order", "Wait until those are gone"
+)
 FINALIZED = Why(
     "PodStuckTerminating",
-    "{pods}: terminating past its grace period, held by finalizer {finalizers}",
-    "look at the controller that owns the finalizer",
+    "{pods}: The pod is terminating past its grace period, held by finalizer {finalizers}",
+    "Check the controller that owns the finalizer",
 )
-STUCK = Why("PodStuckTerminating", "{pods}: terminating past its grace period", "look at the node's kubelet")
+STUCK = Why(
+    "PodStuckTerminating", "{pods}: The pod is terminating past its grace period", "Check the node's kubelet"
+)
 CAME_BACK = Why(
     "PodCameBack",
-    "{pods}: came back to the cordoned node after an eviction, and was left there",
-    "remove its toleration or its nodeName",
+    "{pods}: The pod came back to the cordoned node after an eviction, and was left there",
+    "Remove its toleration or its nodeName",
 )
 
 

@@ -22,36 +22,38 @@ LAST = 2**31
 _DRAIN_LABELS = (names.DRAIN_LABEL, "cluster.x-k8s.io/drain")
 _CRITICAL = ("system-cluster-critical", "system-node-critical")
 
-POD_UNREADABLE = Why("PodUnreadable", "{pods}: cannot be read: {problem}", "delete the pod")
+POD_UNREADABLE = Why("PodUnreadable", "{pods}: The pod cannot be read: {problem}", "Delete the pod")
 TOO_MANY_RULES = Why(
-    "TooManyDrainRules", "there are {count} DrainRules, and the limit is {limit}", "merge or delete some"
+    "TooManyDrainRules", "There are {count} DrainRules, and the limit is {limit}", "Merge or delete some"
 )
 RULE_BROKEN = Why(
     "DrainRuleBroken",
-    "{pods}: might be covered by DrainRule {rule}, which cannot be evaluated: {problem}",
-    "correct or delete the rule",
+    "{pods}: The pod might be covered by DrainRule {rule}, which cannot be evaluated: {problem}",
+    "Correct or delete the rule",
 )
-UNMANAGED = Why("PodUnmanaged", "{pods}: no controller would replace it", "pass --force to lose it")
-EMPTY_DIR = Why("PodHasEmptyDir", "{pods}: has emptyDir data", "pass --delete-emptydir-data to lose it")
+UNMANAGED = Why("PodUnmanaged", "{pods}: No controller would replace the pod", "Pass --force to lose it")
+EMPTY_DIR = Why(
+    "PodHasEmptyDir", "{pods}: The pod has emptyDir data", "Pass --delete-emptydir-data to lose it"
+)
 COMPLETING = Why(
     "WaitingForCompletion",
-    "{pods}: waiting for it to finish, as {source} asks",
-    "let it finish, or delete it",
+    "{pods}: The drain is waiting for the pod to finish, as {source} asks",
+    "Let it finish, or delete it",
 )
 COMPLETING_UNTIL = Why(
     "WaitingForCompletion",
-    "{pods}: waiting for it to finish, as {source} asks",
-    "it is evicted at {until} if it has not",
+    "{pods}: The drain is waiting for the pod to finish, as {source} asks",
+    "It is evicted at {until} if it is still running",
 )
 DO_NOT_DISRUPT = Why(
     "DoNotDisrupt",
-    f"{{pods}}: annotated {names.DO_NOT_DISRUPT}",
-    "let it finish, delete it or remove the annotation",
+    f"{{pods}}: The pod is annotated {names.DO_NOT_DISRUPT}",
+    "Let it finish, delete it or remove the annotation",
 )
 DO_NOT_DISRUPT_UNTIL = Why(
     "DoNotDisrupt",
-    f"{{pods}}: annotated {names.DO_NOT_DISRUPT}",
-    "wait until {until}, delete it or remove the annotation",
+    f"{{pods}}: The pod is annotated {names.DO_NOT_DISRUPT}",
+    "Wait until {until}, delete it or remove the annotation",
 )
 
 

@@ -10,15 +10,17 @@ from haulout.plan.drain.findings import Rank
 from haulout.plan.drain.indexes import once_per_input
 from haulout.plan.drain.verdicts import Survey, on_node
 
-_WAY_OUT = "if this lasts, look at the storage driver and the node's VolumeAttachments"
-CLAIMS_ATTACHED = Why("VolumesAttached", "waiting for the volumes of claims {claims} to detach", _WAY_OUT)
+_WAY_OUT = "If this lasts, check the storage driver and the node's VolumeAttachments"
+CLAIMS_ATTACHED = Why(
+    "VolumesAttached", "The drain is waiting for the volumes of claims {claims} to detach", _WAY_OUT
+)
 VOLUMES_ATTACHED = Why(
-    "VolumesAttached", "waiting for volumes {volumes}, of no known claim, to detach", _WAY_OUT
+    "VolumesAttached", "The drain is waiting for volumes {volumes}, of no known claim, to detach", _WAY_OUT
 )
 ATTACHMENT_UNREADABLE = Why(
     "VolumeAttachmentUnreadable",
     "VolumeAttachment {attachments} cannot be read, and might be this node's",
-    "correct or delete it",
+    "Correct or delete it",
 )
 
 

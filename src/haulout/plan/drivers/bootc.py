@@ -18,16 +18,16 @@ from haulout.plan.model.pool import Pool
 _FIRST_RETRY_SECONDS = 5
 _FRESH = timedelta(seconds=10)
 
-RESOLVING = Why("Resolving", "looking up {image}", "the registry's answer")
+RESOLVING = Why("Resolving", "Haulout is looking up {image}", "It goes on when the registry answers")
 UNRESOLVED = Why(
     "TagResolutionError",
-    "the image cannot be looked up: {error}",
+    "The image cannot be looked up: {error}",
     "Haulout keeps trying",
     category=Category.LOOK_UP_FAILED,
 )
 KEEPING = Why(
     "TagResolutionError",
-    "the tag cannot be looked up, so {digest} stays: {error}",
+    "The tag cannot be looked up, so {digest} stays: {error}",
     "Haulout keeps trying",
     category=Category.LOOK_UP_FAILED,
 )

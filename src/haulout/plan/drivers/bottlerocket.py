@@ -9,7 +9,9 @@ from haulout.plan.drivers.base import PoolDriver, Resolved
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.pool import Pool
 
-NO_OFFERS = Why("Resolving", "no host has yet said which versions it is offered", "an agent's report")
+NO_OFFERS = Why(
+    "Resolving", "No host has yet said which versions it is offered", "Haulout goes on when an agent reports"
+)
 
 
 class BottlerocketPools(PoolDriver):

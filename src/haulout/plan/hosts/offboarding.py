@@ -20,8 +20,10 @@ from haulout.plan.model.pool import Pool
 
 _AGENT_PATIENCE = timedelta(minutes=5)
 
-UNDOING = Why("Releasing", "its agent is undoing what it staged and set", "its answer, or {until}")
-CLEANING = Why("Releasing", "removing Haulout's marks")
+UNDOING = Why(
+    "Releasing", "The agent is undoing what it staged and set", "Haulout waits for that until {until}"
+)
+CLEANING = Why("Releasing", "Haulout is removing its labels, annotations and taints")
 
 
 def agent_label(spec: HostSpec) -> str | None:

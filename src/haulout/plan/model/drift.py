@@ -7,8 +7,8 @@ from haulout.plan.model.pool import Pool
 
 DRIFTED = Why(
     "Drifted",
-    "it had run {revision}, and now runs {other}, which is not Haulout's doing",
-    "`haulout retry {pool} --node {node}` takes it back, or skip the node",
+    "The host had run {revision}, and something other than Haulout has moved it to {other}",
+    "Run `haulout retry {pool} --node {node}` to take it back, or skip the node",
     stalls=True,
     category=Category.NODE_DEGRADED,
 )

@@ -7,15 +7,15 @@ from haulout.plan.model.quarantine import Quarantine
 
 FAILED = Why(
     "HostFailed",
-    "{story}",
-    "`haulout retry {pool} --node {node}` once no quarantine holds it, or skip or delete the node",
+    "The host {story}",
+    "Run `haulout retry {pool} --node {node}` once no quarantine holds it, or skip or delete the node",
     stalls=True,
     category=Category.NODE_DEGRADED,
 )
 QUARANTINED = Why(
     "Quarantined",
     "{release} is quarantined: {reason}{evidence}",
-    "{ways}, or lift it with `kubectl delete quarantinedrelease {name}`",
+    "To go on, {ways}, or lift the quarantine with `kubectl delete quarantinedrelease {name}`",
     stalls=True,
     category=Category.ROLLOUT_HALTED,
 )
@@ -27,8 +27,9 @@ _VERBS = {
 
 
 def story(outcome: Outcome) -> str:
+    """The rest of a sentence whose subject is the host."""
     what = f"its {outcome.cause.lower()} to {short(outcome.release)}" if outcome.release else "a reboot"
-    return f"it {_VERBS[outcome.result]} after {what}: {outcome.explanation}"
+    return f"{_VERBS[outcome.result]} after {what}: {outcome.explanation}"
 
 
 def failure_reason(pool: Pool, outcome: Outcome) -> Reason:
@@ -45,6 +46,6 @@ def quarantine_reason(pool: Pool, quarantine: Quarantine) -> Reason:
         evidence=f" ({', '.join(told)})" if told else "",
         ways="skip or delete the nodes, set `deletion.policy: Abandon`"
         if pool.object.deleting
-        else f"set another image, version or files, `haulout undo {pool.name}`",
+        else f"set another image, version or files, run `haulout undo {pool.name}`",
         name=quarantine.object.name,
     )

@@ -13,9 +13,15 @@ from haulout.plan.model.cluster import Pass
 HOLDER = "haulout"
 _RENEW_SECONDS = 60
 
-TAKEN = Why("LeaseHeld", "{holder} holds its Lease in medik8s-leases", "that holder's release")
-UNKNOWN = Why("LeaseUnknown", "its Lease in medik8s-leases cannot be read: {problem}", "restore access")
-ACQUIRING = Why("AcquiringLease", "taking its Lease in medik8s-leases")
+TAKEN = Why(
+    "LeaseHeld",
+    "{holder} holds the node's Lease in medik8s-leases",
+    "Haulout goes on when that Lease is given up or expires",
+)
+UNKNOWN = Why(
+    "LeaseUnknown", "The node's Lease in medik8s-leases cannot be read: {problem}", "Restore access to it"
+)
+ACQUIRING = Why("AcquiringLease", "Haulout is taking the node's Lease in medik8s-leases")
 
 
 def node_leases(snapshot: Snapshot) -> Input[Lease] | None:

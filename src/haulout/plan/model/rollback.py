@@ -9,8 +9,8 @@ from haulout.plan.model.pool import Pool
 
 REVISION_LOST = Why(
     "NoWayBack",
-    "the deployed revision {revision} no longer exists",
-    "restore it, skip the node, or set another target or `deletion.policy: Abandon`",
+    "The deployed revision {revision} no longer exists",
+    "Restore it, skip the node, or set another target or `deletion.policy: Abandon`",
     stalls=True,
 )
 

@@ -12,27 +12,39 @@ from haulout.plan.pools.follow import source_of
 
 _REPORT_SECONDS = 300
 
-ASKING = Why("Resolving", "not every host has said what it runs", "their reports, or five minutes")
-_OR_EXPEDITE = "or `haulout expedite {pool}`"
+ASKING = Why(
+    "Resolving", "Not every host has said what it runs", "Haulout waits up to five minutes for their reports"
+)
+_OR_EXPEDITE = "or run `haulout expedite {pool}`"
 NOT_RUN = Why(
     "AfterPool",
-    "pool {other} does not yet run {release} on every host, with none down",
-    f"its rollout, {_OR_EXPEDITE}",
+    "Pool {other} does not yet run {release} on every host, with none down",
+    f"Wait for its rollout, {_OR_EXPEDITE}",
 )
 ELSEWHERE = Why(
     "AfterPool",
     "{release} has not soaked in pool {other}, whose target is another release",
-    f"give it that release, {_OR_EXPEDITE}",
+    f"Give that pool this release, {_OR_EXPEDITE}",
 )
-SOAKING = Why("AfterPool", "{release} soaks in pool {other} until {until}", f"that time, {_OR_EXPEDITE}")
+SOAKING = Why(
+    "AfterPool", "{release} soaks in pool {other} until {until}", f"Wait until then, {_OR_EXPEDITE}"
+)
 BROKEN = Why(
-    "InvalidSpec", "spec.rollout.after: {problem}", "correct it", stalls=True, category=Category.INVALID_SPEC
+    "InvalidSpec",
+    "spec.rollout.after: {problem}",
+    "Correct that field",
+    stalls=True,
+    category=Category.INVALID_SPEC,
 )
-NEWER = Why("AfterPool", "{source} has moved to {release}, which has not yet soaked in {others}", "that soak")
+NEWER = Why(
+    "AfterPool",
+    "{source} has moved to {release}, which has not yet soaked in {others}",
+    "This pool takes it after that soak",
+)
 TOO_FAST = Why(
     "AfterPool",
     "{source} moves too fast: it has moved again before any new release soaked in {others}",
-    "shorten soakSeconds, move the tag less often, or name a digest",
+    "Shorten soakSeconds, move the tag less often, or name a digest",
 )
 
 

@@ -16,7 +16,7 @@ from haulout.plan.pools.tolerance import judge
 from haulout.plan.pools.validate import validate
 
 BAD_QUARANTINE = Why(
-    "InputUnknown", "QuarantinedRelease {names} cannot be read", "correct or delete it", stalls=True
+    "InputUnknown", "QuarantinedRelease {names} cannot be read", "Correct or delete it", stalls=True
 )
 
 

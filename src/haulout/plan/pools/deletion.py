@@ -15,7 +15,9 @@ from haulout.plan.pools.findings import Findings
 
 _REPORT_SECONDS = 60
 
-COUNTING = Why("Deciding", "not every host has said what it runs", "their reports, or a minute")
+COUNTING = Why(
+    "Deciding", "Not every host has said what it runs", "Haulout waits up to a minute for their reports"
+)
 
 
 def steer_deletion(run: Pass, pool: Pool, found: Findings) -> None:

@@ -18,13 +18,14 @@ from haulout.plan.model.pool import Pool
 
 CONFLICT = Why(
     "NodeConflict",
-    "another pool also selects {nodes}; a node stays with the pool that has it, and a new one joins neither",
-    "change a nodeSelector or the nodes' labels",
+    "Another pool also selects {nodes}. A node stays with the pool that has it, and a new one joins neither",
+    "Change a nodeSelector or the nodes' labels",
     category=Category.NODE_CONFLICT,
 )
 UNREADABLE = Why(
     "NodeDegraded",
-    "the Node or ManagedHost {nodes} cannot be read, and counts as unavailable",
+    "The Node or ManagedHost {nodes} cannot be read, and counts as unavailable",
+    "Correct or delete that object",
     category=Category.NODE_DEGRADED,
 )
 

@@ -11,16 +11,18 @@ from haulout.plan.model.pool import Pool
 from haulout.plan.pools.findings import Findings
 from haulout.plan.pools.render import Platform, files_problem, normal
 
-_KEPT = "the last good rendering stays until then"
-UNKNOWN = Why("PlatformUnknown", "PlatformConfigs cannot be read: {problem}", f"restore access; {_KEPT}")
+_KEPT = "The pool keeps the last valid files until then"
+UNKNOWN = Why(
+    "PlatformUnknown", "PlatformConfigs cannot be read: {problem}", f"Restore access to them. {_KEPT}"
+)
 BROKEN = Why(
     "InvalidSpec",
     "{problem}",
-    f"the platform team must correct it; {_KEPT}",
+    f"The platform team must correct it. {_KEPT}",
     stalls=True,
     category=Category.INVALID_SPEC,
 )
-OVERRIDDEN = Why("OwnerWins", "the pool's own files override PlatformConfig/{config} at {paths}")
+OVERRIDDEN = Why("OwnerWins", "The pool's own files override PlatformConfig/{config} at {paths}")
 
 
 def platform_inputs(

@@ -19,7 +19,7 @@ from haulout.plan.pools.requests import remember, unhandled
 from haulout.plan.pools.target import owner_fingerprint
 
 UNREADABLE = Why(
-    "StateUnreadable", "{kind} {name} cannot be read: {problem}", "correct or remove it", stalls=True
+    "StateUnreadable", "{kind} {name} cannot be read: {problem}", "Correct or remove it", stalls=True
 )
 
 

@@ -30,20 +30,24 @@ from haulout.plan.pools.render import (
 from haulout.plan.pools.revisions import TargetCause, create_revision, set_target
 from haulout.plan.pools.validate import reject
 
-_UNTIL_OWNER = "`haulout approve {pool}`, or a change of image, version or files"
+_UNTIL_OWNER = "Run `haulout approve {pool}`, or change the image, version or files"
 RESTORED = Why(
-    "Restored", "the pool was restored and its hosts differ from its spec", _UNTIL_OWNER, stalls=True
+    "Restored", "The pool was restored and its hosts differ from its spec", _UNTIL_OWNER, stalls=True
 )
 RESTORING = Why(
-    "Restored", "the pool was restored, and not every host has said what it runs", "their reports"
+    "Restored",
+    "The pool was restored, and not every host has said what it runs",
+    "Haulout goes on when they have reported",
 )
 PINNED = Why(
-    "Pinned", "the pool holds {revision} after {why}", "{approve}a change of image, version or files"
+    "Pinned",
+    "The pool holds {revision} after {why}",
+    "To move on, {approve}change the image, version or files",
 )
 OVERTAKEN = Why(
     "ApprovalOvertaken",
     "approvedRevision {approved} does nothing, because the pending revision is {pending}",
-    "review and approve that",
+    "Review that revision, and approve it",
 )
 
 
@@ -197,7 +201,7 @@ def _explain(run: Pass, pool: Pool, found: Findings) -> None:
     if state.pin and state.target:
         why = "an undo" if state.pin.why == "Undo" else "a restore"
         approvable = pool.pending and not run.quarantine_on(pool.goal_of(pool.pending))
-        approve = f"`haulout approve {pool.name}`, or " if approvable else ""
+        approve = f"run `haulout approve {pool.name}`, or " if approvable else ""
         found.remarks.append(PINNED(revision=state.target, why=why, approve=approve))
     elif state.pin and pool.members and not found.blockers:
         reported = all(host.member.agent or not host.member.ready for host in pool.members)

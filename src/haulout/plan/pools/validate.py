@@ -10,7 +10,9 @@ from haulout.plan.model.pool import Pool
 from haulout.plan.model.windows import zone_problem
 from haulout.plan.pools.findings import Findings
 
-INVALID = Why("InvalidSpec", "{field}: {problem}", "correct it", stalls=True, category=Category.INVALID_SPEC)
+INVALID = Why(
+    "InvalidSpec", "{field}: {problem}", "Correct that field", stalls=True, category=Category.INVALID_SPEC
+)
 
 
 def validate(run: Pass, pool: Pool, found: Findings) -> None:

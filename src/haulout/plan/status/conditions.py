@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from haulout.api.pool import Direction
-from haulout.plan.core.reasons import Category, Reason, Why, bounded, describe, some
+from haulout.plan.core.reasons import Category, Reason, Why, describe, sentences, some
 from haulout.plan.core.result import HostReport
 from haulout.plan.disruption.gates import repair as repair_gates
 from haulout.plan.disruption.gates.pool import PAUSED, ROLLBACK_FAILED
@@ -20,8 +20,9 @@ from haulout.plan.status.pull_secret import secret_to_copy
 
 GONE = Why(
     "NodeGone",
-    "the Node {nodes} is gone",
-    "its clean-up, its replacement by a remediator, or the end of the time in which its host could revert",
+    "The Node {nodes} is gone",
+    "Haulout keeps its record until it is cleaned up, a remediator replaces it, or its host can "
+    "no longer revert",
 )
 
 
@@ -38,10 +39,6 @@ def _of_pool(reasons: Iterable[Reason]) -> list[tuple[str, Reason]]:
 
 def _of_hosts(hosts: Iterable[HostReport]) -> list[tuple[str, Reason]]:
     return [(entry.name, reason) for entry in hosts for reason in entry.reasons[:3]]
-
-
-def _joined(*parts: str) -> str:
-    return bounded("; ".join(filter(None, parts)))
 
 
 class Assessment:
@@ -90,7 +87,7 @@ class Assessment:
             yield ConditionValue("Ready", True, "AllUpdated", self._tally())
         else:
             reason = "Waiting" if reason == "AllUpdated" else reason
-            yield ConditionValue("Ready", False, reason, _joined(self._tally(), self._why))
+            yield ConditionValue("Ready", False, reason, sentences(self._tally(), self._why))
         reconciling = not self._ready and not self._stalled
         yield ConditionValue("Reconciling", reconciling, reason, self._tally() if reconciling else "")
         yield self._stall()
@@ -131,7 +128,7 @@ class Assessment:
             or bool(self._decision.blockers)
         )
         if not behind and not self._decision.newer_release and not self._has_planned_work:
-            return ConditionValue("UpToDate", True, "AllUpdated", _joined(self._tally(), remarks))
+            return ConditionValue("UpToDate", True, "AllUpdated", sentences(self._tally(), remarks))
         if self._rolling_back:
             reason = "RollingBack"
         elif self._halted:
@@ -141,7 +138,9 @@ class Assessment:
         else:
             reason = "RolloutInProgress" if self._is_rolling() else "Waiting"
         paused = str(PAUSED(pool=pool.name)) if reason == "Paused" and not self._why else ""
-        return ConditionValue("UpToDate", False, reason, _joined(self._tally(), self._why or paused, remarks))
+        return ConditionValue(
+            "UpToDate", False, reason, sentences(self._tally(), self._why or paused, remarks)
+        )
 
     def _is_planned(self, entry: HostReport) -> bool:
         return entry.cause is not None and self._run.traits[entry.cause].planned
@@ -162,7 +161,7 @@ class Assessment:
             return ConditionValue("Degraded", False, "Healthy")
         found.sort(key=lambda entry: entry[0])
         advice = secret_to_copy(self._pool.object, self._run.snapshot.settings.namespace)
-        message = _joined(describe(entry[2:] for entry in found), str(advice or ""))
+        message = sentences(describe(entry[2:] for entry in found), str(advice or ""))
         return ConditionValue("Degraded", True, found[0][1], message)
 
     def _pending(self) -> ConditionValue:
@@ -172,10 +171,12 @@ class Assessment:
             return ConditionValue("RolloutPending", False, "None", remarks)
         if quarantine := self._run.quarantine_on(pool.goal_of(pending)):
             message = f"{pending.name} cannot be approved: {quarantine_reason(pool, quarantine).text}"
-            return ConditionValue("RolloutPending", True, "Quarantined", _joined(message, remarks))
+            return ConditionValue("RolloutPending", True, "Quarantined", sentences(message, remarks))
         sources = some(change.source for change in self._decision.pending_changes)
-        message = f"{pending.name} waits, with changes from {sources} (`haulout approve {pool.name}`)"
-        return ConditionValue("RolloutPending", True, "AwaitingApproval", _joined(message, remarks))
+        message = (
+            f"{pending.name} waits, with changes from {sources}. Run `haulout approve {pool.name}` to take it"
+        )
+        return ConditionValue("RolloutPending", True, "AwaitingApproval", sentences(message, remarks))
 
     def _upgrade_ready(self) -> ConditionValue:
         pool, busy = self._pool, self._progress.in_slots
@@ -226,7 +227,7 @@ class Assessment:
                 "Deleting",
                 True,
                 reason,
-                bounded(f"{decision}. {_joined(stage, self._why)}".removeprefix(". ")),
+                sentences(decision, stage, self._why),
             )
         goal = pool.goal_of(pool.target)
         unsettled = sum(is_unsettled(pool, host, goal) for host in pool.members)
@@ -242,6 +243,6 @@ class Assessment:
                 and outcome.at >= (pool.object.metadata.deletion_timestamp or outcome.at)
             )
             reason, count = "RollingBack", f"{restored} of {restored + unsettled} restored"
-        abandon = "to release the hosts as they are, set `deletion.policy: Abandon`" if self._stalled else ""
-        message = bounded(f"{decision}. {_joined(count, self._why, abandon)}")
+        abandon = "To release the hosts as they are, set `deletion.policy: Abandon`" if self._stalled else ""
+        message = sentences(decision, count, self._why, abandon)
         return ConditionValue("Deleting", True, "Blocked" if self._stalled else reason, message)

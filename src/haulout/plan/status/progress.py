@@ -17,28 +17,36 @@ from haulout.plan.model.pool import Pool
 
 _JOIN_SECONDS = 300
 
-AWAITING_AGENT = Why("AwaitingAgent", "its agent has not said what it runs", "the agent's pod starting")
+AWAITING_AGENT = Why(
+    "AwaitingAgent",
+    "The agent has not said what the host runs",
+    "Haulout goes on when the agent's pod has started",
+)
 NO_AGENT = Why(
     "AgentMissing",
-    "its agent has never said what it runs",
-    "check the agent's pod, or skip the node",
+    "The agent has never said what the host runs",
+    "Check the agent's pod, or skip the node",
     stalls=True,
     category=Category.NODE_DEGRADED,
 )
 HOST_ERROR = Why(
-    "HostError", "its agent reports: {message}", "the agent keeps trying", category=Category.NODE_DEGRADED
+    "HostError", "The agent reports: {message}", "The agent keeps trying", category=Category.NODE_DEGRADED
 )
-REPLACING = Why("Replacing", "its ManagedHost was deleted, and is being replaced")
+REPLACING = Why("Replacing", "The node's ManagedHost was deleted, and is being replaced")
 
 # For the moment between a write and the pass that follows it.
 _JUST_NOW = {
-    None: Why("Proceeding", "bringing its Node and its ManagedHost up to date", category=Category.MOVING),
-    Step.DRAINING: Why("Proceeding", "it has a slot", category=Category.MOVING),
-    Step.GRANTED: Why("Proceeding", "it is granted a reboot", category=Category.MOVING),
-    Step.REBOOTING: Why("Proceeding", "its agent has claimed the grant", category=Category.MOVING),
-    Step.REMEDIATING: Why("Proceeding", "its remediation begins", category=Category.MOVING),
-    Step.SOAKING: Why("Proceeding", "it is verified", category=Category.MOVING),
-    Step.GIVING_BACK: Why("Proceeding", "giving it back", category=Category.MOVING),
+    None: Why(
+        "Proceeding", "Haulout is bringing the Node and its ManagedHost up to date", category=Category.MOVING
+    ),
+    Step.DRAINING: Why("Proceeding", "The host has a slot", category=Category.MOVING),
+    Step.GRANTED: Why("Proceeding", "The host has permission to reboot", category=Category.MOVING),
+    Step.REBOOTING: Why(
+        "Proceeding", "The agent has claimed its permission to reboot", category=Category.MOVING
+    ),
+    Step.REMEDIATING: Why("Proceeding", "The remediation is starting", category=Category.MOVING),
+    Step.SOAKING: Why("Proceeding", "The host is verified", category=Category.MOVING),
+    Step.GIVING_BACK: Why("Proceeding", "Haulout is returning the node to service", category=Category.MOVING),
 }
 
 

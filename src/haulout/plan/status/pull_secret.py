@@ -8,7 +8,7 @@ from haulout.plan.drivers import driver_for
 SECRET_ELSEWHERE = Why(
     "PullSecretElsewhere",
     "Haulout reads pull secrets only from its own namespace",
-    "copy Secret {source}/{name} to {namespace}/{name}, and keep the copy current",
+    "Copy Secret {source}/{name} to {namespace}/{name}, and keep the copy current",
 )
 
 

@@ -27,7 +27,7 @@ class GateInput:
     def or_expedite(self, need: Need) -> str:
         """The end of a message that offers `haulout expedite`, where that would help."""
         return (
-            f", or `haulout expedite {self.pool.name}`"
+            f", or run `haulout expedite {self.pool.name}`"
             if self.run.traits[need.cause].can_be_expedited
             else ""
         )

@@ -15,37 +15,51 @@ from haulout.plan.model.health import upgrades_over
 from haulout.plan.model.host import Host
 from haulout.plan.model.node_lease import lease_gate
 
-REMOVING = Why("BeingRemoved", "its Node is being removed", "that removal, or the autoscaler giving it up")
-UPGRADE = Why("UpgradeInProgress", "{source} holds updates: {detail}", "its end{or_expedite}")
+REMOVING = Why(
+    "BeingRemoved",
+    "The node is being removed",
+    "Haulout leaves it alone unless the autoscaler decides to keep it",
+)
+UPGRADE = Why(
+    "UpgradeInProgress", "{source} holds updates: {detail}", "Wait for that upgrade to end{or_expedite}"
+)
 UPGRADE_STUCK = Why(
     "UpgradeStuck",
     "{source} has held updates since {since}: {detail}",
-    "finish that upgrade{or_expedite}",
+    "Finish that upgrade{or_expedite}",
     stalls=True,
 )
 RIVAL = Why(
     "ManagedElsewhere",
-    f"bootc-operator still manages it (label {names.BOOTC_OPERATOR_LABEL})",
-    "stop bootc-operator and remove the label",
+    f"The node has the label {names.BOOTC_OPERATOR_LABEL}, so bootc-operator still manages it",
+    "Stop bootc-operator and remove the label",
     stalls=True,
     category=Category.NODE_DEGRADED,
 )
 REFUSED = Why(
     "AgentRefused",
-    "its agent refuses the host: {message}",
-    "mend the host, or skip the node",
+    "The agent refuses the host: {message}",
+    "Fix the host, or skip the node",
     stalls=True,
     category=Category.NODE_DEGRADED,
 )
-NOT_READY = Why("NotReady", "it is not Ready", "repair, delete or skip the node", stalls=True)
-UNHEALTHY = Why("Unhealthy", "it is unhealthy ({symptom})", "its recovery or repair")
-OTHER_BOOT = Why("AwaitingAgent", "its agent has not reported in this boot", "the agent's report")
+NOT_READY = Why("NotReady", "The node is not Ready", "Repair, delete or skip the node", stalls=True)
+UNHEALTHY = Why(
+    "Unhealthy", "The node is unhealthy ({symptom})", "Haulout goes on when it recovers or is repaired"
+)
+OTHER_BOOT = Why(
+    "AwaitingAgent", "The agent has not reported in this boot", "Haulout goes on when the agent reports"
+)
 INHIBITED = Why(
     "RebootInhibited",
-    "a systemd inhibitor blocks its reboot, held by {holder}",
-    "it goes on when that program ends its inhibitor",
+    "A systemd inhibitor blocks the reboot, held by {holder}",
+    "Haulout goes on when that program ends its inhibitor",
 )
-STARTING = Why("Starting", "it has only just joined the cluster", "its becoming Ready, by {until}")
+STARTING = Why(
+    "Starting",
+    "The node has only just joined the cluster",
+    "Haulout waits until {until} for it to become Ready",
+)
 
 
 def failed_before(gate: GateInput, host: Host, need: Need) -> Iterator[Reason]:

@@ -10,15 +10,19 @@ from haulout.plan.model.pool import Pool
 from haulout.plan.model.windows import schedule, zone_problem
 from haulout.plan.pools.canary import soak_wait
 
-PAUSED = Why("Paused", "the rollout is paused", "`haulout resume {pool}`", stalls=True)
+PAUSED = Why("Paused", "The rollout is paused", "Run `haulout resume {pool}` to go on", stalls=True)
 ROLLBACK_FAILED = Why(
     "RollbackFailed",
-    "the rollback has halted, because on {node} {story}",
-    "`haulout retry {pool}`, or skip or delete the node",
+    "The rollback has halted, because {node} {story}",
+    "Run `haulout retry {pool}`, or skip or delete the node",
     stalls=True,
     category=Category.ROLLOUT_HALTED,
 )
-OUTSIDE_WINDOW = Why("OutsideWindow", "the next window opens at {until}", "that time{or_expedite}")
+OUTSIDE_WINDOW = Why(
+    "OutsideWindow",
+    "The maintenance window is closed, and the next window opens at {until}",
+    "Wait until then{or_expedite}",
+)
 
 
 def quarantined(gate: GateInput, need: Need) -> Iterator[Reason]:

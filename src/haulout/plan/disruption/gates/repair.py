@@ -15,55 +15,69 @@ from haulout.plan.model.health import DAY, covers, is_rebooting_for_us, upgrades
 from haulout.plan.model.host import Host
 from haulout.plan.model.pool import Pool
 
-_BY_HAND = "mend, delete or skip the node, or `haulout retry {pool}`"
+_BY_HAND = "Fix, delete or skip the node, or run `haulout retry {pool}`"
 PAUSED = Why(
-    "Paused", "repairs are paused", "unset spec.health.paused", stalls=True, category=Category.REPAIRS_PAUSED
+    "Paused",
+    "Repairs are paused",
+    "Unset spec.health.paused to go on",
+    stalls=True,
+    category=Category.REPAIRS_PAUSED,
 )
 RESTORED = Why(
     "Paused",
-    "the pool was restored, and starts nothing by itself",
-    "see its pending rollout",
+    "The pool was restored, and starts nothing by itself",
+    "Review its pending rollout",
     stalls=True,
     category=Category.REPAIRS_PAUSED,
 )
 EXCLUDED = Why(
-    "RepairExcluded", f"it is labelled {names.NO_REMEDIATION_LABEL}", "remove the label", stalls=True
+    "RepairExcluded",
+    f"The node has the label {names.NO_REMEDIATION_LABEL}",
+    "Remove the label to allow repairs",
+    stalls=True,
 )
-OUT_OF_STEPS = Why("RepairExhausted", "it is still unhealthy after every repair step", _BY_HAND, stalls=True)
-OUT_OF_TRIES = Why("RepairExhausted", "it has had {count} repairs in a day, the limit", _BY_HAND, stalls=True)
+OUT_OF_STEPS = Why(
+    "RepairExhausted", "The node is still unhealthy after every repair step", _BY_HAND, stalls=True
+)
+OUT_OF_TRIES = Why(
+    "RepairExhausted", "The node has had {count} repairs in a day, which is the limit", _BY_HAND, stalls=True
+)
 STORM = Why(
     "TooManyUnhealthy",
-    "too many nodes of {scope} are unhealthy at once",
-    "find the common cause",
+    "Too many nodes of {scope} are unhealthy at once",
+    "Look for a common cause",
     stalls=True,
     category=Category.TOO_MANY_UNHEALTHY,
 )
 OWN_UPDATE = Why(
     "UpgradeInProgress",
-    "Haulout is updating or rebooting it",
-    "its recovery, or {until}",
+    "Haulout is updating or rebooting the node",
+    "The repair starts at {until} if the node has not recovered",
     category=Category.UPGRADE_RUNNING,
 )
 UPGRADE = Why(
     "UpgradeInProgress",
     "{source} says an upgrade is running: {detail}",
-    "its end, or {until}",
+    "The repair waits until the upgrade ends, or until {until}",
     category=Category.UPGRADE_RUNNING,
 )
 UNKNOWN = Why(
     "UpgradeUnknown",
     "{source} cannot say whether an upgrade is running: {detail}",
-    "its word, or {until}",
+    "The repair waits until it can, or until {until}",
     category=Category.UPGRADE_UNKNOWN,
 )
 INHIBITED = Why(
     "RebootInhibited",
-    "a systemd inhibitor blocks its reboot, held by {holder}",
-    "it goes on when that program ends its inhibitor, or at {until}",
+    "A systemd inhibitor blocks the reboot, held by {holder}",
+    "The repair starts when that program ends its inhibitor, or at {until}",
     category=Category.INHIBITED,
 )
 SETTLING = Why(
-    "Settling", "the cluster is settling after {event}", "until {until}", category=Category.SETTLING
+    "Settling",
+    "The cluster is settling after {event}",
+    "The repair waits until {until}",
+    category=Category.SETTLING,
 )
 
 

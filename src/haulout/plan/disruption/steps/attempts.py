@@ -15,7 +15,7 @@ from haulout.plan.model.host import Host
 from haulout.plan.model.node_marks import has_followed
 from haulout.plan.model.pool import Pool
 
-GIVING_BACK = Why("GivingBack", "giving it back")
+GIVING_BACK = Why("GivingBack", "Haulout is returning the node to service")
 
 
 @dataclass(slots=True, kw_only=True)
@@ -105,6 +105,6 @@ def may_go_on(host: HostStep, attempt: Attempt) -> bool:
 
 def withdraw(run: Pass, host: HostStep) -> None:
     reasons = host.blockers + host.waits
-    why = "its slot is needed elsewhere" if host.loses_slot else "it no longer needs this"
+    why = "Its slot is needed elsewhere." if host.loses_slot else "It no longer needs the disruption."
     fire(run, host, Trigger.WITHDRAWN)
-    host.record_event("GivenBack", f"Giving the host back: {reasons[0].text if reasons else why}")
+    host.record_event("GivenBack", f"The node returns to service. {reasons[0].text if reasons else why}")

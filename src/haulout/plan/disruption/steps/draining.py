@@ -22,13 +22,19 @@ _ROUTINE_SECONDS = 10
 _DELETING_SECONDS = 600
 _MOST_SECONDS = 2**31 - 1
 
-CORDONING = Why("Cordoning", "cordoning it")
-LOAD_BALANCERS = Why("LeavingLoadBalancers", "it is leaving its load balancers", "until {until}")
-UNCLAIMED = Why("AwaitingClaim", "its agent has not yet claimed the grant", "the claim, or {until}")
+CORDONING = Why("Cordoning", "Haulout is cordoning the node")
+LOAD_BALANCERS = Why(
+    "LeavingLoadBalancers", "The node is leaving its load balancers", "The drain starts at {until}"
+)
+UNCLAIMED = Why(
+    "AwaitingClaim",
+    "The agent has not yet claimed its permission to reboot",
+    "Haulout waits for that until {until}",
+)
 OVERDUE = Why(
     "DrainStuck",
-    "its drain timed out, and deleting pods has not ended it",
-    "free the pods named, or skip the node",
+    "The drain timed out, and deleting pods has not ended it",
+    "Free the pods that are named, or skip the node",
     stalls=True,
 )
 
@@ -116,7 +122,7 @@ def _give_up(run: Pass, pool: Pool, host: HostStep, drain: Drain) -> bool:
     ahead = forecast(run.snapshot, host.member.node, run.now, run.now)
     if not ahead.loading:
         seconds = pool.spec.disruption.drain.timeout_seconds
-        why = f"its drain did not finish in {seconds} s: " + describe(
+        why = f"The drain did not finish in {seconds} s: " + describe(
             ("", reason) for reason in drain.reasons
         )
         back_off(run, host, why, seconds, ahead.fingerprint)
@@ -130,7 +136,7 @@ def _count_if_blocked(run: Pass, host: HostStep, attempt: Attempt) -> None:
         return
     drain = plan_drain(run.snapshot, node, order_for(host, attempt, since), run.now)
     if drain.blocked:
-        why = "its drain outlasted the window: " + describe(("", reason) for reason in drain.reasons)
+        why = "The drain outlasted the window: " + describe(("", reason) for reason in drain.reasons)
         back_off(run, host, why, _CLAIM_SECONDS, forecast(run.snapshot, node, run.now, run.now).fingerprint)
 
 
@@ -155,7 +161,7 @@ def granted(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> None:
     elif not _is_still_drained(run, host, attempt):
         fire(run, host, Trigger.DISTURBED, granted_at=None)
     elif run.reached(attempt.since, patience):
-        back_off(run, host, f"its agent did not claim the grant in {patience} s", patience)
+        back_off(run, host, f"The agent did not claim its permission to reboot in {patience} s", patience)
         # It must answer a new assignment before it is drained again.
         host.update(desired=None)
         fire(run, host, Trigger.TIMED_OUT)

@@ -31,23 +31,35 @@ from haulout.plan.model.pool import Pool
 _CLEAN_UP_SECONDS = 900
 _REPLACEMENT_SECONDS = 24 * 3600
 
-RUNNING = Why("Repairing", "{kind} {key} is repairing it", "its recovery, by {until}")
-NOT_OURS = Why("Repairing", "{kind} {key} already exists, and is not Haulout's", "its recovery, by {until}")
-UNKNOWN = Why("Repairing", "the remediation from {kind} {name} cannot be made yet: {problem}", "by {until}")
+RUNNING = Why(
+    "Repairing", "{kind} {key} is repairing the node", "Haulout waits until {until} for the node to recover"
+)
+NOT_OURS = Why(
+    "Repairing",
+    "{kind} {key} already exists, and is not Haulout's",
+    "Haulout waits until {until} for the node to recover",
+)
+UNKNOWN = Why(
+    "Repairing",
+    "The remediation from {kind} {name} cannot be made yet: {problem}",
+    "Haulout keeps trying until {until}",
+)
 CLEANING_UP = Why(
-    "RemediationPending", "{objects} of its last repair must go first", "the remediator's clean-up"
+    "RemediationPending",
+    "{objects} of the node's last repair must go first",
+    "Haulout goes on when the remediator has cleaned up",
 )
 STUCK = Why(
     "RemediationStuck",
-    "{objects} of its last repair will not go, which holds further repairs and updates",
-    "look at the remediator that owns the finalizer",
+    "{objects} of the node's last repair will not go, which holds further repairs and updates",
+    "Check the remediator that owns the finalizer",
     stalls=True,
     category=Category.NODE_DEGRADED,
 )
 UNUSABLE = Why(
     "InvalidSpec",
     "spec.health.repairs: {kind} {key} {problem}",
-    "until then that step is passed over",
+    "Haulout skips that step until this is corrected",
     category=Category.INVALID_SPEC,
 )
 

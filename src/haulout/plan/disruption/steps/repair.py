@@ -22,7 +22,11 @@ from haulout.plan.model.pool import Pool
 _DRAIN_SECONDS = 120
 _CLAIM_SECONDS = 30
 
-REBOOTING = Why("Repairing", "it is being rebooted as a repair", "its recovery, by {until}")
+REBOOTING = Why(
+    "Repairing",
+    "The host is being rebooted as a repair",
+    "Haulout waits until {until} for the node to recover",
+)
 
 
 def _step_of(pool: Pool, attempt: Attempt) -> RepairStep | None:

@@ -18,25 +18,37 @@ from haulout.plan.model.pool import Pool
 _REST_SECONDS = 60
 _RECONNECT_SECONDS = 90
 
-NO_NEW_BOOT = Why("Rebooting", "waiting for a new boot", "its agent's report, by {until}")
+NO_NEW_BOOT = Why(
+    "Rebooting", "Haulout is waiting for a new boot", "The agent has until {until} to report it"
+)
 NO_NEW_BOOT_OR_REVERT = Why(
     "Rebooting",
-    "waiting for a new boot",
-    "its agent's report, by {until}; with no agent {seconds} s into that boot, the host reverts",
+    "Haulout is waiting for a new boot",
+    "The agent has until {until} to report it. With no agent {seconds} s into that boot, the host reverts",
 )
 WRONG_FILES = Why(
     "UnwantedFiles",
-    "it booted with the files of a failed update, so it stays cordoned",
+    "The host booted with the files of a failed update, so it stays cordoned",
     "Haulout reboots it once more, unless the rollout is paused",
 )
-UNVERIFIED = Why("Verifying", "it has rebooted, but {problem}", "its health, by {until}")
-UNCORDONING = Why("Uncordoning", "uncordoning it")
-SOAKING = Why("Soaking", "soaking", "until {until}")
-RECOVERING = Why("Recovering", "it is healthy again", "it is uncordoned at {until}")
-STILL_OUT = Why(
-    "Held", "it stays cordoned, because {problem}", "repair, delete or skip the node", stalls=True
+UNVERIFIED = Why(
+    "Verifying", "The host has rebooted, but {problem}", "It has until {until} to become healthy"
 )
-SETTLING = Why("Recovering", "it fell back, and stays cordoned because {problem}", "its health, by {until}")
+UNCORDONING = Why("Uncordoning", "Haulout is uncordoning the node")
+SOAKING = Why(
+    "Soaking",
+    "The host is back in service, and Haulout is watching its health",
+    "It keeps its slot until {until}",
+)
+RECOVERING = Why("Recovering", "The node is healthy again", "It is uncordoned at {until}")
+STILL_OUT = Why(
+    "Held", "The node stays cordoned, because {problem}", "Repair, delete or skip the node", stalls=True
+)
+SETTLING = Why(
+    "Recovering",
+    "The host fell back, and stays cordoned because {problem}",
+    "It has until {until} to become healthy",
+)
 
 
 def _deadline(pool: Pool, attempt: Attempt) -> datetime:
@@ -62,7 +74,9 @@ def rebooting(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> None:
         deadline = max(deadline, regained + timedelta(seconds=grace))
     if agent is None or agent.boot == old_boot:
         if agent and agent.claim and agent.claim.renounced:
-            back_off(run, host, f"its agent did not reboot it: {agent.claim.explanation}", _REST_SECONDS)
+            back_off(
+                run, host, f"The agent did not reboot the host: {agent.claim.explanation}", _REST_SECONDS
+            )
             host.update(desired=None)
             fire(run, host, Trigger.RENOUNCED)
         elif deadline > run.now and given and given.revert:
@@ -164,11 +178,11 @@ def _end(run: Pass, pool: Pool, host: HostStep, attempt: Attempt, result: Result
     host.update(last_outcome=outcome)
     if during_outage:
         host.update(hold=Hold(attempt.cause))
-        excuse = "the API server was unreachable, so the release is not blamed"
-        back_off(run, host, f"{excuse}, although {story(outcome)}", _REST_SECONDS)
+        excuse = "The API server was unreachable, so the release is not blamed"
+        back_off(run, host, f"{excuse}, although the host {story(outcome)}", _REST_SECONDS)
     elif outcome.failed:
         host.update(hold=Hold(attempt.cause), last_failure=outcome if goal else host.spec.last_failure)
-        host.record_event(result, f"The host has failed: {story(outcome)}", warning=True)
+        host.record_event(result, f"The host {story(outcome)}", warning=True)
     else:
         host.update(last_failure=None if run.traits[attempt.cause].judges_release else host.spec.last_failure)
         host.record_event(
