@@ -10,7 +10,8 @@ import structlog
 import yaml
 from typer.testing import CliRunner
 
-from haulout.cli import cluster, explain, main, output, preview, release
+from haulout.cli import cluster, main, output
+from haulout.cli.commands import explain, plan, release
 from haulout.kube.interface import ApiError
 from haulout.registry.resolver import RegistryError, Resolved
 from tests.sim.admin import ADMIN
@@ -101,10 +102,10 @@ def cli(world, monkeypatch):
         now = staticmethod(lambda zone: world.timeline.now())
 
     monkeypatch.setattr(cluster, "connect", connect)
-    monkeypatch.setattr(preview, "Resolver", lambda ca_file: SimpleNamespace(resolve=resolve))
+    monkeypatch.setattr(plan, "Resolver", lambda ca_file: SimpleNamespace(resolve=resolve))
     monkeypatch.setattr(release, "POLL_SECONDS", 0)
     monkeypatch.setattr(release, "RENEWAL_SECONDS", 0)
-    for module in (explain, output, preview, release):
+    for module in (explain, output, plan, release):
         monkeypatch.setattr(module, "datetime", VirtualTime)
     for name in ("FORCE_COLOR", "TTY_COMPATIBLE"):
         monkeypatch.delenv(name, raising=False)

@@ -4,10 +4,10 @@ import pytest
 from typer.testing import CliRunner
 
 from haulout.api import limits
-from haulout.cli.drain_rules import read_rules
-from haulout.cli.drain_view import Outcome, progress
+from haulout.cli.drain.rules import read_rules
 from haulout.cli.main import build
 from haulout.cli.output import Format
+from haulout.cli.views.drain import Outcome, progress
 
 OURS = "apiVersion: haulout.dev/v1alpha1\nkind: DrainRule\nmetadata: {name: r}\n"
 THEIRS = "apiVersion: cluster.x-k8s.io/v1beta2\nkind: MachineDrainRule\nmetadata: {name: r}\n"

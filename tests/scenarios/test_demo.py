@@ -123,7 +123,7 @@ def test_a_folder_without_the_programs_is_one_clear_line(scratch):
 
 def test_a_broken_promise_fails_the_demo(monkeypatch):
     findings = Findings([("Most hosts out at once", "3")], ["budget: 3 hosts were out at once"])
-    monkeypatch.setattr("haulout.cli.demo._in_sandbox", lambda work: findings)
+    monkeypatch.setattr("haulout.cli.commands.demo._in_sandbox", lambda work: findings)
     result = CliRunner().invoke(build(["demo"]), ["demo"])
     assert result.exit_code == 1
     assert "a promise was broken: budget: 3 hosts were out at once" in result.stderr

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from haulout.cli.spelling import Command, Program
+from haulout.cli.kubectl_flags import Command, Program
 
 # Command -> (module, help panel). A module is imported only when needed, which keeps the agent small.
 COMMANDS = {
@@ -18,7 +18,7 @@ COMMANDS = {
     "status": ("status", "Looking"),
     "wait": ("wait", "Looking"),
     "explain": ("explain", "Looking"),
-    "plan": ("preview", "Looking"),
+    "plan": ("plan", "Looking"),
     "pending": ("pending", "Looking"),
     "history": ("history", "Looking"),
     "check": ("check", "Looking"),
@@ -69,7 +69,7 @@ def build(arguments: list[str]) -> typer.Typer:
         return app
     for name in [name for name in arguments[:1] if name in COMMANDS] or COMMANDS:
         module, panel = COMMANDS[name]
-        command = getattr(import_module(f"haulout.cli.{module}"), f"{name}_command")
+        command = getattr(import_module(f"haulout.cli.commands.{module}"), f"{name}_command")
         app.command(name, cls=Command, rich_help_panel=panel)(command)
     return app
 

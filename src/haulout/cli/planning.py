@@ -1,15 +1,11 @@
-"""What the commands that run the planner share."""
+"""Stops a command that runs the planner if the result cannot be trusted."""
 
 from collections.abc import Mapping
 
-from rich.text import Text
-
 from haulout.api.external.core import Lease
-from haulout.api.host import Goal
 from haulout.cli.connect import Failure
-from haulout.cli.output import text, warn
+from haulout.cli.output import warn
 from haulout.kube.interface import Api
-from haulout.plan.core.reasons import Reason, short
 from haulout.plan.core.snapshot import Snapshot
 from haulout.plan.reconcile import ESSENTIAL
 
@@ -35,28 +31,3 @@ def require_planned(errors: Mapping[str, Exception], pool: str | None) -> None:
     for name, error in errors.items():
         if pool in (None, name):
             raise Failure(f"planning {name} failed, which is a bug in Haulout: {error!r}")
-
-
-def reason_text(message: str, way_out: str, stalls: bool) -> Text:
-    """What holds it, and beneath that what would end the wait."""
-    said = text(message, "red" if stalls else "")
-    if not way_out:
-        return said
-    return Text.assemble(said, "\n", text(f"→ {way_out}", "green"))
-
-
-def reason_json(reason: Reason) -> dict[str, object]:
-    return {
-        "reason": reason.code,
-        "message": reason.text,
-        "wayOut": reason.way_out,
-        "needsPerson": reason.stalls,
-        "until": reason.until,
-    }
-
-
-def goal_text(goal: Goal) -> str:
-    release = goal.release
-    name = release.image.partition("@")[0]
-    what = f"{name}@{short(release.id)}" if name else release.id
-    return f"{what} with files {goal.files_digest[:8]}" if goal.files_digest else what

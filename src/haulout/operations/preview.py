@@ -24,6 +24,7 @@ from haulout.plan.disruption.gates.evaluate import check_gates
 from haulout.plan.disruption.needs import find_needs
 from haulout.plan.drain import forecast
 from haulout.plan.drivers import driver_for
+from haulout.plan.drivers.bootc import UNRESOLVED
 from haulout.plan.model.causes import Need
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.host import Host
@@ -213,3 +214,7 @@ def _needs(run: Pass, pool: Pool, result: PoolPreview) -> dict[str, Need]:
 
 def _is_unreported(host: Host) -> bool:
     return host.member.agent is None or host.member.agent.booted is None
+
+
+def why_unknown(pool: PoolPreview) -> Reason | None:
+    return next((each for each in pool.faults if each.why is UNRESOLVED or each.code == "InvalidSpec"), None)

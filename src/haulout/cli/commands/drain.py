@@ -15,11 +15,11 @@ from haulout.api.policy import DrainRule
 from haulout.cli.arguments import bare, live_names, timeout_option
 from haulout.cli.cluster import LATE, on_cluster
 from haulout.cli.connect import Context, Failure, Kubeconfig
-from haulout.cli.drain_access import Access
-from haulout.cli.drain_rules import read_rules
-from haulout.cli.drain_run import cordon, drain_node, foresee
-from haulout.cli.drain_view import Outcome, preview_json, preview_lines, progress
+from haulout.cli.drain.access import Access
+from haulout.cli.drain.rules import read_rules
+from haulout.cli.drain.run import cordon, drain_node, foresee
 from haulout.cli.output import Format, Output, show, show_json, warn
+from haulout.cli.views.drain import Outcome, preview_json, preview_lines, progress
 from haulout.kube.client import Client
 from haulout.kube.interface import ApiError
 from haulout.plan.core.reasons import some

@@ -6,11 +6,11 @@ from haulout.api.patch import Json
 from haulout.api.pool import HostPool, Pending
 from haulout.api.state import HostPoolState
 from haulout.cli.arguments import ANSWER_SECONDS, AnswerTimeout, Pool, revision_option
-from haulout.cli.changes import PendingRollout, quarantine_message, read_pending
 from haulout.cli.cluster import IS_IT_RUNNING, LATE, change_pool, get_pool, on_cluster, until
 from haulout.cli.connect import Context, Failure, Kubeconfig
 from haulout.cli.output import Format, Output, Yes, confirm, duration, show, show_json, warn
-from haulout.cli.pending import why_unknown
+from haulout.cli.pending_rollouts import read_pending, why_unknown
+from haulout.cli.views.pending_diff import PendingRollout, quarantine_message
 from haulout.kube.interface import Api
 
 

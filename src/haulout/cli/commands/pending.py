@@ -1,35 +1,24 @@
 """`haulout pending`."""
 
 import asyncio
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from haulout.api import names
-from haulout.api.pool import HostPool, Pending
+from haulout.api.pool import HostPool
 from haulout.cli.arguments import pool_argument, timeout_option
-from haulout.cli.changes import pending_json, quarantine_message, read_pending
-from haulout.cli.cluster import IS_IT_RUNNING, get_pool, on_cluster
+from haulout.cli.cluster import get_pool, on_cluster
 from haulout.cli.connect import Context, Failure, Kubeconfig, explain, run
-from haulout.cli.output import Columns, Format, Output, ago, count, duration, show, show_json, text
+from haulout.cli.output import Format, Output, count, duration, show, show_json, text
+from haulout.cli.pending_rollouts import read_pending, why_unknown
+from haulout.cli.views.pending import Account, accounts_json, accounts_table
+from haulout.cli.views.pending_diff import quarantine_message
 from haulout.kube.client import Client, connect
 from haulout.kube.config import KubeconfigError, contexts
 from haulout.kube.interface import Api, ApiError, Listing
 
 _CLUSTERS_AT_ONCE = 32
-
-
-@dataclass
-class Account:
-    """What one cluster has pending."""
-
-    context: str
-    rollouts: list[tuple[HostPool, Pending]] = field(default_factory=list)
-    unknown: dict[str, str] = field(default_factory=dict)
-    """Why there is no answer, by pool. The empty name stands for the whole cluster."""
-    installed: bool = True
 
 
 def pending_command(
@@ -63,15 +52,6 @@ def pending_command(
         run(fleet())
     else:
         on_cluster(kubeconfig, context, one_cluster)
-
-
-def why_unknown(pool: HostPool) -> str:
-    """Why a status with nothing pending does not show that nothing is."""
-    if pool.status.pending is None and (
-        pool.status.observed_generation < 0 or names.PENDING_LABEL in pool.metadata.labels
-    ):
-        return f"its status has not been written; {IS_IT_RUNNING}"
-    return ""
 
 
 async def _show_diff(api: Api, pool: HostPool, output: Format) -> None:
@@ -112,52 +92,11 @@ def _account(context: str, pools: Listing[HostPool]) -> Account:
 
 def _report(accounts: list[Account], fleet: bool, output: Format) -> None:
     if output is Format.JSON:
-        show_json(_json(accounts))
+        show_json(accounts_json(accounts))
     elif fleet or accounts[0].rollouts or accounts[0].unknown:
-        show(_table(accounts, fleet))
+        show(accounts_table(accounts, fleet))
     else:
         show("No pending rollouts.")
     if unknown := [account for account in accounts if account.unknown]:
         where = f"{len(unknown)} of {count(len(accounts), 'cluster')}" if fleet else "some pools"
         raise Failure(f"what is pending in {where} is unknown")
-
-
-def _json(accounts: list[Account]) -> dict[str, object]:
-    return {
-        "pending": [{"context": a.context, **pending_json(*each)} for a in accounts for each in a.rollouts],
-        "unknown": [
-            {"context": a.context, "pool": pool, "why": why}
-            for a in accounts
-            for pool, why in a.unknown.items()
-        ],
-        "contexts": [account.context for account in accounts],
-        "notInstalled": [account.context for account in accounts if not account.installed],
-    }
-
-
-def _table(accounts: list[Account], fleet: bool) -> Columns:
-    first = 0 if fleet else 1
-    table = Columns(*("CONTEXT", "POOL", "REVISION", "SINCE", "HOSTS", "WHY")[first:])
-    for account in accounts:
-        rows: list[tuple[object, ...]] = [
-            (pool.name, pending.revision, ago(pending.since), pool.status.node_count, _why(pool, pending))
-            for pool, pending in account.rollouts
-        ]
-        rows += [
-            (pool or "-", text("unknown", "red"), "-", "-", why) for pool, why in account.unknown.items()
-        ]
-        nothing = (
-            "-",
-            text("none", "dim"),
-            "-",
-            "-",
-            "" if account.installed else "Haulout is not installed",
-        )
-        for row in rows or [nothing]:
-            table.add(*(account.context, *row)[first:])
-    return table
-
-
-def _why(pool: HostPool, pending: Pending) -> str:
-    why = "; ".join(f"{change.source}: {change.reason or change.summary}" for change in pending.changes)
-    return f"(quarantined) {why}" if quarantine_message(pool) else why

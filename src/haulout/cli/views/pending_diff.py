@@ -13,10 +13,7 @@ from haulout.api.pool import HostPool, Pending
 from haulout.api.release import File, Release
 from haulout.api.state import HostRevision
 from haulout.api.text import printable
-from haulout.cli.cluster import belongings
-from haulout.cli.connect import Failure
 from haulout.cli.output import Columns, ago, count, in_full, indent, text
-from haulout.kube.interface import Api
 
 _STYLES = {"+": "green", "-": "red", "@": "cyan"}
 
@@ -66,25 +63,7 @@ def quarantine_message(pool: HostPool) -> str:
     return condition.message if condition and condition.reason == "Quarantined" else ""
 
 
-async def read_pending(api: Api, pool: HostPool, pending: Pending) -> PendingRollout:
-    revisions = await belongings(api, HostRevision, pool)
-    if (new := revisions.get(pending.revision)) is None:
-        raise Failure(f"{pending.revision} is no longer pending for {pool.name}; try again")
-    members = (await belongings(api, ManagedHost, pool)).values()
-    hosts = [host for host in members if not host.spec.offboarding_since and not _runs(host, new)]
-    old = revisions.get(pool.status.target_revision)
-    if old and old.goal.content != new.goal.content:
-        diff = list(_diff(old.name, old.spec.owner.release, old.spec.files, new))
-    else:
-        diff = list(_diff_from_hosts(hosts, revisions.values(), new))
-    return PendingRollout(pool, pending, [host.name for host in hosts], diff)
-
-
-def _runs(host: ManagedHost, revision: HostRevision) -> bool:
-    return host.status.agent is not None and host.status.agent.runs(revision.goal)
-
-
-def _diff_from_hosts(
+def diff_from_hosts(
     hosts: list[ManagedHost], revisions: Iterable[HostRevision], new: HostRevision
 ) -> Iterator[str]:
     """A restored pool may have no target to compare with, so each kind of host gets a diff of its own."""
@@ -99,10 +78,10 @@ def _diff_from_hosts(
                 "Those not listed below are put back."
             )
         release = new.goal.release if new.goal.release.matches(booted) else booted or Release()
-        yield from _diff(label, release, files.get(digest, ()), new)
+        yield from diff_revision(label, release, files.get(digest, ()), new)
 
 
-def _diff(label: str, release: Release, files: Iterable[File], new: HostRevision) -> Iterator[str]:
+def diff_revision(label: str, release: Release, files: Iterable[File], new: HostRevision) -> Iterator[str]:
     if release != new.goal.release:
         what = "version" if new.goal.release.version else "image"
         names = (f"{_release_name(each)}\n" for each in (release, new.goal.release))

@@ -11,7 +11,6 @@ from haulout.api import names
 from haulout.api.external.installation import AccountPod
 from haulout.api.host import ErrorReason, ManagedHost, Step
 from haulout.api.meta import Model, Object, ObjectMeta
-from haulout.cli.output import duration
 from haulout.manifests import rbac
 from haulout.plan.core.reasons import Reason, Why
 from haulout.plan.core.result import HostReport
@@ -62,22 +61,6 @@ class Freshness:
     @property
     def age_seconds(self) -> int | None:
         return max(0, round((self.now - self.written_at).total_seconds())) if self.written_at else None
-
-    @property
-    def age_text(self) -> str:
-        if self.age_seconds is None:
-            return "of unknown age"
-        return f"written {'' if self.exact else 'at least '}{duration(self.age_seconds)} ago"
-
-    def json(self) -> dict[str, object]:
-        return {
-            "stale": self.stale is not None,
-            "reason": self.stale and self.stale.code,
-            "message": self.stale and self.stale.text,
-            "writtenAt": self.written_at,
-            "ageSeconds": self.age_seconds,
-            "ageIsExact": self.exact,
-        }
 
 
 def read_evidence(snapshot: Snapshot, node: str) -> tuple[Input[AccountPod], Input[_WrittenHost]]:

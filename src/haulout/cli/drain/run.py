@@ -9,9 +9,9 @@ from haulout.api.external.core import Node
 from haulout.api.external.workloads import Pod
 from haulout.api.marks import marks_of
 from haulout.cli.connect import Failure
-from haulout.cli.drain_access import Access
-from haulout.cli.drain_view import Outcome, View
+from haulout.cli.drain.access import Access
 from haulout.cli.output import warn
+from haulout.cli.views.drain import Outcome, View
 from haulout.kube.interface import Api, ApiError
 from haulout.kube.reflector import load
 from haulout.plan.core.snapshot import LOADING, Query, Settings, Snapshot

@@ -2,12 +2,10 @@
 
 import asyncio
 import time
-from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Annotated
 
 import typer
-from rich.console import RenderableType
 
 from haulout.api import names
 from haulout.api.external.core import Lease, Node
@@ -17,18 +15,16 @@ from haulout.cli.arguments import ANSWER_SECONDS, pool_argument, timeout_option
 from haulout.cli.cluster import no_such_pool, on_cluster
 from haulout.cli.connect import Context, Failure, Kubeconfig, Namespace
 from haulout.cli.output import (
-    Columns,
     Format,
     Output,
     Yes,
     confirm,
     count,
     fail,
-    indent,
     show,
     show_json,
-    text,
 )
+from haulout.cli.views.release import Account
 from haulout.kube.election import Timing
 from haulout.kube.interface import Api, ApiError
 from haulout.operations.dry_run import DryRun
@@ -41,33 +37,6 @@ RENEWAL_SECONDS = 2 * Timing().renew
 POLL_SECONDS = 1
 _CONFLICTS = 10
 _WRITES_AT_ONCE = 8
-
-
-@dataclass
-class Account:
-    """What was undone, or would be, and what is left. Each by subject."""
-
-    steps: list[tuple[str, str]] = field(default_factory=list)
-    residue: dict[str, str] = field(default_factory=dict)
-    refused: dict[str, str] = field(default_factory=dict)
-
-    def render_steps(self) -> RenderableType:
-        return _table(self.steps)
-
-    def show_leftovers(self, *, stderr: bool = False) -> None:
-        for title, style, left in (
-            ("May remain:", "yellow", self.residue),
-            ("Not undone:", "red", self.refused),
-        ):
-            if left:
-                show(text(title, style), _table(sorted(left.items())), stderr=stderr)
-
-    def json(self, dry_run: bool) -> dict[str, object]:
-        parts = {"steps": self.steps, "mayRemain": self.residue.items(), "notUndone": self.refused.items()}
-        rows = {
-            key: [{"subject": subject, "what": what} for subject, what in part] for key, part in parts.items()
-        }
-        return {"dryRun": dry_run, **rows}
 
 
 def release_command(
@@ -196,10 +165,3 @@ async def _write(api: Api, step: Undoing) -> None:
 
 def _subject(step: Undoing) -> str:
     return f"{step.write.object.KIND} {step.write.object.key}"
-
-
-def _table(rows: list[tuple[str, str]]) -> RenderableType:
-    table = Columns()
-    for row in rows:
-        table.add(*row)
-    return indent(table)

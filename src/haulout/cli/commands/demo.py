@@ -17,7 +17,7 @@ from rich.live import Live
 
 from haulout.cli.connect import run
 from haulout.cli.output import Columns, Log, console, fail, indent, show, text, warn
-from haulout.cli.status import Board
+from haulout.cli.views.board import Board
 from haulout.kube.interface import Listing
 from haulout.sandbox.errors import SandboxError
 

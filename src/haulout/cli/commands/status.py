@@ -1,0 +1,59 @@
+"""`haulout status`."""
+
+from collections.abc import Callable
+from typing import Annotated
+
+import typer
+from rich.live import Live
+
+from haulout.api.pool import HostPool
+from haulout.cli.arguments import AnyPool
+from haulout.cli.cluster import follow, get_pool, on_cluster
+from haulout.cli.connect import Context, Kubeconfig
+from haulout.cli.output import Format, Log, Output, console, show, show_json
+from haulout.cli.views.board import Board
+from haulout.kube.interface import Api, Listing
+from haulout.kube.store import Store
+
+
+def status_command(
+    pool: AnyPool = None,
+    watch: Annotated[
+        bool, typer.Option("--watch", "-w", help="Keep following, until interrupted or POOL is gone.")
+    ] = False,
+    output: Output = Format.TEXT,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Show each pool's progress, and every host that is busy or stuck."""
+
+    async def status(api: Api) -> None:
+        board = Board(Listing([await get_pool(api, pool)], "") if pool else await api.list(HostPool))
+        if watch:
+            await _watch(api, pool, board, output)
+        elif output is Format.JSON:
+            show_json(board.json())
+        else:
+            show(board.render())
+
+    on_cluster(kubeconfig, context, status)
+
+
+async def _watch(api: Api, pool: str | None, board: Board, output: Format) -> None:
+    async def keep(draw: Callable[[], None]) -> None:
+        async def look(store: Store[HostPool]) -> bool | None:
+            board.update(store)
+            draw()
+            return pool in board.deleted or None
+
+        await follow(api, pool, look)
+
+    terminal = console()
+    if output is Format.JSON:
+        await keep(lambda: show_json(board.json(), one_line=True))
+    elif terminal.is_interactive:
+        with Live(board.render(), console=terminal, auto_refresh=False) as live:
+            await keep(lambda: live.update(board.render(), refresh=True))
+    else:
+        log = Log()
+        await keep(lambda: log.say(board.lines()))

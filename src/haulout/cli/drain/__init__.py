@@ -1,0 +1,1 @@
+"""What `haulout drain` needs to run the drain planner without a controller."""

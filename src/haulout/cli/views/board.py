@@ -1,0 +1,51 @@
+"""Several pools at once, as `haulout status` shows them."""
+
+from rich.console import Group, RenderableType
+
+from haulout.api.pool import HostPool
+from haulout.cli.output import spaced, text
+from haulout.cli.views.pool import pool_json, pool_lines, render_pool
+from haulout.kube.interface import Listing
+from haulout.kube.store import Store
+
+
+class Board:
+    """The pools on display, with those that cannot be read and those that have gone."""
+
+    def __init__(self, listing: Listing[HostPool]) -> None:
+        self.pools = listing.items
+        self.unreadable = {each.key: each.problem for each in listing.malformed}
+        self.deleted: list[str] = []
+        self.error = ""
+
+    def update(self, store: Store[HostPool]) -> None:
+        self.error = store.error
+        if store.error:
+            return
+        present = store.items.keys() | store.malformed.keys()
+        before = {*self.deleted, *self.unreadable, *(pool.name for pool in self.pools)}
+        self.deleted = sorted(before - present)
+        self.pools = [pool for _, pool in sorted(store.items.items())]
+        self.unreadable = {name: each.problem for name, each in store.malformed.items()}
+
+    def render(self) -> RenderableType:
+        notes = (text(note, style) for note, style in self._notes())
+        return Group(*spaced([*map(render_pool, self.pools), *notes]))
+
+    def lines(self) -> list[str]:
+        return [*(line for pool in self.pools for line in pool_lines(pool)), *dict(self._notes())]
+
+    def json(self) -> dict[str, object]:
+        return {
+            "pools": [pool_json(pool) for pool in self.pools],
+            "unreadable": self.unreadable,
+            "deleted": self.deleted,
+            "error": self.error,
+        }
+
+    def _notes(self) -> list[tuple[str, str]]:
+        notes = [(f"{name}: cannot be read: {problem}", "red") for name, problem in self.unreadable.items()]
+        notes += [(f"{name}: deleted", "magenta") for name in self.deleted]
+        if self.error:
+            notes.append((f"This may be out of date. Still trying after: {self.error}", "yellow"))
+        return notes or ([] if self.pools else [("No HostPools.", "")])

@@ -1,0 +1,97 @@
+"""What `haulout plan` shows."""
+
+from collections.abc import Iterator
+
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from haulout.cli.output import Columns, count, duration, in_full, indent, text
+from haulout.cli.views.reasons import goal_text, reason_json, reason_text
+from haulout.operations.preview import PoolPreview, why_unknown
+from haulout.plan.core.reasons import Reason, some
+
+
+def _seconds(pool: PoolPreview) -> int | None:
+    return None if pool.seconds_per_wave is None else round(pool.seconds_per_wave * len(pool.waves))
+
+
+def preview_json(pool: PoolPreview) -> dict[str, object]:
+    return {
+        "name": pool.name,
+        "known": not why_unknown(pool),
+        "reboots": pool.reboots,
+        "nodeCount": pool.members,
+        "maxUnavailable": pool.budget,
+        "target": in_full(pool.target and pool.target.goal),
+        "newTarget": pool.is_new_target,
+        "pending": in_full(pool.pending),
+        "newPending": pool.is_new_pending,
+        "joining": pool.joining,
+        "leaving": pool.leaving,
+        "waves": pool.waves,
+        "underWay": pool.under_way,
+        "unreported": pool.unreported,
+        "holds": [reason_json(reason) for reason in (*pool.faults, *pool.holds)],
+        "stuck": [{"node": node, **reason_json(reason)} for node, reason in pool.stuck],
+        "blockers": [{"node": node, **reason_json(reason)} for node, reason in pool.blockers],
+        "estimatedSeconds": _seconds(pool),
+    }
+
+
+def render_preview(pool: PoolPreview) -> RenderableType:
+    if why_unknown(pool):
+        verdict = text("cannot tell what would reboot", "red")
+    elif pool.waves:
+        reboots = f"{'up to ' if pool.unreported else ''}{pool.reboots} of {count(pool.members, 'host')}"
+        verdict = text(f"reboots {reboots}, in {count(len(pool.waves), 'wave')}", "yellow")
+    elif pool.stuck:
+        verdict = text("reboots nothing until a person steps in", "yellow")
+    else:
+        verdict = text(f"reboots nothing{', and becomes pending' if pool.is_new_pending else ''}", "green")
+    rows = Columns()
+    for label, row in _rows(pool):
+        rows.add(text(label, "dim"), row)
+    return Group(text(f"{pool.name}: ", "bold") + verdict, *([indent(rows)] if rows.row_count else []))
+
+
+def _rows(pool: PoolPreview) -> Iterator[tuple[str, str | Text]]:
+    if pool.target and (pool.is_new_target or pool.waves):
+        goal = goal_text(pool.target.goal)
+        yield (
+            ("New target", goal)
+            if pool.is_new_target
+            else ("Target", f"{goal} ({pool.target.name}), unchanged")
+        )
+    for change in pool.pending:
+        yield "Pending", f"{change.source}: {change.summary}; waits for `haulout approve {pool.name}`"
+    if pool.joining:
+        yield "Joining", ", ".join(pool.joining)
+    if pool.leaving:
+        yield "Leaving", ", ".join(pool.leaving)
+    for reason in (*pool.faults, *pool.holds):
+        yield "Held by", reason_text(reason.text, reason.way_out, reason.stalls)
+    for number, wave in enumerate(pool.waves, 1):
+        yield f"Wave {number}", ", ".join(wave) + (" (under way)" if number == 1 and pool.under_way else "")
+    if pool.unreported:
+        yield "Unreported", f"{some(pool.unreported)}: not rebooted if already on the target"
+    yield from _by_reason("Left out", pool.stuck)
+    yield from _by_reason("Would block", pool.blockers)
+    if pool.waves:
+        yield "Duration", _estimate(pool)
+
+
+def _by_reason(label: str, found: list[tuple[str, Reason]]) -> Iterator[tuple[str, Text]]:
+    nodes: dict[Reason, list[str]] = {}
+    for node, reason in found:
+        nodes.setdefault(reason, []).append(node)
+    for reason, sharing in nodes.items():
+        yield label, reason_text(f"{some(sharing)}: {reason.text}", reason.way_out, reason.stalls)
+
+
+def _estimate(pool: PoolPreview) -> str:
+    if pool.seconds_per_wave is None:
+        return "unknown: the pool has no history of updates"
+    basis = (
+        f"{duration(pool.seconds_per_wave)} a wave, the median of its last {count(pool.samples, 'update')}"
+    )
+    return f"about {duration(_seconds(pool) or 0)}, besides downloads and waits ({basis})"

@@ -1,0 +1,46 @@
+"""What `haulout release` shows."""
+
+from dataclasses import dataclass, field
+
+from rich.console import RenderableType
+
+from haulout.cli.output import (
+    Columns,
+    indent,
+    show,
+    text,
+)
+
+
+@dataclass
+class Account:
+    """What was undone, or would be, and what is left. Each by subject."""
+
+    steps: list[tuple[str, str]] = field(default_factory=list)
+    residue: dict[str, str] = field(default_factory=dict)
+    refused: dict[str, str] = field(default_factory=dict)
+
+    def render_steps(self) -> RenderableType:
+        return _table(self.steps)
+
+    def show_leftovers(self, *, stderr: bool = False) -> None:
+        for title, style, left in (
+            ("May remain:", "yellow", self.residue),
+            ("Not undone:", "red", self.refused),
+        ):
+            if left:
+                show(text(title, style), _table(sorted(left.items())), stderr=stderr)
+
+    def json(self, dry_run: bool) -> dict[str, object]:
+        parts = {"steps": self.steps, "mayRemain": self.residue.items(), "notUndone": self.refused.items()}
+        rows = {
+            key: [{"subject": subject, "what": what} for subject, what in part] for key, part in parts.items()
+        }
+        return {"dryRun": dry_run, **rows}
+
+
+def _table(rows: list[tuple[str, str]]) -> RenderableType:
+    table = Columns()
+    for row in rows:
+        table.add(*row)
+    return indent(table)
