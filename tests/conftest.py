@@ -48,6 +48,10 @@ from haulout.sandbox.processes import Supervisor
 _START_THEIR_OWN = [Path(__file__).parent / folder for folder in ("install", "scenarios")]
 
 
+def pytest_addoption(parser):
+    parser.addoption("--update-transcripts", action="store_true", help="Record tests/sim/transcripts anew.")
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """`make test` has two lanes. Tests on a control plane mostly wait, so the rest run beside them."""
