@@ -1,7 +1,6 @@
 """`haulout demo` and `haulout sandbox`."""
 
 import asyncio
-import re
 import shlex
 import signal
 import time
@@ -32,8 +31,6 @@ _REAL = (
     "and Haulout's controller and agents under the RBAC that it ships"
 )
 _SIMULATED = "the kubelets, and the hosts with their commands and reboots. This machine is not touched"
-# Plain lines that only repeat what the hosts' own lines say, or that a new pool is starting up.
-_CHATTER = re.compile(r"\S+: (RolloutInProgress:|RollingBack:|Waiting:|Unobserved|\S+ (Unknown|Outdated):)")
 
 
 class Story(StrEnum):
@@ -137,7 +134,7 @@ def _view(sandbox: "Sandbox") -> Iterator["Say"]:
         if live:
             live.update(board.render(), refresh=True)
         else:
-            log.say([line for line in board.lines() if not _CHATTER.match(line)])
+            log.say(board.lines(brief=True))
 
     def say(line: str) -> None:
         if live:

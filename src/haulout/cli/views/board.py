@@ -32,8 +32,11 @@ class Board:
         notes = (text(note, style) for note, style in self._notes())
         return Group(*spaced([*map(render_pool, self.pools), *notes]))
 
-    def lines(self) -> list[str]:
-        return [*(line for pool in self.pools for line in pool_lines(pool)), *dict(self._notes())]
+    def lines(self, *, brief: bool = False) -> list[str]:
+        return [
+            *(line for pool in self.pools for line in pool_lines(pool, brief=brief)),
+            *dict(self._notes()),
+        ]
 
     def json(self) -> dict[str, object]:
         return {

@@ -15,6 +15,7 @@ from haulout.plan.core.reasons import short, some
 
 _BAR = 24
 _CROWD = 5
+_ROUTINE = ("RolloutInProgress", "RollingBack", "Waiting", "Unobserved", "Unknown", "Outdated")
 _HOST_CLAUSE = re.compile(r'(?<=[."…]) (?=[a-z0-9.-]+[:,] )')
 _STEP_STYLES = {
     "Failed": "red",
@@ -83,14 +84,19 @@ def render_pool(pool: HostPool) -> RenderableType:
     return Group(title, *(indent(part) for part in (facts, hosts) if part.row_count))
 
 
-def pool_lines(pool: HostPool) -> list[str]:
-    """The same as self-contained lines with no colour or clock, so a log can print just the new ones."""
+def pool_lines(pool: HostPool, *, brief: bool = False) -> list[str]:
+    """The same as self-contained lines with no colour or clock, so a log can print just the new ones.
+
+    `brief` leaves out what only repeats the hosts' own lines, or says that a new pool is starting up.
+    """
+    word = headline(pool).word
     said = [
-        f"{headline(pool).word}, {_counts(pool)}",
-        *(f"{label}: {message}" for label, message, _ in _facts(pool)),
+        *([] if brief and word == "Unobserved" else [f"{word}, {_counts(pool)}"]),
+        *(f"{label}: {message}" for label, message, _ in _facts(pool) if not (brief and label in _ROUTINE)),
         *(
             f"{who} {step}: {message}".removesuffix(": ")
             for (step, message), names in _alike(pool.status).items()
+            if not (brief and step in _ROUTINE)
             for who in (names if len(names) < _CROWD else [some(names)])
         ),
     ]
