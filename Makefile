@@ -14,8 +14,8 @@ test-vm: $(VENV)
 	setpriv --pdeathsig KILL $(BIN)/python -m tests.vm $(SCENARIO)
 
 soak: $(VENV)
-	$(BIN)/python -m tests.sim --sweeps
-	$(BIN)/python -m tests.sim --runs 100000
+	$(BIN)/python -m tests.simulation --sweeps
+	$(BIN)/python -m tests.simulation --runs 100000
 
 bench: $(VENV)
 	$(BIN)/python -m benchmarks

@@ -716,6 +716,22 @@ spec:
                     message:
                       type: string
                       maxLength: 4096
+              shortMessages:
+                description: 'For each condition that repeats what `hosts` says: its message without those parts.'
+                type: array
+                maxItems: 16
+                items:
+                  type: object
+                  required:
+                  - type
+                  properties:
+                    type:
+                      description: The type of a condition.
+                      type: string
+                      maxLength: 320
+                    message:
+                      type: string
+                      maxLength: 4096
               pending:
                 description: A rollout that waits for the owner.
                 type: object

@@ -18,7 +18,7 @@ from haulout.manifests.crds import crds
 from haulout.sandbox.binaries import binary
 from haulout.sandbox.control_plane import ControlPlane, control_plane
 from haulout.sandbox.kubelet import Kubelet, kubelet
-from tests.drain import manifests
+from tests.e2e.drain import manifests
 
 USER = "drainer"
 

@@ -15,11 +15,11 @@ from haulout.api.patch import Json
 from haulout.kube.client import Client
 from haulout.sandbox import manifests
 from haulout.sandbox.hosts.bootc import BootcMachine
-from haulout.sandbox.hosts.direct import attach
 from haulout.sandbox.hosts.machine import Machine, Power, Timing
 from haulout.sandbox.hosts.served import ticking
 from haulout.sandbox.objects import mirror, persistently
 from haulout.sandbox.registry import Registry
+from tests.support.direct import attach
 
 POOL = "workers"
 _AT_ONCE = 16

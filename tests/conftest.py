@@ -31,7 +31,6 @@ import sys
 import threading
 from contextlib import asynccontextmanager
 from functools import partial
-from pathlib import Path
 
 import pytest
 from anyio.from_thread import start_blocking_portal
@@ -45,18 +44,18 @@ from haulout.sandbox.control_plane import control_plane
 from haulout.sandbox.kubelet import kubelet as stand_in_kubelet
 from haulout.sandbox.processes import Supervisor
 
-_START_THEIR_OWN = [Path(__file__).parent / folder for folder in ("install", "scenarios")]
-
 
 def pytest_addoption(parser):
-    parser.addoption("--update-transcripts", action="store_true", help="Record tests/sim/transcripts anew.")
+    parser.addoption(
+        "--update-transcripts", action="store_true", help="Record tests/simulation/transcripts anew."
+    )
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """`make test` has two lanes. Tests on a control plane mostly wait, so the rest run beside them."""
     for item in items:
-        real = "shared_control_plane" in item.fixturenames or item.path.parent in _START_THEIR_OWN
+        real = "shared_control_plane" in item.fixturenames or item.get_closest_marker("own_control_plane")
         if not item.get_closest_marker("xdist_group"):
             item.add_marker(pytest.mark.xdist_group("real" if real else "simulated"))
 

@@ -1,10 +1,14 @@
 """The page of reason codes, from the reasons that the source declares."""
 
+import ast
 import pkgutil
 import string
 from collections.abc import Iterator
 from importlib import import_module
+from pathlib import Path
 
+import haulout
+from haulout.api.host import Result
 from haulout.plan.core.reasons import Why
 
 _INTRODUCTION = """\
@@ -25,6 +29,52 @@ _SECTIONS = {
     "The relay": "haulout.relay",
     "`haulout check` and `haulout explain`": "haulout.operations",
 }
+_EVENTS = {
+    "Adopted": "A HostPool was created from this BootcNodePool.",
+    "DeletionDecided": "A pool that is being deleted has decided whether to roll forward or back.",
+    "Deployed": "Every host of the pool runs its target.",
+    "FellBack": "The host came back on what it ran before its update.",
+    "GivenBack": "The host lost its slot before it rebooted.",
+    "NeverReturned": "The host did not come back from its reboot in time.",
+    "PauseExpired": "Haulout's pause of a NodeHealthCheck reached its time limit during an upgrade.",
+    "Paused": "Haulout paused a NodeHealthCheck for an upgrade.",
+    "Quarantined": "The pool's release was quarantined.",
+    "Rebooting": "The agent has claimed its permission to reboot.",
+    "Recordoned": "Someone uncordoned a node that Haulout needs empty, so it was cordoned again.",
+    "Recovered": "A host that stayed cordoned after a failure is back in service.",
+    "Recreated": "The HostPool of an adopted BootcNodePool was deleted, and has been created again.",
+    "ReleaseIncomplete": "A host left its pool, and Haulout could not undo everything on it.",
+    "Released": "The pool has let every host go.",
+    "Releasing": "A pool that is being deleted has started to let its hosts go.",
+    "RepairEscalated": "A repair step did not help.",
+    "RepairExhausted": "No repair step helped.",
+    "Repaired": "The host is healthy after a repair.",
+    "RequestAccepted": "A retry, reboot, undo or expedite was accepted.",
+    "RequestRefused": "Such a request was refused.",
+    "Restored": "The pool was restored from a backup.",
+    "Resumed": "Haulout removed its pause from a NodeHealthCheck.",
+    "RolloutPending": "A revision is waiting for the approval of the pool's owner.",
+    "SlotGiven": "The host is about to be cordoned and drained.",
+    "Stalled": "The pool cannot go on until a person acts.",
+    "Succeeded": "The host has rebooted and passed its soak.",
+    "TargetChanged": "The pool has a new target.",
+    "Unhealthy": "The host is due for a repair, or it was not healthy after its reboot.",
+}
+
+
+def event_reasons() -> set[str]:
+    """Those that the source spells out. Other events repeat a code of the tables above them."""
+    sources = (path.read_text("utf-8") for path in Path(haulout.__file__).parent.rglob("*.py"))
+    return {result.value for result in Result} | {
+        argument.value
+        for source in sources
+        for call in ast.walk(ast.parse(source))
+        if isinstance(call, ast.Call)
+        for name, position in (("Event", 1), ("record_event", 0))
+        if ast.unparse(call.func).rpartition(".")[2] == name
+        for argument in call.args[position : position + 1]
+        if isinstance(argument, ast.Constant)
+    }
 
 
 def declared_in(package: str) -> Iterator[Why]:
@@ -42,7 +92,8 @@ def page() -> str:
         listed |= found
         rows = sorted({_row(why) for why in found})
         lines += [f"## {title}", "", "| Code | Message | What happens next |", "|---|---|---|", *rows, ""]
-    return "\n".join(lines)
+    rows = [f"| `{reason}` | {_EVENTS[reason]} |" for reason in sorted(event_reasons())]
+    return "\n".join([*lines, "## Events", "", "| Reason | Meaning |", "|---|---|", *rows, ""])
 
 
 def _row(why: Why) -> str:

@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from haulout.api.patch import merged
 from haulout.api.selectors import Requirement, Selector
 from haulout.kube.interface import ApiError, Change, Listing, Malformed, MalformedError, key_for
 
@@ -306,17 +307,6 @@ def covers(budget, pod):
 def is_ready(raw):
     conditions = raw.get("status", {}).get("conditions") or ()
     return any(each["type"] == "Ready" and each["status"] == "True" for each in conditions)
-
-
-def merged(target, patch):
-    """RFC 7386. The result shares whatever the patch does not touch."""
-    result = dict(target) if isinstance(target, dict) else {}
-    for key, value in patch.items():
-        if value is None:
-            result.pop(key, None)
-        else:
-            result[key] = merged(result.get(key), value) if isinstance(value, dict) else value
-    return result
 
 
 @lru_cache(maxsize=1024)

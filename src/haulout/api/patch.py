@@ -20,3 +20,14 @@ def _difference(old: Json, new: Json) -> Json:
             nested = isinstance(before, dict) and isinstance(after, dict)
             patch[key] = _difference(before, after) if nested else after
     return patch
+
+
+def merged(target: Any, patch: Json) -> Json:
+    """The result of a patch. It shares whatever the patch does not touch."""
+    result = dict(target) if isinstance(target, dict) else {}
+    for key, value in patch.items():
+        if value is None:
+            result.pop(key, None)
+        else:
+            result[key] = merged(result.get(key), value) if isinstance(value, dict) else value
+    return result

@@ -286,6 +286,12 @@ class HostSummary(Model, frozen=True):
     message: Text = ""
 
 
+class ShortMessage(Model, frozen=True):
+    type: Word
+    """The type of a condition."""
+    message: Text = ""
+
+
 class PoolStatus(Model, frozen=True):
     """Only a projection: losing it loses nothing."""
 
@@ -310,6 +316,8 @@ class PoolStatus(Model, frozen=True):
     """Selected nodes with the label `haulout.dev/skip`."""
     hosts: Annotated[tuple[HostSummary, ...], Meta(max_length=20)] = ()
     """The first 20 hosts that are busy or stuck."""
+    short_messages: Annotated[tuple[ShortMessage, ...], Meta(max_length=16)] = ()
+    """For each condition that repeats what `hosts` says: its message without those parts."""
     pending: Pending | None = None
     deletion: DeletionStatus | None = None
     requests: Annotated[tuple[Request, ...], Meta(max_length=len(RequestKind))] = ()

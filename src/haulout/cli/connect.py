@@ -11,7 +11,7 @@ import typer
 
 from haulout.api import names
 from haulout.kube.config import KubeconfigError, contexts
-from haulout.kube.interface import ApiError
+from haulout.kube.interface import ApiError, NotInstalledError
 
 T = TypeVar("T")
 
@@ -80,6 +80,6 @@ def explain(error: Exception) -> str:
         return str(error)
     if error.code == 401:
         return f"not logged in to the cluster: {error}"
-    if error.code == 404 and f"({names.API_VERSION})" in error.message:
+    if isinstance(error, NotInstalledError) and error.api_version == names.API_VERSION:
         return f"{error}: install Haulout, or its CRDs with `haulout crds | kubectl apply --server-side -f -`"
     return error.message

@@ -17,6 +17,7 @@ from haulout.kube.events import Events
 from haulout.kube.interface import Api
 from haulout.plan.core.actions import Action, Evict, Write
 from haulout.plan.core.fetches import Fetch
+from haulout.plan.core.reasons import sentences
 from haulout.plan.core.result import Plan
 from haulout.plan.core.snapshot import Snapshot
 from haulout.runtime.applier import Applier
@@ -159,7 +160,7 @@ class Loop:
         if not written:
             return
         for event in write.events:
-            self._events.add(event.about, event.reason, event.message, warning=event.warning)
+            self._events.add(event.about, event.reason, sentences(event.message), warning=event.warning)
             record = log.warning if event.warning else log.info
             record(event.reason, kind=event.about.KIND, name=event.about.key, message=event.message)
         before = write.object

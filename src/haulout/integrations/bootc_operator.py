@@ -147,7 +147,7 @@ def _drive(
 def _create(source: BootcNodePool, pool: HostPool, events: tuple[Event, ...]) -> Create:
     pool = _annotated(pool, ADOPTED_ANNOTATION, "true")
     if ADOPTED_ANNOTATION not in source.metadata.annotations:
-        return Create(pool, (Event(source, "Adopted", f"Created HostPool {pool.name}"), *events))
+        return Create(pool, (Event(source, "Adopted", f"Haulout created HostPool {pool.name}"), *events))
     # Its HostPool was deleted or not restored, and with it such fields as its windows. A pool that is
     # born with the finalizer counts as restored, and reboots nothing until its owner says so.
     pool = replace(pool, metadata=replace(pool.metadata, finalizers=(names.FINALIZER,)))

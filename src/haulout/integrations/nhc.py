@@ -106,7 +106,16 @@ def _write(check: NodeHealthCheck, pause: Pause) -> Patch:
 
 def _note(check: NodeHealthCheck, pause: Pause) -> Event:
     if pause.since:
-        return Event(check, "Paused", f"Paused for {some(pause.sources.keys() - pause.spent)}")
+        return Event(
+            check,
+            "Paused",
+            f"Haulout paused this check because of an upgrade: {some(pause.sources.keys() - pause.spent)}",
+        )
     if pause.spent:
-        return Event(check, "PauseExpired", f"The longest pause is over, despite {some(pause.spent)}", True)
+        return Event(
+            check,
+            "PauseExpired",
+            f"The pause has reached its time limit, although {some(pause.spent)} is still upgrading",
+            True,
+        )
     return Event(check, "Resumed", "Haulout removed its pause request")

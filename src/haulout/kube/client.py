@@ -16,7 +16,16 @@ from msgspec import Raw, Struct
 
 from haulout.kube import config
 from haulout.kube.connection import Connection
-from haulout.kube.interface import ApiError, Change, Listing, Malformed, MalformedError, R, key_for
+from haulout.kube.interface import (
+    ApiError,
+    Change,
+    Listing,
+    Malformed,
+    MalformedError,
+    NotInstalledError,
+    R,
+    key_for,
+)
 
 PAGE = 500
 MERGE_PATCH = "application/merge-patch+json"
@@ -129,7 +138,7 @@ class Client:
                 page = self._parse(_Page, await self._call("list", plural, "GET", _target(path, query)))
             except ApiError as error:
                 if error.code == 404:
-                    raise _not_installed(kind.API_VERSION, kind.KIND) from None
+                    raise NotInstalledError(kind.API_VERSION, kind.KIND) from None
                 raise
             for raw in page.items or ():
                 item = self._decode(kind, raw)
@@ -250,13 +259,13 @@ class Client:
             try:
                 reply = await self._call("get", "", "GET", _group_path(api_version))
             except ApiError as error:
-                raise _not_installed(api_version, kind) if error.code == 404 else error from None
+                raise NotInstalledError(api_version, kind) if error.code == 404 else error from None
             for served in self._parse(_Discovery, reply).resources:
                 if "/" not in served.name:
                     self._served[api_version, served.kind] = served
         if found := self._served.get((api_version, kind)):
             return found
-        raise _not_installed(api_version, kind)
+        raise NotInstalledError(api_version, kind)
 
     async def _call(
         self,
@@ -377,10 +386,6 @@ def _target(path: str, query: Mapping[str, object]) -> str:
 def _delete_options(uid: str, resource_version: str, grace_seconds: int | None) -> dict[str, Any]:
     preconditions = {"uid": uid or None, "resourceVersion": resource_version or None}
     return {"preconditions": preconditions, "gracePeriodSeconds": grace_seconds}
-
-
-def _not_installed(api_version: str, kind: str) -> ApiError:
-    return ApiError(404, f"{kind} ({api_version}) is not installed in this cluster", reason="NotFound")
 
 
 def _refusal(response: httpx2.Response, body: bytes) -> ApiError:

@@ -56,6 +56,12 @@ class ApiError(Exception):
         return self.code == 0 or self.code >= 500
 
 
+class NotInstalledError(ApiError):
+    def __init__(self, api_version: str, kind: str) -> None:
+        super().__init__(404, f"{kind} ({api_version}) is not installed in this cluster", reason="NotFound")
+        self.api_version = api_version
+
+
 @dataclass(frozen=True)
 class Malformed:
     """An object that does not fit its model."""

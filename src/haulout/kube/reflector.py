@@ -84,7 +84,7 @@ async def reflect(
             # One broken watch is routine, and the list that follows it tells whether anything is wrong.
             if listed_at is not None and failures == 1:
                 continue
-            if store.fail(error.message):
+            if store.fail(error.message, forbidden=error.code == 403):
                 log.warning("cannot read", kind=kind.KIND, error=error.message, **selection)
                 changed()
             pause = jittered(backoff(failures, 0.25, _LONGEST_BACKOFF_SECONDS))

@@ -34,6 +34,7 @@ class Store(Generic[R]):
         self.installed = True
         self.loading = True
         self.error = ""
+        self.forbidden = False
         self.edits = 0
         """Grows with every change, even of a resource version."""
         self._gone: dict[str, _Gone] = {}
@@ -89,9 +90,9 @@ class Store(Generic[R]):
         """The kind is not installed."""
         return self.rewind() | self._become(installed=False, error="")
 
-    def fail(self, error: str) -> bool:
+    def fail(self, error: str, *, forbidden: bool = False) -> bool:
         """It cannot be read now. What was known stays."""
-        return self._become(installed=self.installed, error=error)
+        return self._become(installed=self.installed, error=error, forbidden=forbidden)
 
     def rewind(self) -> bool:
         """Forgets every object, so that older versions can be taken."""
@@ -130,9 +131,9 @@ class Store(Generic[R]):
             table.pop(key, None)
         return held
 
-    def _become(self, *, installed: bool, error: str) -> bool:
+    def _become(self, *, installed: bool, error: str, forbidden: bool = False) -> bool:
         changed = (self.loading, self.installed, self.error) != (False, installed, error)
-        self.loading, self.installed, self.error = False, installed, error
+        self.loading, self.installed, self.error, self.forbidden = False, installed, error, forbidden
         self.edits += changed
         return changed
 

@@ -2,13 +2,12 @@
 
 import dataclasses
 from datetime import datetime
-from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
 from haulout.api.meta import Object
-from haulout.api.patch import Json
+from haulout.api.patch import merged
 from haulout.plan.core.actions import Create, Patch, Write
 from haulout.plan.core.snapshot import Query, Snapshot
 
@@ -45,14 +44,6 @@ class DryRun:
         if isinstance(write, Create):
             self.put(obj)
         elif isinstance(write, Patch):
-            self.put(msgspec.convert(_merged(msgspec.to_builtins(obj), write.patch), type(obj)))
+            self.put(msgspec.convert(merged(msgspec.to_builtins(obj), write.patch), type(obj)))
         else:
             self.remove(obj)
-
-
-def _merged(target: Any, patch: Json) -> Json:
-    """RFC 7386."""
-    result = dict(target) if isinstance(target, dict) else {}
-    for key, value in patch.items():
-        result[key] = _merged(result.get(key), value) if isinstance(value, dict) else value
-    return {key: value for key, value in result.items() if value is not None}

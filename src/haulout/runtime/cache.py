@@ -28,8 +28,8 @@ class Cache:
             entry = earlier.get(query)
             if entry is None or entry[0] is not store or entry[1] != store.edits:
                 problems = {key: each.problem for key, each in store.malformed.items()}
-                frozen = Input(dict(store.items), problems, store.installed, store.loading, store.error)
-                entry = store, store.edits, frozen
+                state = store.installed, store.loading, store.error, store.forbidden
+                entry = store, store.edits, Input(dict(store.items), problems, *state)
             self._inputs[query] = entry
         return {query: entry[2] for query, entry in self._inputs.items()}
 

@@ -74,7 +74,7 @@ async def read_until_settled(
         except ApiError as error:
             if error.code != 403:
                 raise
-            store.fail(error.message)
+            store.fail(error.message, forbidden=True)
         cache.stores[query] = store
 
     while True:

@@ -27,6 +27,28 @@ def pods_on(node: str) -> Query:
     return Query(Pod, fields=f"spec.nodeName={node}")
 
 
+async def send(api: Api, write: Write) -> Object | None:
+    """Writes on condition that the object is unchanged. Returns it as stored, or None once it is gone."""
+    obj, meta = write.object, write.object.metadata
+    if isinstance(write, Create):
+        return await api.create(obj)
+    if isinstance(write, Delete):
+        return await api.delete(
+            type(obj),
+            obj.name,
+            namespace=meta.namespace,
+            uid=meta.uid,
+            resource_version=meta.resource_version,
+        )
+    condition = {**write.patch.get("metadata", {}), "resourceVersion": meta.resource_version}
+    patch = {**write.patch, "metadata": condition}
+    after = await api.patch(
+        type(obj), obj.name, patch, namespace=meta.namespace, subresource=write.subresource
+    )
+    # If that removed the last finalizer, the server answers with the object that it has just deleted.
+    return None if after.deleting and meta.finalizers and not after.metadata.finalizers else after
+
+
 @dataclass(frozen=True)
 class Doubt:
     """The cached object may be out of date, and reading it again failed."""
@@ -104,26 +126,7 @@ class Writes:
         self._surprised = {key: at for key, at in self._surprised.items() if at > long_ago}
 
     async def _send(self, write: Write) -> None:
-        obj, meta = write.object, write.object.metadata
-        after: Object | None
-        if isinstance(write, Create):
-            after = await self._api.create(obj)
-        elif isinstance(write, Delete):
-            after = await self._api.delete(
-                type(obj),
-                obj.name,
-                namespace=meta.namespace,
-                uid=meta.uid,
-                resource_version=meta.resource_version,
-            )
-        else:
-            condition = {**write.patch.get("metadata", {}), "resourceVersion": meta.resource_version}
-            patch = {**write.patch, "metadata": condition}
-            after = await self._api.patch(
-                type(obj), obj.name, patch, namespace=meta.namespace, subresource=write.subresource
-            )
-            if after.deleting and meta.finalizers and not after.metadata.finalizers:
-                after = None  # The server answers with the object that it has just deleted.
+        obj, meta, after = write.object, write.object.metadata, await send(self._api, write)
         if after is None:
             self._cache.remove(obj)
         elif after.metadata.resource_version == meta.resource_version:

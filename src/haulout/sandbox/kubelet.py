@@ -63,7 +63,7 @@ class Kubelet:
         """Called after every change to a node or a pod."""
         self._api = api
         self._served: dict[str, _Node] = {}
-        self._low_priority_writes: dict[str, tuple[object, asyncio.Task[None]]] = {}
+        self._pod_tasks: dict[str, tuple[object, asyncio.Task[None]]] = {}
 
     async def add_node(self, name: str, labels: Mapping[str, str] | None = None, boot_id: str = "") -> None:
         """Registers a Node that is Ready."""
@@ -184,20 +184,20 @@ class Kubelet:
         else:
             self._assign(pod, None)
 
-    def _assign(self, pod: WholePod, chore: Callable[[WholePod], Coroutine[Any, Any, None]] | None) -> None:
-        current = self._low_priority_writes.get(pod.key)
-        if current and current[0] == chore and not current[1].done():
+    def _assign(self, pod: WholePod, work: Callable[[WholePod], Coroutine[Any, Any, None]] | None) -> None:
+        current = self._pod_tasks.get(pod.key)
+        if current and current[0] == work and not current[1].done():
             return
         if current:
-            self._low_priority_writes.pop(pod.key)[1].cancel()
-        if chore:
-            self._low_priority_writes[pod.key] = (chore, self.tasks.spawn(chore(pod)))
+            self._pod_tasks.pop(pod.key)[1].cancel()
+        if work:
+            self._pod_tasks[pod.key] = (work, self.tasks.spawn(work(pod)))
 
     async def _start(self, pod: WholePod) -> None:
         await asyncio.sleep(_seconds(pod, START_SECONDS, self.start_seconds))
         self._served[pod.node].running.add(pod.key)
         self._notify()
-        # Apart from this chore, which the pod's next change cancels.
+        # Apart from this work, which the pod's next change cancels.
         self.tasks.spawn(self._report_started(pod))
 
     async def _report_started(self, pod: WholePod) -> None:

@@ -29,9 +29,9 @@ from haulout.kube.election import Timing
 from haulout.kube.interface import Api, ApiError
 from haulout.operations.dry_run import DryRun
 from haulout.operations.uninstall import Abandonment, Undoing, abandon, leader_leases
-from haulout.plan.core.actions import Patch
 from haulout.plan.core.snapshot import Settings, Snapshot
 from haulout.runtime.inputs import read_until_settled
+from haulout.runtime.writes import send
 
 RENEWAL_SECONDS = 2 * Timing().renew
 POLL_SECONDS = 1
@@ -109,7 +109,7 @@ class Release:
             subject = _subject(step)
             try:
                 async with room:
-                    await _write(api, step)
+                    await send(api, step.write)
                 account.steps.append((subject, step.what))
             except ApiError as error:
                 conflicts[subject] = conflicts.get(subject, 0) + 1
@@ -150,17 +150,6 @@ class Release:
                 f"the controller {spec.holder_identity} holds the Lease {lease.key}: "
                 "delete the pool and let it release the nodes, or stop it first"
             )
-
-
-async def _write(api: Api, step: Undoing) -> None:
-    write, kind, meta = step.write, type(step.write.object), step.write.object.metadata
-    if isinstance(write, Patch):
-        metadata = {**write.patch.get("metadata", {}), "resourceVersion": meta.resource_version}
-        await api.patch(kind, meta.name, {**write.patch, "metadata": metadata}, namespace=meta.namespace)
-    else:
-        await api.delete(
-            kind, meta.name, namespace=meta.namespace, uid=meta.uid, resource_version=meta.resource_version
-        )
 
 
 def _subject(step: Undoing) -> str:

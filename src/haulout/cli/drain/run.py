@@ -14,8 +14,9 @@ from haulout.cli.output import warn
 from haulout.cli.views.drain import Outcome, View
 from haulout.kube.interface import Api, ApiError
 from haulout.kube.reflector import load
+from haulout.operations.drain import Impossible, NodeChange, missing_right, next_step
 from haulout.plan.core.snapshot import LOADING, Query, Settings, Snapshot
-from haulout.plan.drain import Drain, DrainOrder, Forecast, forecast, hopeless, plan_drain
+from haulout.plan.drain import Drain, DrainOrder, Forecast, forecast, hopeless
 from haulout.plan.drain.verdicts import on_node
 from haulout.runtime.cache import selection
 from haulout.runtime.clock import utc_now
@@ -36,11 +37,11 @@ async def cordon(api: Api, node: Node) -> None:
 
 async def foresee(access: Access, node: Node, order: DrainOrder) -> Forecast:
     def compute(snapshot: Snapshot) -> Forecast:
-        return forecast(snapshot, node, order.started, order=access.fitted(order))
+        return forecast(snapshot, node, order.started, order=access.fitted(order, snapshot))
 
-    result, _ = await read_until_settled(access.reader, compute, Settings(), access.new_cache())
-    if access.denial:
-        raise Failure(access.denial)
+    result, snapshot = await read_until_settled(access.api, compute, Settings(), access.new_cache())
+    if refusal := missing_right(snapshot):
+        raise Failure(refusal)
     return result
 
 
@@ -73,7 +74,7 @@ class _Run:
 
     async def until_ended(self) -> None:
         async with (
-            Watches(self._access.reader, self._cache, self._changed.set) as watches,
+            Watches(self._access.api, self._cache, self._changed.set) as watches,
             asyncio.TaskGroup() as tasks,
         ):
             while not self.outcome.result:
@@ -93,32 +94,35 @@ class _Run:
                 task.cancel()
 
     async def _step(self, snapshot: Snapshot, tasks: asyncio.TaskGroup) -> datetime | None:
-        nodes = snapshot.read(Node, fields=self._node_query.fields)
-        node = nodes.get(self._node.name)
-        if self._access.denial or nodes.malformed:
-            self.outcome.fail(self._access.denial or f"it cannot be read: {nodes.malformed[self._node.name]}")
-        elif nodes.known and (node is None or node.metadata.uid != self._node.metadata.uid):
-            warn(f"{self._node.name} has been deleted")
-            self.outcome.result = "Drained"
-        elif node is not None and not node.spec.unschedulable:
-            self._cache.put(await self._access.api.patch(Node, node.name, _CORDON))
-            warn(f"someone uncordoned {node.name}, so it is cordoned and drained again")
-            # The pods that landed meanwhile did not come back: they were let in.
-            self._order = replace(self._order, id=f"{self._order.id}+")
-            self._changed.set()
-        else:
-            drain = plan_drain(snapshot, node or self._node, self._access.fitted(self._order), utc_now())
-            self._send(drain, tasks)
-            answers = snapshot.evictions.get(self._order.id, {})
-            self.outcome.take(drain, snapshot.read(Pod, **selection(self._pods_query)), answers)
-            if not any(snapshot.inputs.get(query, LOADING).loading for query in snapshot.asked):
-                self._view.update(self.outcome)
-            if hopeless(drain.reasons):
-                self.outcome.fail()
-            elif drain.done and nodes.known and await self._confirmed(snapshot):
+        name, self._order = self._node.name, self._access.fitted(self._order, snapshot)
+        match next_step(snapshot, self._node, self._order, utc_now()):
+            case Impossible(why):
+                self.outcome.fail(why)
+            case NodeChange.DELETED:
+                warn(f"{name} has been deleted")
                 self.outcome.result = "Drained"
-            return drain.wake
+            case NodeChange.UNCORDONED:
+                self._cache.put(await self._access.api.patch(Node, name, _CORDON))
+                warn(f"someone uncordoned {name}, so it is cordoned and drained again")
+                # A new id, so that the pods that landed meanwhile are not taken for pods that came back.
+                self._order = replace(self._order, id=f"{self._order.id}+")
+                self._changed.set()
+            case Drain() as drain:
+                self._send(drain, tasks)
+                await self._report(snapshot, drain)
+                return drain.wake
         return None
+
+    async def _report(self, snapshot: Snapshot, drain: Drain) -> None:
+        answers = snapshot.evictions.get(self._order.id, {})
+        self.outcome.take(drain, snapshot.read(Pod, **selection(self._pods_query)), answers)
+        if not any(snapshot.inputs.get(query, LOADING).loading for query in snapshot.asked):
+            self._view.update(self.outcome)
+        node_known = snapshot.inputs.get(self._node_query, LOADING).known
+        if hopeless(drain.reasons):
+            self.outcome.fail()
+        elif drain.done and node_known and await self._confirmed(snapshot):
+            self.outcome.result = "Drained"
 
     def _send(self, drain: Drain, tasks: asyncio.TaskGroup) -> None:
         for eviction in filter(self._evictions.begin, drain.evictions):
@@ -131,7 +135,7 @@ class _Run:
         """Whether fresh reads agree. A watch may lag behind a new pod, or an uncordon."""
         queries = (self._pods_query, self._node_query)
         for query in queries:
-            await load(self._access.reader, query.kind, self._cache.stores[query], **selection(query))
+            await load(self._access.api, query.kind, self._cache.stores[query], **selection(query))
         self._changed.set()
         inputs = self._cache.inputs()
         return all(inputs[query] is snapshot.inputs[query] for query in queries)

@@ -1,6 +1,5 @@
 """A pool's status, for people. It needs nothing but the HostPool."""
 
-import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -16,7 +15,6 @@ from haulout.plan.core.reasons import short, some
 _BAR = 24
 _CROWD = 5
 _ROUTINE = ("RolloutInProgress", "RollingBack", "Waiting", "Unobserved", "Unknown", "Outdated")
-_HOST_CLAUSE = re.compile(r'(?<=[."…]) (?=[a-z0-9.-]+[:,] )')
 _STEP_STYLES = {
     "Failed": "red",
     "Unhealthy": "red",
@@ -162,23 +160,18 @@ def _facts(pool: HostPool) -> Iterator[tuple[str, str, str]]:
             yield label, message, style
 
 
-def _without_rows(message: str, status: PoolStatus) -> str:
-    """A message without its clauses about hosts that have rows of their own."""
-    listed = tuple(f"{host.name}{mark}" for host in status.hosts for mark in ":,")
-    return " ".join(clause for clause in _HOST_CLAUSE.split(message) if not clause.startswith(listed))
-
-
 def _conditions(status: PoolStatus) -> Iterator[tuple[str, str, str]]:
     true = {each.type: each.message for each in status.conditions if each.status == "True"}
+    true |= {each.type: each.message for each in status.short_messages}
     behind = status.condition("UpToDate")
     # These three tell one story, and while hosts are on their way their own rows tell it better.
     if "Deleting" in true:
         yield "Deleting", true["Deleting"], "magenta"
     elif "Stalled" in true:
-        yield "Stalled", _without_rows(true["Stalled"], status), "red"
+        yield "Stalled", true["Stalled"], "red"
     elif behind and behind.status == "False" and not (status.hosts and behind.reason == "RolloutInProgress"):
         yield behind.reason, behind.message, "cyan"
-    yield "Degraded", _without_rows(true.get("Degraded", ""), status), "red"
+    yield "Degraded", true.get("Degraded", ""), "red"
     yield "RepairHeld", true.get("RepairHeld", ""), "yellow"
     if pending := status.condition("RolloutPending"):
         yield "Pending" if pending.status == "True" else "Note", pending.message, "yellow"

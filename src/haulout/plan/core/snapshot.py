@@ -33,6 +33,8 @@ class Input(Generic[T]):
     """The first answer has not come yet."""
     error: str = ""
     """Why it cannot be read now. `items` is then the last that was known."""
+    forbidden: bool = False
+    """The error is a missing permission."""
 
     @property
     def known(self) -> bool:

@@ -71,7 +71,7 @@ def _turn(pool: Pool, found: Findings, deletion: Deletion) -> None:
 
 def _release(pool: Pool, found: Findings) -> None:
     pool.update(deletion=replace(pool.state.deletion or Deletion(), releasing=True))
-    found.record_event("Releasing", "Releasing the hosts as they are now")
+    found.record_event("Releasing", "Haulout is releasing the hosts as they are now")
 
 
 def is_unsettled(pool: Pool, host: Host, target: Goal) -> bool:
@@ -91,6 +91,7 @@ def describe_decision(deletion: Deletion) -> str:
     share = deletion.updated * 100 // max(deletion.total, 1)
     why = f"{'at or above' if forward else 'below'} the threshold of {deletion.threshold_percent}%"
     return (
-        f"Rolling {'forward' if forward else 'back'}: {deletion.updated} of {deletion.total} ({share}%) "
-        f"were updated, {'and the target is quarantined' if deletion.quarantined else why}"
+        f"The pool is rolling {'forward' if forward else 'back'}: "
+        f"{deletion.updated} of {deletion.total} ({share}%) were updated, "
+        f"{'and the target is quarantined' if deletion.quarantined else why}"
     )

@@ -63,7 +63,9 @@ def _note_if_due(run: Pass, host: Host, health: Health) -> None:
         if run.reached(since, unhealthy.for_seconds):
             symptom = f"{unhealthy.type}={unhealthy.status}"
             host.update(unhealthy=Unhealthy(min(since, run.now), symptom[:300]))
-            host.record_event("Unhealthy", f"{symptom} has lasted {unhealthy.for_seconds} s", warning=True)
+            host.record_event(
+                "Unhealthy", f"The node has had {symptom} for {unhealthy.for_seconds} s", warning=True
+            )
             return
 
 

@@ -56,9 +56,11 @@ def handle_requests(run: Pass, pool: Pool, found: Findings) -> None:
         remember(pool, request)
         about = f"{request.kind} {request.subject}".strip()
         if request.refusal:
-            found.record_event("RequestRefused", f"Refused to {about}: {request.refusal}", warning=True)
+            found.record_event(
+                "RequestRefused", f"Haulout refused to {about}: {request.refusal}", warning=True
+            )
         else:
-            found.record_event("RequestAccepted", f"Accepted the request to {about}")
+            found.record_event("RequestAccepted", f"Haulout accepted the request to {about}")
 
 
 def _refusal_for_hosts(pool: Pool, request: Request) -> str:

@@ -43,7 +43,8 @@ def set_target(run: Pass, pool: Pool, found: Findings, revision: HostRevision, c
         history = (*pool.state.history, entry)[-HISTORY:]
         pool.update(target=revision.name, history=history)
         found.record_event(
-            "TargetChanged", f"The target is {revision.name}, {short(revision.goal.release.id)} ({cause})"
+            "TargetChanged",
+            f"The target is now {revision.name} ({short(revision.goal.release.id)}). The cause is {cause}",
         )
     pool.update(pending="", pending_since=None, pin=None)
 

@@ -191,7 +191,7 @@ def _quarantine(run: Pass, pool: Pool, goal: Goal, reason: str, failures: list[O
         spec=replace(spec, reason=reason, evidence=tuple(failures[-EVIDENCE:])),
     )
     event = Event(
-        pool.object, "Quarantined", f"Quarantined {short(release.id)} as {name}: {reason}", warning=True
+        pool.object, "Quarantined", f"{short(release.id)} is quarantined as {name}: {reason}", warning=True
     )
     run.write(Create(quarantine, (event,)))
     run.quarantines.append(Quarantine(quarantine, release.id, goal.files_digest if spec.revision else None))

@@ -1,6 +1,6 @@
 """A pool's conditions, from its reasons."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from typing import NamedTuple
 
 from haulout.api.pool import Direction
@@ -31,6 +31,8 @@ class ConditionValue(NamedTuple):
     is_true: bool
     reason: str
     message: str = ""
+    short_message: str | None = None
+    """The message without the hosts that the status lists by themselves."""
 
 
 def _of_pool(reasons: Iterable[Reason]) -> list[tuple[str, Reason]]:
@@ -49,8 +51,9 @@ class Assessment:
         decision: PoolDecision,
         progress: Progress,
         repair_blockers: list[tuple[str, Reason]],
+        listed: Container[str],
     ) -> None:
-        self._decision, self._repair_blockers = decision, repair_blockers
+        self._decision, self._repair_blockers, self._listed = decision, repair_blockers, listed
         self._run, self._pool, self._progress = run, pool, progress
         self._unfinished = unfinished = progress.unfinished
         quarantine = pool.target and run.quarantine_on(pool.goal_of(pool.target))
@@ -78,18 +81,24 @@ class Assessment:
         told = set(self.reasons)
         hosts = [each for each in _of_hosts(progress.stuck if self._stalled else ()) if each[1] not in told]
         hosts = hosts or [each for each in _of_hosts(unfinished) if each[1] not in told]
-        self._why = describe(_of_pool(self.reasons) + hosts)
+        self._causes = _of_pool(self.reasons) + hosts
+        self._why = describe(self._causes)
+
+    def _without_listed(self, causes: list[tuple[str, Reason]]) -> str:
+        return describe(each for each in causes if each[0] not in self._listed)
 
     def values(self) -> Iterator[ConditionValue]:
         up_to_date = self._up_to_date()
         reason = up_to_date.reason
         if self._ready:
-            yield ConditionValue("Ready", True, "AllUpdated", self._tally())
+            yield ConditionValue("Ready", True, "AllUpdated", sentences(self._tally()))
         else:
             reason = "Waiting" if reason == "AllUpdated" else reason
             yield ConditionValue("Ready", False, reason, sentences(self._tally(), self._why))
         reconciling = not self._ready and not self._stalled
-        yield ConditionValue("Reconciling", reconciling, reason, self._tally() if reconciling else "")
+        yield ConditionValue(
+            "Reconciling", reconciling, reason, sentences(self._tally()) if reconciling else ""
+        )
         yield self._stall()
         yield up_to_date
         yield self._degraded()
@@ -103,7 +112,7 @@ class Assessment:
     def _tally(self) -> str:
         pool = self._pool
         if not driver_for(pool.spec.driver).has_target:
-            return f"{len(pool.members)} nodes, updated by something else"
+            return f"The pool has {len(pool.members)} nodes, which something else updates"
         if self._rolling_back:
             return f"{self._progress.updated} of {len(pool.members)} hosts still run {pool.state.target}"
         return (
@@ -114,9 +123,8 @@ class Assessment:
         if not self._stalled:
             return ConditionValue("Stalled", False, "None")
         reasons = (*self.reasons, *(reason for entry in self._progress.stuck for reason in entry.reasons))
-        return ConditionValue(
-            "Stalled", True, next(reason.code for reason in reasons if reason.stalls), self._why
-        )
+        code = next(reason.code for reason in reasons if reason.stalls)
+        return ConditionValue("Stalled", True, code, self._why, self._without_listed(self._causes))
 
     def _up_to_date(self) -> ConditionValue:
         pool, progress = self._pool, self._progress
@@ -160,9 +168,10 @@ class Assessment:
         if not found:
             return ConditionValue("Degraded", False, "Healthy")
         found.sort(key=lambda entry: entry[0])
-        advice = secret_to_copy(self._pool.object, self._run.snapshot.settings.namespace)
-        message = sentences(describe(entry[2:] for entry in found), str(advice or ""))
-        return ConditionValue("Degraded", True, found[0][1], message)
+        advice = str(secret_to_copy(self._pool.object, self._run.snapshot.settings.namespace) or "")
+        causes = [entry[2:] for entry in found]
+        whole, short = (sentences(each, advice) for each in (describe(causes), self._without_listed(causes)))
+        return ConditionValue("Degraded", True, found[0][1], whole, short)
 
     def _pending(self) -> ConditionValue:
         pool, pending = self._pool, self._pool.pending
@@ -192,14 +201,19 @@ class Assessment:
         }
         failing |= {entry.name for entry in pool.gone if entry.spec.remediations}
         if failing:
-            return ConditionValue("UpgradeReady", False, "UnhealthyNodes", f"Unhealthy: {some(failing)}")
+            return ConditionValue(
+                "UpgradeReady", False, "UnhealthyNodes", f"These nodes are unhealthy: {some(failing)}."
+            )
         if repairing:
             return ConditionValue(
-                "UpgradeReady", False, "RepairInProgress", f"Being repaired: {some(repairing)}"
+                "UpgradeReady",
+                False,
+                "RepairInProgress",
+                f"These nodes are being repaired: {some(repairing)}.",
             )
         if self._is_rolling():
             return ConditionValue(
-                "UpgradeReady", False, "RolloutInProgress", f"Rolling out {pool.state.target}"
+                "UpgradeReady", False, "RolloutInProgress", f"The pool is rolling out {pool.state.target}."
             )
         return ConditionValue("UpgradeReady", True, "AllHealthy")
 
@@ -220,8 +234,8 @@ class Assessment:
         decision = describe_decision(deletion) if deletion and deletion.direction else ""
         if pool.releasing or deletion is None or pool.target is None:
             left = len(pool.hosts) + len(pool.gone)
-            stage = f"Hosts still to release: {left}" if left else "Every host is released"
-            stage = stage if pool.releasing else "Deciding whether to roll forward or back"
+            stage = f"Haulout still has to release {left} of the hosts" if left else "Every host is released"
+            stage = stage if pool.releasing else "Haulout is deciding whether to roll forward or back"
             reason = "Blocked" if self._stalled else "Releasing"
             return ConditionValue(
                 "Deleting",
@@ -232,7 +246,10 @@ class Assessment:
         goal = pool.goal_of(pool.target)
         unsettled = sum(is_unsettled(pool, host, goal) for host in pool.members)
         if deletion.direction is Direction.ROLL_FORWARD:
-            reason, count = "RollingForward", f"{self._progress.updated} of {len(pool.members)} updated"
+            reason, count = (
+                "RollingForward",
+                f"{self._progress.updated} of {len(pool.members)} hosts are updated",
+            )
         else:
             restored = sum(
                 self._run.traits[outcome.cause].goes_back
@@ -242,7 +259,7 @@ class Assessment:
                 if (outcome := host.spec.last_outcome)
                 and outcome.at >= (pool.object.metadata.deletion_timestamp or outcome.at)
             )
-            reason, count = "RollingBack", f"{restored} of {restored + unsettled} restored"
+            reason, count = "RollingBack", f"{restored} of {restored + unsettled} hosts are restored"
         abandon = "To release the hosts as they are, set `deletion.policy: Abandon`" if self._stalled else ""
         message = sentences(decision, count, self._why, abandon)
         return ConditionValue("Deleting", True, "Blocked" if self._stalled else reason, message)

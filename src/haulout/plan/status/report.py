@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from haulout.api import names
 from haulout.api.meta import Condition, Truth
 from haulout.api.patch import merge_patch
-from haulout.api.pool import DeletionStatus, HostPool, HostSummary, Pending, PoolStatus
+from haulout.api.pool import DeletionStatus, HostPool, HostSummary, Pending, PoolStatus, ShortMessage
 from haulout.api.release import Release
 from haulout.plan.core.actions import Event, Patch
 from haulout.plan.core.reasons import Reason, bounded, describe
@@ -27,10 +27,17 @@ _HOSTS_SHOWN = 20
 def report(run: Pass, pool: Pool, decision: PoolDecision, plans: list[HostPlan]) -> None:
     progress = survey(run, pool, plans)
     repair_blockers = [(plan.host.name, reason) for plan in plans for reason in plan.repair_blockers]
-    assessment = Assessment(run, pool, decision, progress, repair_blockers)
-    status = replace(
-        _figures(pool, decision, progress), conditions=_conditions(run, pool.object, assessment.values())
+    status = _figures(pool, decision, progress)
+    assessment = Assessment(
+        run, pool, decision, progress, repair_blockers, {each.name for each in status.hosts}
     )
+    values = list(assessment.values())
+    short_messages = tuple(
+        ShortMessage(each.type, each.short_message)
+        for each in values
+        if each.short_message is not None and each.short_message != each.message
+    )
+    status = replace(status, conditions=_conditions(run, pool.object, values), short_messages=short_messages)
     run.plan.pools[pool.name] = PoolReport(
         status,
         progress.hosts,
@@ -58,7 +65,7 @@ def report_standstill(run: Pass, pool: HostPool, reasons: Iterable[Reason]) -> N
     )
     others = (condition for condition in pool.status.conditions if condition.type not in summary)
     status = replace(pool.status, observed_generation=pool.metadata.generation, conditions=(*fresh, *others))
-    _write(run, pool, status)
+    _write(run, pool, replace(status, short_messages=()))
 
 
 def _figures(pool: Pool, decision: PoolDecision, progress: Progress) -> PoolStatus:
@@ -102,7 +109,7 @@ def _summary(entry: HostReport, reasons: tuple[Reason, ...]) -> HostSummary:
 
 def _conditions(run: Pass, pool: HostPool, values: Iterable[ConditionValue]) -> tuple[Condition, ...]:
     conditions = []
-    for type_, is_true, reason, message in values:
+    for type_, is_true, reason, message, _ in values:
         old = pool.status.condition(type_)
         same = old is not None and old.status == str(is_true)
         since = old.last_transition_time if old and same else run.now.replace(microsecond=0)

@@ -40,8 +40,8 @@ def begin(run: Pass, host: HostStep, need: Need) -> None:
     assert step is not None
     attempt_id = fresh_id(host.stored, "attempt")
     host.update(attempt=Attempt(attempt_id, need.cause, step, run.now, run.now, uid, need.goal))
-    to = f", to {short(need.goal.release.id)}" if need.goal else ""
-    host.record_event("SlotGiven", f"{need.cause} begins{to}")
+    to = f" to {short(need.goal.release.id)}" if need.goal else ""
+    host.record_event("SlotGiven", f"The host has a slot for its {need.cause.lower()}{to}")
 
 
 def fire(run: Pass, host: HostStep, trigger: Trigger, **changes: Any) -> None:
@@ -88,7 +88,7 @@ def claim_if_taken(run: Pass, host: HostStep, attempt: Attempt) -> bool:
     host.update(revert_until=given.revert and _revert_deadline(run, given.revert))
     if attempt.goal:
         host.update(verified_on="", drifted_at=None)
-    host.record_event("Rebooting", f"The agent claimed the grant, and reboots the host ({attempt.cause})")
+    host.record_event("Rebooting", f"The agent is rebooting the host for its {attempt.cause.lower()}")
     return True
 
 

@@ -62,7 +62,7 @@ def draining(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> None:
         )
         fire(run, host, Trigger.FAILED)
         host.record_event(
-            "RepairExhausted", "No repair step helped, so the host is left for a person", warning=True
+            "RepairExhausted", "No repair step helped. Fix, delete or skip the node", warning=True
         )
     elif step is None or not may_go_on(host, attempt):
         # Between steps it keeps its slot and its place, and the gates say what it waits for.

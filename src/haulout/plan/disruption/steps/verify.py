@@ -186,7 +186,9 @@ def _end(run: Pass, pool: Pool, host: HostStep, attempt: Attempt, result: Result
     else:
         host.update(last_failure=None if run.traits[attempt.cause].judges_release else host.spec.last_failure)
         host.record_event(
-            result, f"{attempt.cause} verified and soaked" + (f" on {short(goal.release.id)}" if goal else "")
+            result,
+            f"The host has passed its soak after its {attempt.cause.lower()}"
+            + (f" to {short(goal.release.id)}" if goal else ""),
         )
     fire(run, host, Trigger.FAILED if outcome.failed else Trigger.SOAKED)
 

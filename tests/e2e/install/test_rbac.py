@@ -1,0 +1,164 @@
+"""Least privilege, with real tokens against the real API server."""
+
+from importlib import import_module
+from itertools import product
+from pkgutil import walk_packages
+
+import pytest
+
+import haulout.plan
+from haulout.api import names
+from haulout.api.host import HostStatus, ManagedHost
+from haulout.api.meta import Object
+from haulout.api.policy import PlatformConfig
+from haulout.manifests import rbac
+from tests.e2e.install.objects import TIME, caller, core, manifest, person, pool
+from tests.support.waiting import eventually
+
+NAMESPACE = names.DEFAULT_NAMESPACE
+OURS = f"/apis/{names.API_VERSION}"
+LEASES = "/apis/coordination.k8s.io/v1/namespaces/{}/leases"
+REPORT = {"status": {"agent": {"boot": "1"}}}
+GRANT = {"spec": {"grant": {"id": "1", "boot": "1", "hostUID": "u"}}}
+BLOCKERS = {"status": {"blockers": [{"reason": "R", "message": "m"}]}}
+
+
+def node_with_agent(name):
+    pod = {"nodeName": name, "serviceAccountName": rbac.AGENT, "containers": [{"name": "c", "image": "i"}]}
+    spec = {"pool": "p", "driver": "bootc", "nodeUID": "u", "servedAt": TIME}
+    return [core("Node", name), core("Pod", name, NAMESPACE, spec=pod), manifest(ManagedHost, spec, name)]
+
+
+@pytest.fixture(scope="module")
+def installed(shared_control_plane):
+    plane = shared_control_plane
+    revision = plane.revision()
+    plane.apply(
+        *rbac.manifests(NAMESPACE),
+        *node_with_agent("one"),
+        *node_with_agent("two"),
+        *[obj for role in ("viewer", "pool-owner", "platform") for obj in person(role)],
+        *[core("Secret", "s", namespace) for namespace in (NAMESPACE, "default")],
+    )
+    # A policy takes effect a moment after it is stored.
+    eventually(lambda: caller(plane, rbac.AGENT, "one")("GET", f"{OURS}/managedhosts").is_success)
+    eventually(lambda: caller(plane, rbac.AGENT)("PATCH", f"{OURS}/managedhosts/one/status", REPORT).is_error)
+    eventually(lambda: caller(plane, rbac.CONTROLLER)("POST", LEASES.format("default"), named("x")).is_error)
+    yield plane
+    plane.erase_since(revision)
+
+
+def named(name):
+    return {"metadata": {"name": name}}
+
+
+def test_an_agent_reports_on_its_own_host(installed):
+    agent = caller(installed, rbac.AGENT, "one")
+    assert agent("PATCH", f"{OURS}/managedhosts/one/status", REPORT).json()["status"] == REPORT["status"]
+    assert agent("GET", f"/api/v1/namespaces/{NAMESPACE}/secrets/s").is_success
+
+
+def test_an_agent_reports_beside_the_controllers_blockers_and_cannot_drop_them(installed):
+    path = f"{OURS}/managedhosts/two/status"
+    installed.request("PATCH", path, BLOCKERS)
+    agent = caller(installed, rbac.AGENT, "two")
+    assert agent("PATCH", path, REPORT).is_success
+    assert "an agent writes only status.agent" in agent("PATCH", path, {"status": None}).text
+
+
+def test_the_policy_covers_every_other_field_of_status():
+    assert HostStatus.__struct_fields__ == ("agent", "blockers")
+
+
+def test_an_agent_cannot_grant_itself_a_reboot_through_status(installed):
+    reply = caller(installed, rbac.AGENT, "one")("PATCH", f"{OURS}/managedhosts/one/status", GRANT | REPORT)
+    assert "grant" not in reply.json()["spec"]
+
+
+def test_an_agents_token_that_is_bound_to_no_node_writes_nothing(installed):
+    reply = caller(installed, rbac.AGENT)("PATCH", f"{OURS}/managedhosts/one/status", REPORT)
+    assert "the node that its token is bound to" in reply.text
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "body", "refusal"),
+    [
+        ("PATCH", f"{OURS}/managedhosts/two/status", REPORT, "the node that its token is bound to"),
+        ("PATCH", f"{OURS}/managedhosts/one/status", BLOCKERS, "only status.agent"),
+        ("PATCH", f"{OURS}/managedhosts/one", GRANT, "cannot patch"),
+        ("DELETE", f"{OURS}/managedhosts/one", None, "cannot delete"),
+        ("POST", f"{OURS}/hostpools", pool(), "cannot create"),
+        ("GET", "/api/v1/nodes/one", None, "cannot get"),
+        ("PATCH", "/api/v1/nodes/one", {"spec": {"unschedulable": True}}, "cannot patch"),
+        ("GET", "/api/v1/pods", None, "cannot list"),
+        ("DELETE", f"/api/v1/namespaces/{NAMESPACE}/pods/two", None, "cannot delete"),
+        ("POST", f"/api/v1/namespaces/{NAMESPACE}/pods/two/eviction", named("two"), "cannot create"),
+        ("GET", f"/api/v1/namespaces/{NAMESPACE}/secrets", None, "cannot list"),
+        ("GET", "/api/v1/namespaces/default/secrets/s", None, "cannot get"),
+    ],
+)
+def test_an_agent_can_do_nothing_else(installed, method, path, body, refusal):
+    reply = caller(installed, rbac.AGENT, "one")(method, path, body)
+    assert reply.status_code == 403
+    assert refusal in reply.text
+
+
+@pytest.mark.parametrize(
+    ("account", "method", "path", "body", "allowed"),
+    [
+        (rbac.CONTROLLER, "GET", f"/api/v1/namespaces/{NAMESPACE}/secrets/s", None, True),
+        (rbac.CONTROLLER, "GET", f"/api/v1/namespaces/{NAMESPACE}/secrets", None, False),
+        (rbac.CONTROLLER, "GET", "/api/v1/namespaces/default/secrets/s", None, False),
+        (rbac.CONTROLLER, "POST", LEASES.format(NAMESPACE), named("x"), True),
+        (rbac.CONTROLLER, "POST", LEASES.format("kube-system"), named("x"), False),
+        (rbac.CONTROLLER, "POST", "/api/v1/namespaces", named(names.NODE_LEASE_NAMESPACE), True),
+        (rbac.CONTROLLER, "POST", "/api/v1/namespaces", named("other"), False),
+        (rbac.CONTROLLER, "PATCH", "/api/v1/nodes/one", {"spec": {"unschedulable": True}}, True),
+        (rbac.CONTROLLER, "DELETE", "/api/v1/nodes/one", None, False),
+        (rbac.CONTROLLER, "POST", f"/api/v1/namespaces/{NAMESPACE}/pods", named("x"), False),
+        (rbac.CONTROLLER, "POST", f"{OURS}/platformconfigs", manifest(PlatformConfig, {}), False),
+        ("viewer", "GET", f"{OURS}/hostpools", None, True),
+        ("viewer", "POST", f"{OURS}/hostpools", pool(), False),
+        ("pool-owner", "POST", f"{OURS}/hostpools", pool(), True),
+        ("pool-owner", "POST", f"{OURS}/platformconfigs", manifest(PlatformConfig, {}), False),
+        ("pool-owner", "PATCH", f"{OURS}/managedhosts/one", GRANT, False),
+        ("platform", "POST", f"{OURS}/platformconfigs", manifest(PlatformConfig, {}), True),
+        ("platform", "POST", f"{OURS}/hostpools", pool(), False),
+        ("platform", "GET", f"/api/v1/namespaces/{NAMESPACE}/secrets/s", None, False),
+    ],
+)
+def test_what_the_controller_and_people_may_do(installed, account, method, path, body, allowed):
+    reply = caller(installed, account)(method, path, body)
+    assert reply.is_success if allowed else reply.status_code == 403, reply.text
+
+
+def test_the_controller_gains_what_a_remediator_offers(installed):
+    offer = {
+        "metadata": {
+            "name": "fence",
+            "labels": {"rbac.ext-remediation/aggregate-to-ext-remediation": "true"},
+        },
+        "rules": [{"apiGroups": [""], "resources": ["podtemplates"], "verbs": ["list"]}],
+    }
+    controller = caller(installed, rbac.CONTROLLER)
+    assert controller("GET", "/api/v1/podtemplates").status_code == 403
+    installed.request("POST", "/apis/rbac.authorization.k8s.io/v1/clusterroles", offer)
+    eventually(lambda: controller("GET", "/api/v1/podtemplates").is_success)
+
+
+def test_the_controller_may_watch_every_kind_that_the_planner_knows():
+    granted = {
+        (need.verb, need.group, need.resource)
+        for need in rbac.permissions(NAMESPACE)
+        if need.account == rbac.CONTROLLER
+    }
+    for module in walk_packages(haulout.plan.__path__, "haulout.plan."):
+        if module.name in (
+            "haulout.operations.check",
+            "haulout.relay.hypershift",
+            "haulout.relay.plan",
+        ):
+            continue  # These run under other accounts.
+        for kind, verb in product(vars(import_module(module.name)).values(), ("list", "watch")):
+            if isinstance(kind, type) and issubclass(kind, Object) and getattr(kind, "PLURAL", ""):
+                assert (verb, kind.API_VERSION.rpartition("/")[0], kind.PLURAL) in granted, module.name

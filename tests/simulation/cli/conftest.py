@@ -1,0 +1,116 @@
+"""The commands, in this process, against the simulation: the real planner and agents on a virtual clock."""
+
+import json
+from contextlib import asynccontextmanager
+from datetime import datetime
+from types import SimpleNamespace
+
+import pytest
+import structlog
+import yaml
+from typer.testing import CliRunner
+
+from haulout.cli import cluster, main, output
+from haulout.cli.commands import explain, plan, release
+from haulout.kube.interface import ApiError
+from haulout.registry.resolver import RegistryError, Resolved
+from tests.simulation.admin import ADMIN
+from tests.simulation.world import World
+
+
+class UserApi:
+    """The simulated API as a user reaches it. After each write, the cluster gets a moment to answer."""
+
+    context = "simulated"
+
+    def __init__(self, world):
+        self._world = world
+        self.writes = []
+        self.before_write = lambda: None
+        self.after_write = lambda: world.run(2)
+
+    def __getattr__(self, name):
+        return getattr(self._world.api, name)
+
+    async def patch(self, kind, name, *arguments, **options):
+        return await self._write("patch", kind, name, *arguments, **options)
+
+    async def delete(self, kind, name, **options):
+        return await self._write("delete", kind, name, **options)
+
+    async def request(self, *_, **__):
+        raise ApiError(403, "dry runs are forbidden")
+
+    create_manifest = request
+
+    async def _write(self, verb, kind, name, *arguments, **options):
+        self.before_write()
+        reply = await getattr(self._world.ledger.as_(ADMIN), verb)(kind, name, *arguments, **options)
+        self.writes.append((kind.KIND, name))
+        self.after_write()
+        return reply
+
+
+class Commands:
+    def __init__(self, world):
+        self.api = UserApi(world)
+
+    def __call__(self, *words, exits=0, stdin=None):
+        result = CliRunner().invoke(main.build(list(words)), words, input=stdin, catch_exceptions=False)
+        assert result.exit_code == exits, result.output
+        print(result.output)
+        return result
+
+    def json(self, *words, **options):
+        return json.loads(self(*words, "-o", "json", **options).stdout)
+
+    def error(self, *words, exits=1, **options):
+        """The one line that it fails with."""
+        lines = self(*words, exits=exits, **options).stderr.splitlines()
+        [line] = [line for line in lines if not line.startswith("warning: ")]
+        return line
+
+    def plan(self, *manifests, **options):
+        """By pool, what `plan -f` makes of these manifests."""
+        found = self.json("plan", "-f", "-", stdin=yaml.safe_dump_all(manifests), **options)
+        return {pool["name"]: pool for pool in found["pools"]}
+
+
+@pytest.fixture
+def world():
+    """One pool, `workers`, with three hosts that run its target."""
+    world = World()
+    world.add_pool("workers", 3)
+    world.run(30)
+    return world
+
+
+@pytest.fixture
+def cli(world, monkeypatch):
+    commands = Commands(world)
+
+    @asynccontextmanager
+    async def connect(kubeconfig, context):
+        yield commands.api
+
+    async def resolve(image, credentials):
+        if (found := world.catalog.look_up(image)) is None:
+            raise RegistryError(f"{image} does not exist")
+        return Resolved(found.digest, tuple(found.children.values()))
+
+    class VirtualTime(datetime):
+        now = staticmethod(lambda zone: world.timeline.now())
+
+    monkeypatch.setattr(cluster, "connect", connect)
+    monkeypatch.setattr(plan, "Resolver", lambda ca_file: SimpleNamespace(resolve=resolve))
+    monkeypatch.setattr(release, "POLL_SECONDS", 0)
+    monkeypatch.setattr(release, "RENEWAL_SECONDS", 0)
+    for module in (explain, output, plan, release):
+        monkeypatch.setattr(module, "datetime", VirtualTime)
+    for name in ("FORCE_COLOR", "TTY_COMPATIBLE"):
+        monkeypatch.delenv(name, raising=False)
+    # The simulated agents would log into the commands' output.
+    logging = structlog.get_config()
+    structlog.configure(logger_factory=structlog.ReturnLoggerFactory())
+    yield commands
+    structlog.configure(**logging)

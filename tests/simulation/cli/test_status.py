@@ -1,0 +1,214 @@
+"""`status`, `wait` and `history`."""
+
+import asyncio
+import json
+
+import pytest
+
+from haulout.api.host import Step
+from haulout.kube.interface import ApiError
+from haulout.sandbox.hosts.machine import Fate
+from tests.simulation.cli.scenes import block_a_drain, offer, roll, roll_to_the_end, roll_until
+
+HOSTILE = "[red]not markup[/red] \x1b[2J :smile:"
+
+
+def during_the_watch(cli, world, *happenings):
+    """Each happens as a watch begins, and the server then ends that watch as too old."""
+    waiting = list(happenings)
+
+    async def watch(*arguments, **options):
+        if not waiting:
+            await asyncio.Future()
+        await asyncio.sleep(0.01)
+        waiting.pop(0)()
+        raise ApiError(410, "too old resource version")
+        yield
+
+    cli.api.watch = watch
+
+
+def test_status_names_the_host_its_step_and_the_budget_in_its_way(world, cli):
+    block_a_drain(world)
+    title, *rest = cli("status").stdout.splitlines()
+    assert "0/3 updated" in title
+    assert title.endswith("RolloutInProgress")
+    [host] = [line for line in rest if line.split()[:2] == ["workers-1", "Draining"]]
+    assert "PDB shop/db" in host
+
+
+def test_a_halted_pool_tells_each_thing_once(world, cli):
+    roll_to_the_end(world, Fate.HANG)
+    shown = cli("status").stdout
+    assert (shown.count("is quarantined"), shown.count("no new boot was seen")) == (1, 1)
+    assert "\n  workers-1  Failed" in shown
+
+
+def test_status_says_that_an_undo_holds(world, cli):
+    roll_to_the_end(world)
+    cli("undo", "workers")
+    world.settle(200)
+    assert "after an undo" in cli("status").stdout
+
+
+def test_json_has_its_zeros(cli):
+    [pool] = cli.json("status", "workers")["pools"]
+    assert (pool["state"], pool["status"]["updatedCount"], pool["status"]["degradedCount"]) == ("Ready", 3, 0)
+
+
+def test_text_from_the_cluster_stays_text(world, cli, monkeypatch):
+    digest = world.admin.release_of(roll(world))
+    world.admin.put("QuarantinedRelease", "bad", {"digest": digest, "reason": HOSTILE})
+    world.run(5)
+    monkeypatch.setenv("TTY_COMPATIBLE", "1")
+    monkeypatch.setenv("COLUMNS", "400")
+    for words in (["status"], ["explain", "workers-1"], ["plan"]):
+        shown = cli(*words).stdout
+        assert r"[red]not markup[/red] \x1b[2J :smile:" in shown
+        assert "\x1b[2J" not in shown
+
+
+def test_a_pool_that_cannot_be_read_is_not_left_out(world, cli):
+    world.stop_controller()
+    world.api.observers.clear()
+    world.api.put({"kind": "HostPool", "metadata": {"name": "odd"}, "spec": {}})
+    assert "odd: cannot be read" in cli("status").stdout
+    assert cli.json("pending", exits=1)["unknown"][0]["pool"] == "odd"
+
+
+def test_watch_outlasts_broken_watches_and_follows_a_deletion(world, cli):
+    roll_until(world, Step.SOAKING)
+
+    def delete():
+        world.admin.delete("HostPool", "workers")
+        world.run(1)
+
+    during_the_watch(cli, world, delete, lambda: world.settle(200))
+    shown = cli("status", "workers", "--watch").stdout
+    assert "workers: Deleting: The pool is rolling back: 1 of 3" in shown
+    assert "Still trying after" not in shown.splitlines()[0]
+    assert shown.endswith("workers: deleted\n")
+
+
+def test_watch_prints_one_json_document_a_line(world, cli):
+    during_the_watch(cli, world, lambda: (world.admin.delete("HostPool", "workers"), world.run(60)))
+    first, last = map(json.loads, cli("status", "workers", "-w", "-o", "json").stdout.splitlines())
+    assert (first["pools"][0]["state"], last["pools"], last["deleted"]) == ("Ready", [], ["workers"])
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["status"],
+        ["wait", "workers"],
+        ["pending"],
+        ["history", "workers"],
+        ["explain", "workers-1"],
+        ["plan"],
+        ["reboot", "--node", "workers-9"],
+    ],
+)
+def test_no_crds_is_one_line(world, cli, words):
+    world.api.missing.add("HostPool")
+    assert "could not find the requested resource" in cli.error(*words)
+
+
+def test_wait_returns_when_the_rollout_ends(world, cli):
+    roll(world)
+    during_the_watch(cli, world, lambda: world.settle(200))
+    assert "workers: Ready, 3/3 updated" in cli("wait", "workers").stdout
+    assert world.reboots() == [1, 1, 1]
+
+
+def test_wait_does_not_trust_an_earlier_generation(world, cli):
+    roll(world)
+    assert world.condition("workers", "Ready").status == "True"
+    assert "its latest change has not been seen" in cli.error("wait", "workers", "--timeout=0", exits=4)
+
+
+def test_wait_does_not_trust_a_status_from_before_a_request(world, cli):
+    world.admin.request("workers", "reboot")
+    assert "reboot request has not been handled" in cli.error("wait", "workers", "--timeout=0", exits=4)
+
+
+def test_wait_is_not_held_by_an_old_token_that_was_put_back(world, cli):
+    for token in ("first", "second", "first"):
+        world.admin.api.merge(
+            "HostPool", "workers", {"metadata": {"annotations": {"haulout.dev/retry": token}}}
+        )
+        world.run(2)
+    assert cli.json("wait", "workers", "--timeout=0")["state"] == "Ready"
+
+
+def test_wait_says_why_it_is_late(world, cli):
+    block_a_drain(world)
+    assert "PDB shop/db" in cli.error("wait", "workers", "--timeout=10ms", exits=4)
+
+
+def test_wait_says_why_it_is_stalled(world, cli):
+    roll_to_the_end(world, Fate.BOOT_LOADER)
+    assert "is quarantined" in cli.error("wait", "workers", exits=3)
+
+
+@pytest.mark.parametrize("words", [["wait", "workers", "--timeout=soon"], ["status", ""], ["retry"]])
+def test_mistakes_on_the_command_line(cli, words):
+    assert "Invalid value" in cli(*words, exits=2).stderr
+
+
+@pytest.mark.parametrize("width", [50, 80, 200])
+def test_a_narrow_terminal_cuts_no_revisions_name(world, cli, monkeypatch, width):
+    pending = offer(world, ca="new")
+    monkeypatch.setenv("TTY_COMPATIBLE", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setenv("COLUMNS", str(width))
+    for words in (["history", "workers"], ["pending"]):
+        shown = cli(*words).stdout
+        assert pending in shown
+        assert "REVISION" in shown
+
+
+def stage_eight_hosts(world):
+    world.add_pool("large", 8)
+    world.run(30)
+    world.admin.edit("large", rollout={"maxStaging": "100%"})
+    world.admin.move("large", world.admin.publish(Fate.GOOD))
+    world.run_until(lambda: len(world.pool("large").status.hosts) == 8)
+
+
+def test_hosts_that_share_a_message_each_show_their_step(world, cli):
+    stage_eight_hosts(world)
+    rows = [line.split()[:2] for line in cli("status", "large").stdout.splitlines()]
+    assert [row for row in rows if row[0].startswith("large-")] == [
+        [f"large-{number}", "Staging"] for number in range(1, 9)
+    ]
+
+
+def test_wait_gives_one_line_to_many_hosts_that_say_the_same(world, cli):
+    stage_eight_hosts(world)
+    lines = cli("wait", "large", "--timeout=0", exits=4).stdout.splitlines()
+    [staging] = [line for line in lines if " Staging: " in line]
+    assert "and 5 more" in staging
+
+
+def test_history_gives_each_revisions_cause_and_outcome(world, cli):
+    good = roll_to_the_end(world)
+    roll_to_the_end(world, Fate.BOOT_LOADER)
+    world.admin.move("workers", good)
+    world.run(5)
+    offer(world, ca="old")
+    offer(world, ca="new")
+
+    rows = cli.json("history", "workers")["history"]
+    assert [(row["cause"], row["outcome"], row["target"]) for row in rows] == [
+        ("Created", "Deployed", False),
+        ("OwnerChange", "Deployed", False),
+        ("OwnerChange", "Quarantined", False),
+        ("Revert", "Deployed", True),
+        ("", "Not taken", False),
+        ("", "Pending", False),
+    ]
+    assert [bool(row["deployedAt"]) for row in rows] == [row["outcome"] == "Deployed" for row in rows]
+    assert [len(row["hosts"]) for row in rows] == [0, 3, 2, 0, 0, 0]
+    shown = cli("history", "workers").stdout
+    assert "2 FellBack" in shown
+    assert "It fell back after its update" in shown

@@ -1,0 +1,92 @@
+"""A small random cluster: pools of every kind, with random policies, and workloads that resist a drain."""
+
+from haulout.api import names
+from haulout.sandbox.hosts.bootc import Generation
+from tests.simulation.admin import FIRST_IMAGE, STABLE, health
+from tests.simulation.themes import ORDERLY, REPAIRS
+from tests.simulation.workloads import App
+
+_GENERATIONS = (Generation.BOOTC_1_1, Generation.BOOTC_1_7, Generation.BOOTC_1_16, Generation.BOOTC_1_16)
+
+
+def build_cluster(world, rng, theme):
+    """Returns the names of its pools."""
+    orderly = theme is ORDERLY
+    world.admin.tag(FIRST_IMAGE, STABLE)
+    if rng.random() < 0.2:
+        world.admin.install_health_check()
+    sizes = rng.choice(([2], [2], [3], [3], [4], [1, 2], [2, 2], [1, 1, 2]))
+    drivers = {}
+    for name, size in zip("abc", sizes, strict=False):
+        driver = rng.choice(("bootc", "bootc", "bootc", "bottlerocket", "external" if drivers else "bootc"))
+        spec = _spec(rng, driver, theme)
+        if drivers.get("a") == driver != "external" and not orderly and rng.random() < 0.4:
+            spec["rollout"]["after"] = [{"pool": "a", "soakSeconds": 60}]
+        for number in range(size):
+            _add_node(world, rng, f"{name}-{number + 1}", name, driver)
+        world.admin.create_pool(name, driver, **spec)
+        drivers[name] = driver
+    _add_apps(world, rng, orderly)
+    return list(drivers)
+
+
+def _add_node(world, rng, name, pool, driver):
+    labels = {"pool": pool, names.ZONE_LABEL: rng.choice("xy")}
+    if rng.random() < 0.1:
+        labels |= {names.CONTROL_PLANE_LABELS[0]: "", names.LOAD_BALANCER_LABEL: ""}
+    options = {} if driver == "bottlerocket" else {"generation": rng.choice(_GENERATIONS)}
+    machine = world.add_node(name, driver, labels, **options).machine
+    if driver != "bottlerocket":
+        machine.has_greenboot = rng.random() < 0.3
+
+
+def _spec(rng, driver, theme):
+    def maybe(chance, **fields):
+        return fields if rng.random() < chance else {}
+
+    disruption = {"maxUnavailable": rng.choice((1, 1, 2, "50%"))}
+    disruption |= maybe(0.15, topologyKey=names.ZONE_LABEL) | maybe(0.2, rebootPolicy="AllowSoftReboot")
+    disruption["drain"] = maybe(0.2, onTimeout="DeletePods") | maybe(0.1, loadBalancerWaitSeconds=5)
+    spec = {
+        "disruption": disruption,
+        "rollout": maybe(0.2, platformChanges="Apply"),
+        "crashTolerance": maybe(0.4, onTrip="Rollback") | maybe(0.2, failureThreshold=1, sampleSize=1),
+        "deletion": {"thresholdPercent": rng.choice((0, 50, 50, 100))},
+    }
+    if driver == "bootc":
+        spec |= maybe(0.2, bootc={"image": STABLE})
+    if theme is ORDERLY:
+        # A step that takes longer than its timeout fails, fault or not.
+        disruption |= {"rebootTimeoutSeconds": 600, "drain": disruption["drain"] | {"timeoutSeconds": 600}}
+        return spec
+    spec["rollout"] |= maybe(
+        0.1, windows=[{"start": "12:00", "end": "12:02"}, {"start": "12:20", "end": "11:00"}]
+    )
+    if driver == "external" or theme is REPAIRS or rng.random() < 0.25:
+        spec["health"] = health(
+            *rng.sample(("Reboot", "Template"), rng.randint(1, 2)),
+            maxUnhealthy=rng.choice(("20%", "100%")),
+            maxRepairsPerDay=rng.choice((1, 3)),
+        )
+    return spec
+
+
+def _add_apps(world, rng, orderly):
+    def somewhere():
+        return (rng.choice(list(world.nodes)),)
+
+    add, rule = world.workloads.add, world.admin.drain_rule
+    add(App("web", 2, 1) if rng.random() < 0.4 and not orderly else App("web", prefers=somewhere()))
+    if rng.random() < 0.15:
+        rule("storage", behavior="Drain", order=100)
+        add(App("storage", prefers=somewhere()))
+    if rng.random() < 0.15:
+        rule("monitor", behavior="Skip")
+        add(App("monitor", fate="stays", prefers=somewhere()))
+    if rng.random() < 0.15:
+        labels = {names.DRAIN_LABEL: "wait-completed"}
+        add(App("job", fate="finishes", labels=labels, prefers=somewhere(), runs_for=rng.choice((30, 300))))
+    if rng.random() < 0.1:
+        add(App("sticky", prefers=somewhere(), ignores_cordon=True))
+    if rng.random() < 0.07 and not orderly:
+        add(App("lonely", 1, 1, prefers=somewhere()))

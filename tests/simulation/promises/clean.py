@@ -1,0 +1,154 @@
+from haulout.api import names
+from haulout.api.external.core import Lease
+from haulout.api.host import ManagedHost
+from haulout.sandbox.hosts.bottlerocket import BottlerocketMachine
+from haulout.sandbox.hosts.machine import Power
+from tests.simulation import remediator
+from tests.simulation.promises.judge import Judge
+
+CORDON = ("cordon", "")
+_MEMBERSHIP = {("label", names.MANAGED_LABEL), ("annotation", names.MARKS_ANNOTATION)}
+
+
+class Clean(Judge):
+    """Haulout undoes every cordon, label, taint, lease and staged image of its own, and nobody else's."""
+
+    promise = "clean"
+
+    def prepare(self):
+        self.ours = {}
+        """By node: the marks that Haulout added and that are still there."""
+        self._retaken = {}
+        """By node: the revision at which someone lifted our cordon."""
+        self._leases = set()
+        self.ledger.listen("Node", self._node_written)
+        self.ledger.listen("ManagedHost", self._host_written)
+        self.ledger.listen("Lease", self._lease_written)
+        self.ledger.listen("NodeHealthCheck", self._check_written)
+
+    def _node_written(self, entry):
+        if not (entry.old and entry.new):
+            self.ours[entry.key] = set()
+            return
+        before, after, ours = _marks(entry.old.raw), _marks(entry.new.raw), self.ours[entry.key]
+        if entry.author.is_haulout:
+            for mark in sorted(before.keys() - ours):
+                if after.get(mark) != before[mark]:
+                    self._undoes_anothers(entry, mark)
+            ours |= after.keys() - before.keys()
+        elif CORDON in ours and CORDON not in after:
+            self._retaken[entry.key] = entry.revision
+        ours.intersection_update(after)
+
+    def _undoes_anothers(self, entry, mark):
+        text = f"Haulout removes another's {' '.join(mark).strip()} from {entry.key}"
+        # A cordon that someone lifts and sets again looks like ours, unless the controller had time to look.
+        lifted = self._retaken.get(entry.key) if mark == CORDON else None
+        since = [
+            each for each in self.ledger.history("Node", entry.key)[:-1] if lifted and each.revision > lifted
+        ]
+        if since and not any(
+            each.author.is_haulout and not each.old.raw["spec"].get("unschedulable") for each in since
+        ):
+            self.excuse(text)
+        else:
+            self.require(False, text)
+
+    def _host_written(self, entry):
+        old, new = entry.both(ManagedHost)
+        if old and new and old.spec.hold and not new.spec.hold and entry.author.is_haulout:
+            node, report = self.world.nodes[entry.key], new.status.agent
+            if report and report.boot == node.machine.boot and not report.may_reboot:
+                text = f"{entry.key} returns to service on {node.booted_files}, the files of a failed update"
+                self.require(node.booted_files == self.promises.files_in_effect(node), text)
+
+    def _lease_written(self, entry):
+        if entry.author.is_haulout:
+            old = entry.old and entry.old.decode(Lease).spec
+            held = old and old.expires_at and old.expires_at > self.world.timeline.now()
+            self.require(entry.key in self._leases or not held, f"Haulout takes another's Lease {entry.key}")
+            self._leases.add(entry.key)
+        if entry.new is None or not entry.author.is_haulout:
+            self._leases.discard(entry.key)
+
+    def _check_written(self, entry):
+        if entry.author.is_haulout:
+            before, after = (
+                [each for each in version.raw["spec"].get("pauseRequests", ()) if names.GROUP not in each]
+                for version in (entry.old, entry.new)
+            )
+            self.require(before == after, f"Haulout changes others' pause requests on {entry.key}")
+
+    def at_the_end(self):
+        api = self.world.api
+        busy = {host.name for host in api.all(ManagedHost) if host.spec.attempt or host.spec.hold}
+        for name in api.objects["Node"]:
+            left = self.ours[name]
+            if self.world.host(name):
+                left = set() if name in busy else left - _MEMBERSHIP
+                if _is_ready(self.world.pool(self.world.host(name).spec.pool)) is False:
+                    left -= {("taint", names.OUTDATED_TAINT)}
+            if name in self._left_cordoned():
+                left = left - {CORDON}
+            self.require(not left, f"{name} keeps {', '.join(sorted(map(' '.join, left)))}")
+        for node in self.world.nodes.values():
+            if node.name not in busy and node.name in api.objects["Node"]:
+                self._check_machine(node)
+        for key in sorted(self._leases):
+            self.require(key.partition("/node-")[2] in busy, f"Lease {key} is left behind")
+        for version in api.objects[remediator.KIND].values():
+            host = self.world.host(remediator.node_of(version))
+            self.require(host and host.spec.unhealthy, f"remediation {version.key} is left behind")
+        for kind in ("ManagedHost", "HostPoolState", "HostRevision"):
+            for key, version in api.objects[kind].items():
+                pool = version.meta["labels"][names.POOL_LABEL]
+                if pool not in api.objects["HostPool"]:
+                    self._orphan(kind, key, pool)
+
+    def _left_cordoned(self):
+        """A host that is let go while it runs on a failed update's files keeps its cordon, with an event."""
+        notes = self.world.events("ReleaseIncomplete")
+        return {note.about.name for note in notes if note.about.KIND == "Node"}
+
+    def _orphan(self, kind, key, pool):
+        # A creation cannot be conditional, and a deposed leader's looks like the start of a restore.
+        created = [entry for entry in self.ledger.history(kind, key) if entry.old is None][-1]
+        late = (
+            created.author.is_haulout
+            and created.revision > self.ledger.history("HostPool", pool)[-1].revision
+        )
+        if late and (kind == "HostRevision" or created.new.raw["spec"].get("pin")):
+            self.excuse(f"{kind} {key} outlives its pool")
+        else:
+            self.require(False, f"{kind} {key} outlives its pool")
+
+    def _check_machine(self, node):
+        machine, host = node.machine, self.world.host(node.name)
+        if machine.power is not Power.UP or (host and node.agent is None):
+            return
+        left = machine.next_release != machine.release and f"{machine.next_release} armed"
+        if isinstance(machine, BottlerocketMachine):
+            # Its API cannot erase the spare partition, which is harmless.
+            left = left or (not host and machine.settings["version-lock"] != "latest" and "our version lock")
+        elif machine.staged_release and not (host and host.spec.desired):
+            left = left or f"{machine.staged_release} staged"
+        if node.files != self.promises.files_in_effect(node):
+            left = left or "files that no reboot applied"
+        if any("haulout" in path for path in machine.etc()):
+            left = left or "our revert timer"
+        reports = (note.message for note in self.world.events("ReleaseIncomplete"))
+        reported = not host and any(node.name in message for message in reports)
+        self.require(not left or reported, f"{node.name} keeps {left}")
+
+
+def _is_ready(pool):
+    ready = pool and pool.status.condition("Ready")
+    return ready and ready.status == "True"
+
+
+def _marks(node):
+    meta, spec = node["metadata"], node["spec"]
+    marks = {("label", key): value for key, value in meta.get("labels", {}).items()}
+    marks |= {("annotation", key): value for key, value in meta.get("annotations", {}).items()}
+    marks |= {("taint", taint["key"]): taint for taint in spec.get("taints", ())}
+    return marks | ({CORDON: True} if spec.get("unschedulable") else {})

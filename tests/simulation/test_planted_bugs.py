@@ -1,0 +1,132 @@
+"""The checks can fail: each bug here is planted in the product, and the simulation must catch it by name."""
+
+import dataclasses
+
+import pytest
+from msgspec.structs import replace
+
+from haulout.plan.core import reasons
+from haulout.plan.core.result import Plan
+from haulout.plan.disruption import budget
+from haulout.plan.disruption.gates import host, pool, repair, table
+from haulout.plan.drain import verdicts
+from haulout.plan.model import node_marks as marks
+from haulout.plan.pools import target
+from tests.simulation.admin import health
+from tests.simulation.promises import Breach
+from tests.simulation.story import Story
+from tests.simulation.themes import BAD_RELEASES, CONTENTION, PENDING, REPAIRS, THEMES
+
+BUGS = []
+_SEEDS = 2000
+
+
+def breaks(promise, theme):
+    def register(bug):
+        BUGS.append(pytest.param(promise, theme, bug, id=f"{promise}-{bug.__name__}"))
+
+    return register
+
+
+def wrap(patch, owner, name, wrapper):
+    """`wrapper` gets the real function, then its arguments."""
+    real = getattr(owner, name)
+    patch.setattr(owner, name, lambda *arguments, **options: wrapper(real, *arguments, **options))
+
+
+def without(patch, check):
+    """Takes one row out of the table of gates."""
+    rows = tuple(gate for gate in table.GATES if gate.check is not check)
+    assert len(rows) == len(table.GATES) - 1
+    patch.setattr(table, "GATES", rows)
+
+
+@breaks("budget", CONTENTION)
+def only_slots_count(patch):
+    patch.setattr(budget, "is_out", lambda _: False)
+
+
+@breaks("drained", CONTENTION)
+def an_evicted_pod_counts_as_gone(patch):
+    def judge(real, survey, pod):
+        return verdicts.Verdict(pod, stays=True) if pod.deleting else real(survey, pod)
+
+    wrap(patch, verdicts.Survey, "_judge", judge)
+
+
+@breaks("once", BAD_RELEASES)
+def a_failed_host_is_tried_again(patch):
+    without(patch, host.failed_before)
+
+
+@breaks("consent", PENDING)
+def a_pending_rollout_approves_itself(patch):
+    def take(run, pool, found):
+        if pool.pending:
+            target.set_target(run, pool, found, pool.pending, "Approved")
+
+    patch.setattr(target, "_take_approval", take)
+
+
+@breaks("contained", CONTENTION)
+def a_pause_is_ignored(patch):
+    without(patch, pool.paused)
+
+
+@breaks("contained", BAD_RELEASES)
+def a_quarantine_is_ignored(patch):
+    without(patch, pool.quarantined)
+
+
+@breaks("one-hand", REPAIRS)
+def an_upgrade_holds_no_repair(patch):
+    without(patch, repair.upgrade_or_inhibitor)
+
+
+@breaks("clean", CONTENTION)
+def every_cordon_is_ours(patch):
+    wrap(patch, marks, "marks_of", lambda real, node: replace(real(node), cordon=real(node).closed))
+
+
+@breaks("explained", CONTENTION)
+def no_way_out_is_given(patch):
+    patch.setattr(reasons.Reason, "__str__", lambda reason: reason.text)
+
+
+@breaks("settles", CONTENTION)
+def timers_are_forgotten(patch):
+    patch.setattr(Plan, "wake_at", lambda plan, time: None)
+
+
+@pytest.mark.parametrize(("promise", "theme", "plant"), BUGS)
+def test_a_planted_bug_is_caught(promise, theme, plant, monkeypatch):
+    plant(monkeypatch)
+    seeds = range(THEMES.index(theme), _SEEDS, len(THEMES))
+    assert any(promise == broken_promise(seed) for seed in seeds)
+
+
+def test_one_repair_more_than_the_daily_limit_is_caught(world, monkeypatch):
+    """Random runs seldom repair one host twice, so this one is told."""
+
+    @repair._while_steps_remain
+    def one_more(run, pool, host, policy):
+        return repair.daily_limit.__wrapped__(run, pool, host, replace(policy, max_repairs_per_day=2))
+
+    rows = (
+        dataclasses.replace(g, check=one_more) if g.check is repair.daily_limit else g for g in table.GATES
+    )
+    monkeypatch.setattr(table, "GATES", tuple(rows))
+    (node,) = world.settled_pool("w", 1, health=health("Reboot", maxRepairsPerDay=1))
+    node.sicken()
+    world.settle()
+    node.sicken()
+    with pytest.raises(Breach, match="once: w-1 is repaired 2 times in a day"):
+        world.settle()
+
+
+def broken_promise(seed):
+    try:
+        Story(seed).run()
+    except Breach as breach:
+        return breach.promise
+    return None

@@ -1,0 +1,75 @@
+"""Each seed leans toward one capability, so that its rare races are met often. Anything may still happen."""
+
+from typing import NamedTuple
+
+from tests.simulation import edits as e
+from tests.simulation import faults as f
+
+
+class Theme(NamedTuple):
+    name: str
+    openings: tuple
+    """One of these edits sets a rollout going."""
+    edits: tuple = e.ANY
+    faults: tuple = f.HARMFUL
+
+
+ORDERLY = Theme("orderly", (e.good_release,), e.ORDERLY, f.HARMLESS)
+"""One edit at a time. It is run with and without its faults, and must end the same."""
+REPAIRS = Theme(
+    "repairs",
+    (e.good_release, e.bad_release, e.bad_release, e.reboot),
+    (e.upgrade, e.upgrade, e.retry, e.pause_repairs, e.good_release, e.delete_pool),
+    (
+        f.sick_host,
+        f.sick_host,
+        f.dead_host,
+        f.partitioned_node,
+        f.power_cut,
+        f.foreign_uncordon,
+        f.foreign_lease,
+    ),
+)
+BAD_RELEASES = Theme(
+    "bad releases",
+    (e.bad_release, e.release_bad_on_one_host, e.poisoned_files, e.good_release),
+    (e.quarantine, e.quarantine, e.lift, e.retry, e.revert, e.undo, e.good_release, e.bad_release),
+    (f.power_cut, f.unplanned_reboot, f.recreated_host, f.partitioned_agent, f.cluster_wide_outage),
+)
+CONTENTION = Theme(
+    "contention",
+    (e.good_release, e.reboot),
+    (e.pause, e.pause, e.budget, e.good_release, e.revert),
+    (f.foreign_cordon, f.unseen_cordon, f.foreign_uncordon, f.autoscaler, f.sick_host, f.partitioned_agent),
+)
+PENDING = Theme(
+    "pending",
+    (e.platform_files, e.platform_files, e.owner_files, e.good_release),
+    (
+        e.platform_files,
+        e.approve,
+        e.approve,
+        e.owner_files,
+        e.revert,
+        e.undo,
+        e.restore,
+        e.restore,
+        e.wipe_status,
+    ),
+    (f.power_cut, f.unplanned_reboot, f.registry_outage, f.recreated_host),
+)
+DELETION = Theme(
+    "deletion",
+    e.OPENING,
+    (e.delete_pool, e.delete_pool, e.recreate_pool, e.abandon, e.good_release, e.quarantine, e.pause),
+)
+MEMBERSHIP = Theme(
+    "membership",
+    e.OPENING,
+    (e.skip, e.move_node, e.move_node, e.new_node, e.recreate_pool),
+    (f.recreated_node, f.recreated_host, f.partitioned_agent, f.foreign_cordon, f.unplanned_reboot),
+)
+ANYTHING = Theme("anything", e.OPENING)
+
+THEMES = (ORDERLY, REPAIRS, BAD_RELEASES, CONTENTION, PENDING, DELETION, MEMBERSHIP, *[ANYTHING] * 3)
+"""By the last digit of the seed."""
