@@ -289,7 +289,7 @@ spec:
                     - RebootOnly
                     default: RebootOnly
                   rebootTimeoutSeconds:
-                    description: From the claimed grant until the host is verified.
+                    description: From the claimed grant until the host is verified. Evicted workloads get as long again to recover.
                     type: integer
                     format: int64
                     minimum: 1
@@ -322,6 +322,56 @@ spec:
                           - 'True'
                           - Unknown
                           default: 'True'
+                  ignoredPods:
+                    description: A Kubernetes label selector. An empty one matches everything. Pods that need not be ready again after a reboot or an eviction. `{}` selects all of them.
+                    type: object
+                    properties:
+                      matchLabels:
+                        type: object
+                        maxProperties: 64
+                        additionalProperties:
+                          type: string
+                          maxLength: 63
+                        x-kubernetes-validations:
+                        - rule: self.all(key, key.matches(r'^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[[:alnum:]]([-\w.]{0,61}[[:alnum:]])?$'))
+                          message: every key must be a label key
+                        - rule: self.all(key, self[key].matches(r'^([[:alnum:]]([-\w.]{0,61}[[:alnum:]])?)?$'))
+                          message: every value must be a label value
+                      matchExpressions:
+                        type: array
+                        maxItems: 64
+                        items:
+                          type: object
+                          required:
+                          - key
+                          - operator
+                          properties:
+                            key:
+                              type: string
+                              maxLength: 320
+                              x-kubernetes-validations:
+                              - rule: self.matches(r'^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[[:alnum:]]([-\w.]{0,61}[[:alnum:]])?$')
+                                message: must be a label key
+                            operator:
+                              type: string
+                              enum:
+                              - DoesNotExist
+                              - Exists
+                              - In
+                              - NotIn
+                            values:
+                              type: array
+                              maxItems: 256
+                              items:
+                                type: string
+                                maxLength: 63
+                              x-kubernetes-validations:
+                              - rule: self.all(value, value.matches(r'^([[:alnum:]]([-\w.]{0,61}[[:alnum:]])?)?$'))
+                                message: every value must be a label value
+                          x-kubernetes-validations:
+                          - rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
+                            message: In and NotIn need values; Exists and DoesNotExist take none
+                    x-kubernetes-map-type: atomic
                   drain:
                     description: How long a drain may take. DrainRules say which pods leave when.
                     type: object
@@ -812,6 +862,9 @@ spec:
                       description: Why it had no effect.
                       type: string
                       maxLength: 4096
+                    rollback:
+                      description: 'For an expedite: the pool was rolling back when it was asked for, so it covers that rollback.'
+                      type: boolean
               conditions:
                 type: array
                 maxItems: 16
@@ -1446,6 +1499,7 @@ spec:
                       - FellBack
                       - NeverReturned
                       - Unhealthy
+                      - Inconclusive
                     startedAt:
                       type: string
                       format: date-time
@@ -1480,11 +1534,7 @@ spec:
                       type: string
                       maxLength: 1024
                     duringRemoval:
-                      description: It went down while its Node was being removed, which counts only if the Node stays.
-                      type: boolean
-                      default: false
-                    duringOutage:
-                      description: It reverted while the API server was lost, which says nothing about the release.
+                      description: Its Node was deleted, or was being removed.
                       type: boolean
                       default: false
             x-kubernetes-validations:
@@ -1800,6 +1850,42 @@ spec:
                     format: date-time
                     maxLength: 35
                     pattern: ^[1-9]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                  lastChange:
+                    description: The same for its readiness gates and its DaemonSet and static pods, as a fingerprint.
+                    type: string
+                    maxLength: 320
+                  failingBefore:
+                    description: The checks that the host already failed when it was granted its reboot.
+                    type: array
+                    maxItems: 256
+                    items:
+                      type: string
+                      maxLength: 320
+                  foundCordoned:
+                    description: At verification, the cordon was someone else's.
+                    type: boolean
+                  interruptions:
+                    description: How often its soak has been interrupted.
+                    type: integer
+                    format: int64
+                    minimum: 0
+                    maximum: 2147483647
+                  interruptedAt:
+                    description: Set while the host fails a check during its soak.
+                    type: string
+                    format: date-time
+                    maxLength: 35
+                    pattern: ^[1-9]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                  resumedAt:
+                    description: When the soak last started again.
+                    type: string
+                    format: date-time
+                    maxLength: 35
+                    pattern: ^[1-9]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                  notice:
+                    description: What someone else began to do to the node while it was still healthy in its soak.
+                    type: string
+                    maxLength: 320
                   repairStep:
                     description: The index in `health.repairs`.
                     type: integer
@@ -1894,6 +1980,7 @@ spec:
                     - FellBack
                     - NeverReturned
                     - Unhealthy
+                    - Inconclusive
                   startedAt:
                     type: string
                     format: date-time
@@ -1928,10 +2015,7 @@ spec:
                     type: string
                     maxLength: 1024
                   duringRemoval:
-                    description: It went down while its Node was being removed, which counts only if the Node stays.
-                    type: boolean
-                  duringOutage:
-                    description: It reverted while the API server was lost, which says nothing about the release.
+                    description: Its Node was deleted, or was being removed.
                     type: boolean
               lastFailure:
                 description: How one attempt that rebooted ended. The host is not given this release again until someone asks.
@@ -1966,6 +2050,7 @@ spec:
                     - FellBack
                     - NeverReturned
                     - Unhealthy
+                    - Inconclusive
                   startedAt:
                     type: string
                     format: date-time
@@ -2000,10 +2085,7 @@ spec:
                     type: string
                     maxLength: 1024
                   duringRemoval:
-                    description: It went down while its Node was being removed, which counts only if the Node stays.
-                    type: boolean
-                  duringOutage:
-                    description: It reverted while the API server was lost, which says nothing about the release.
+                    description: Its Node was deleted, or was being removed.
                     type: boolean
               verifiedOn:
                 description: The release that it was last verified on, then `+` and the digest of any files.
@@ -2040,6 +2122,78 @@ spec:
                   healthyBoot:
                     type: string
                     maxLength: 320
+              nodePods:
+                description: The DaemonSet and static pods that were ready before the drain, and must be ready again.
+                type: object
+                properties:
+                  pods:
+                    type: array
+                    maxItems: 256
+                    items:
+                      type: object
+                      required:
+                      - kind
+                      - key
+                      properties:
+                        kind:
+                          type: string
+                          enum:
+                          - DaemonSet
+                          - StaticPod
+                        key:
+                          description: The namespace and name of the DaemonSet or of the static pod.
+                          type: string
+                          maxLength: 320
+                        revision:
+                          description: The DaemonSet's revision that the pod had.
+                          type: string
+                          maxLength: 320
+                        incarnation:
+                          description: A fingerprint of the pod's status just before the reboot.
+                          type: string
+                          maxLength: 320
+                  boot:
+                    description: The boot to which their `incarnation` belongs.
+                    type: string
+                    maxLength: 320
+              moved:
+                description: The workloads that the host's drain moves. They must recover before the next host is drained.
+                type: object
+                properties:
+                  workloads:
+                    type: array
+                    maxItems: 256
+                    items:
+                      description: The controller of a pod that a drain evicts.
+                      type: object
+                      required:
+                      - kind
+                      - key
+                      - uid
+                      - ready
+                      properties:
+                        kind:
+                          type: string
+                          maxLength: 320
+                        key:
+                          description: Its namespace and name.
+                          type: string
+                          maxLength: 320
+                        uid:
+                          type: string
+                          maxLength: 320
+                        ready:
+                          description: How many of its pods were ready before the drain.
+                          type: integer
+                          format: int64
+                          minimum: 0
+                          maximum: 2147483647
+                  since:
+                    description: When the host gave up its slot.
+                    type: string
+                    format: date-time
+                    maxLength: 35
+                    pattern: ^[1-9]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
               backoff:
                 description: The host was given back, and is tried again later.
                 type: object
@@ -2090,7 +2244,7 @@ spec:
                     type: string
                     maxLength: 320
                   remediated:
-                    description: The host's `remediations` are for this ailment, and not left over from an earlier one.
+                    description: The host's `remediations` are for this spell of bad health, and not left over from an earlier one.
                     type: boolean
                   exhaustedAt:
                     description: When the last repair step ran out.
@@ -2259,6 +2413,12 @@ spec:
                         maxLength: 1024
                       reverted:
                         description: The host undid the update by itself, because the agent did not start.
+                        type: boolean
+                      neverBooted:
+                        description: The host lost the update, as in a power cut, before it could boot it.
+                        type: boolean
+                      rebootIgnored:
+                        description: It renounced because the host accepted the request to reboot, and nothing followed.
                         type: boolean
                   error:
                     type: object
@@ -2700,7 +2860,7 @@ spec:
                 type: array
                 maxItems: 20
                 items:
-                  description: A time during which every host ran one release.
+                  description: A time during which every host ran one release, or one revision.
                   type: object
                   required:
                   - source
@@ -2742,6 +2902,59 @@ spec:
                       format: date-time
                       maxLength: 35
                       pattern: ^[1-9]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                    revision:
+                      type: string
+                      maxLength: 320
+              revisionRuns:
+                description: Like `runs`, but a change of files ends one too.
+                type: array
+                maxItems: 20
+                items:
+                  description: A time during which every host ran one release, or one revision.
+                  type: object
+                  required:
+                  - source
+                  - release
+                  - since
+                  properties:
+                    source:
+                      type: string
+                      maxLength: 512
+                    release:
+                      description: 'One build of an operating system: a bootc image or a Bottlerocket version.'
+                      type: object
+                      properties:
+                        image:
+                          description: Where to pull it, as `repository@digest`. From an agent, the reference as the host reports it.
+                          type: string
+                          maxLength: 768
+                        digest:
+                          type: string
+                          maxLength: 320
+                        children:
+                          description: The per-architecture digests, when `digest` names an index.
+                          type: array
+                          maxItems: 64
+                          items:
+                            type: string
+                            maxLength: 320
+                        version:
+                          description: A Bottlerocket version, without a leading `v`.
+                          type: string
+                          maxLength: 320
+                    since:
+                      type: string
+                      format: date-time
+                      maxLength: 35
+                      pattern: ^[1-9]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                    until:
+                      type: string
+                      format: date-time
+                      maxLength: 35
+                      pattern: ^[1-9]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                    revision:
+                      type: string
+                      maxLength: 320
               requests:
                 type: array
                 maxItems: 100
@@ -2776,10 +2989,13 @@ spec:
                       description: Why it had no effect.
                       type: string
                       maxLength: 4096
+                    rollback:
+                      description: 'For an expedite: the pool was rolling back when it was asked for, so it covers that rollback.'
+                      type: boolean
               outcomes:
                 description: The latest outcomes, the latest failures and one success of each release that failed, oldest first.
                 type: array
-                maxItems: 300
+                maxItems: 400
                 items:
                   description: How one attempt that rebooted ended.
                   type: object
@@ -2813,6 +3029,7 @@ spec:
                       - FellBack
                       - NeverReturned
                       - Unhealthy
+                      - Inconclusive
                     startedAt:
                       type: string
                       format: date-time
@@ -2847,10 +3064,7 @@ spec:
                       type: string
                       maxLength: 1024
                     duringRemoval:
-                      description: It went down while its Node was being removed, which counts only if the Node stays.
-                      type: boolean
-                    duringOutage:
-                      description: It reverted while the API server was lost, which says nothing about the release.
+                      description: Its Node was deleted, or was being removed.
                       type: boolean
               verdicts:
                 type: array
@@ -3011,6 +3225,8 @@ rules:
   - apps
   resources:
   - daemonsets
+  - replicasets
+  - statefulsets
   verbs:
   - get
   - list
@@ -3229,6 +3445,8 @@ rules:
   - apps
   resources:
   - daemonsets
+  - replicasets
+  - statefulsets
   verbs:
   - get
   - list
@@ -3349,6 +3567,8 @@ rules:
   - apps
   resources:
   - daemonsets
+  - replicasets
+  - statefulsets
   verbs:
   - get
   - list
@@ -3487,6 +3707,8 @@ rules:
   - apps
   resources:
   - daemonsets
+  - replicasets
+  - statefulsets
   verbs:
   - get
   - list

@@ -35,6 +35,7 @@ _EVENTS = {
     "Deployed": "Every host of the pool runs its target.",
     "FellBack": "The host came back on what it ran before its update.",
     "GivenBack": "The host lost its slot before it rebooted.",
+    "Inconclusive": "The host's reboot says nothing for or against its release.",
     "NeverReturned": "The host did not come back from its reboot in time.",
     "PauseExpired": "Haulout's pause of a NodeHealthCheck reached its time limit during an upgrade.",
     "Paused": "Haulout paused a NodeHealthCheck for an upgrade.",

@@ -61,6 +61,8 @@ class Admin:
         self.index_of = {}
         """By the digest of each architecture's image."""
         self.newest_image = ""
+        self.fates = {}
+        """By release."""
         self._world = world
         self._numbers = itertools.count(1)
         self._tokens = itertools.count(1)
@@ -86,6 +88,7 @@ class Admin:
         """A new image under a tag of its own, which is returned. It also moves `tags` to it."""
         own = self.newest_image = f"{REPOSITORY}:{next(self._numbers)}"
         image = self._world.catalog.publish(own, fate)
+        self.fates[image.digest] = fate
         self.index_of |= dict.fromkeys(image.children.values(), image.digest)
         for reference in (own, *tags, f"{REPOSITORY}@{image.digest}"):
             self._world.catalog.add(reference, image)
@@ -100,6 +103,7 @@ class Admin:
     def publish_version(self, fate=Fate.GOOD, wave=2048):
         version = f"1.{len(self._world.updates) + 1}.0"
         self._world.updates[version] = Update(fate, wave)
+        self.fates[version] = fate
         self.meanings[version].add(version)
         self.meanings["latest"].add(version)
         self._world.ledger.remark(ADMIN, f"publishes Bottlerocket {version} ({fate})")

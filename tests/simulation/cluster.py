@@ -3,6 +3,8 @@
 from haulout.api import names
 from haulout.sandbox.hosts.bootc import Generation
 from tests.simulation.admin import FIRST_IMAGE, STABLE, health
+from tests.simulation.cloud import Cloud
+from tests.simulation.daemon_sets import Daemon
 from tests.simulation.themes import ORDERLY, REPAIRS
 from tests.simulation.workloads import App
 
@@ -27,6 +29,10 @@ def build_cluster(world, rng, theme):
         world.admin.create_pool(name, driver, **spec)
         drivers[name] = driver
     _add_apps(world, rng, orderly)
+    if rng.random() < 0.3:
+        world.daemon_sets.add(Daemon("network", static=rng.random() < 0.3))
+    if rng.random() < 0.3 and not orderly:
+        Cloud(world, replacements=rng.choice((0, 3)))
     return list(drivers)
 
 
@@ -76,7 +82,11 @@ def _add_apps(world, rng, orderly):
         return (rng.choice(list(world.nodes)),)
 
     add, rule = world.workloads.add, world.admin.drain_rule
-    add(App("web", 2, 1) if rng.random() < 0.4 and not orderly else App("web", prefers=somewhere()))
+    add(
+        App("web", 2, 1, counted=True)
+        if rng.random() < 0.4 and not orderly
+        else App("web", prefers=somewhere())
+    )
     if rng.random() < 0.15:
         rule("storage", behavior="Drain", order=100)
         add(App("storage", prefers=somewhere()))

@@ -41,6 +41,14 @@ def release_bad_on_one_host(world, rng, pool):
     machine.fates |= {release: fate for release in newest if all(b.release != release for b in machine.boots)}
 
 
+def release_that_breaks_a_daemon(world, rng, pool):
+    good_release(world, rng, pool)
+    newest = [next(reversed(world.updates)), *sorted(world.admin.meanings[world.admin.newest_image])]
+    booted = {boot.release for node in world.nodes.values() for boot in node.machine.boots}
+    for daemon in world.daemon_sets.daemons.values():
+        daemon.broken_on |= set(newest) - booted
+
+
 def revert(world, rng, pool):
     if not (spec := world.pool(pool).spec).external:
         world.admin.move(pool, FIRST_IMAGE if spec.bootc else FIRST_VERSION)
@@ -194,6 +202,7 @@ OPENING = (
     bad_release,
     bad_release,
     release_bad_on_one_host,
+    release_that_breaks_a_daemon,
     owner_files,
     reboot,
 )

@@ -135,6 +135,10 @@ def sick_host(world, rng):
         node.sicken()
 
 
+def short_not_ready_spell(world, rng):
+    some_node(world, rng).blink(rng.choice((1, 1, 20)))
+
+
 def foreign_cordon(world, rng):
     name = some_node(world, rng).name
     world.admin.cordon(name)
@@ -203,6 +207,7 @@ HARMFUL = (
     dead_host,
     sick_host,
     sick_host,
+    short_not_ready_spell,
     foreign_cordon,
     foreign_uncordon,
     unseen_cordon,

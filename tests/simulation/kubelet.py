@@ -56,6 +56,11 @@ class Kubelet:
         self.conditions |= conditions
         self._report()
 
+    def set_ready(self, ready):
+        """At once, and without the delay of `notice`."""
+        self._machine.healthy = ready
+        self._report()
+
     def heartbeat(self):
         """Changes nothing that Haulout reads, but spoils a conditional write."""
         if node := self._node():
@@ -63,7 +68,7 @@ class Kubelet:
             self._post({"status": {"conditions": [each | beat for each in node["status"]["conditions"]]}})
 
     def _report(self):
-        self._world.workloads.wake()
+        self._world.wake_pods()
         node = self._node()
         if node is None:
             return

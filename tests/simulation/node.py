@@ -72,6 +72,12 @@ class SimNode:
         self.machine.healthy = healthy
         self.kubelet.notice()
 
+    def blink(self, seconds):
+        """It is NotReady for a while, as when its kubelet restarts."""
+        if self.machine.power is Power.UP and self.machine.healthy:
+            self.kubelet.set_ready(False)
+            self.machine.after(seconds, lambda: self.kubelet.set_ready(True))
+
     def stop_agent(self, stopped=True):
         self.agent_broken = stopped
         if stopped and self.agent:
@@ -133,6 +139,7 @@ class SimNode:
             self.agent.link.die()
         elif wanted and not self.agent and self._can_start_agent:
             self._lives += 1
+            api.merge("Pod", pod, {"status": {"containerStatuses": [{"containerID": self.machine.boot}]}})
             self.agent = AgentProcess(self._world, self, Author("agent", f"{self.name}#{self._lives}"))
 
     def agent_died(self):

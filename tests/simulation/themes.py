@@ -32,9 +32,22 @@ REPAIRS = Theme(
 )
 BAD_RELEASES = Theme(
     "bad releases",
-    (e.bad_release, e.release_bad_on_one_host, e.poisoned_files, e.good_release),
+    (
+        e.bad_release,
+        e.release_bad_on_one_host,
+        e.release_that_breaks_a_daemon,
+        e.poisoned_files,
+        e.good_release,
+    ),
     (e.quarantine, e.quarantine, e.lift, e.retry, e.revert, e.undo, e.good_release, e.bad_release),
-    (f.power_cut, f.unplanned_reboot, f.recreated_host, f.partitioned_agent, f.cluster_wide_outage),
+    (
+        f.power_cut,
+        f.unplanned_reboot,
+        f.recreated_host,
+        f.partitioned_agent,
+        f.cluster_wide_outage,
+        f.short_not_ready_spell,
+    ),
 )
 CONTENTION = Theme(
     "contention",

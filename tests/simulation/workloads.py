@@ -29,6 +29,12 @@ class App:
     """It tolerates every taint, and always returns to `prefers`."""
     runs_for: float | None = None
     """A job: its pods finish after this many seconds, and are not replaced."""
+    starts: bool = True
+    """Whether its new pods become ready."""
+    admitted: bool = True
+    """Whether its pods can be created."""
+    counted: bool = False
+    """It has a ReplicaSet object, with a status."""
     made: int = 0
 
 
@@ -50,7 +56,15 @@ class Workloads:
             spec = {"selector": {"matchLabels": {"app": app.name}}, "minAvailable": app.min_available}
             metadata = {"name": app.name, "namespace": NAMESPACE}
             self._api.put({"kind": "PodDisruptionBudget", "metadata": metadata, "spec": spec})
+        if app.counted:
+            metadata = {"name": app.name, "namespace": NAMESPACE, "uid": app.name}
+            self._api.put({"kind": "ReplicaSet", "metadata": metadata, "spec": {}, "status": {}})
         self._reconcile()
+
+    def scale(self, app, replicas):
+        app.replicas = replicas
+        for pod in self._pods_of(app)[replicas:]:
+            self._api.remove("Pod", pod.key)
 
     def wake(self):
         if not self._busy:
@@ -66,7 +80,7 @@ class Workloads:
     def _reconcile(self):
         self._busy = True
         for app in self.apps.values():
-            for _ in range(app.replicas - self._replicas(app)):
+            for _ in range(app.replicas - self._replicas(app) if app.admitted else 0):
                 self._create(app)
             for pod in self._pods_of(app):
                 self._advance(app, pod)
@@ -142,7 +156,7 @@ class Workloads:
             pass
         elif app.runs_for is not None and self._elapsed(pod, "finish", app.runs_for):
             self._set(pod, "Succeeded", "False")
-        elif not is_ready(pod.raw):
+        elif not is_ready(pod.raw) and app.starts:
             self._set(pod, "Running", "True")
 
     def _elapsed(self, pod, step, seconds):
@@ -157,10 +171,14 @@ class Workloads:
         self._api.merge("Pod", pod.key, {"status": status})
 
     def _count(self, app):
-        budget = self._world.api.objects["PodDisruptionBudget"].get(f"{NAMESPACE}/{app.name}")
+        key = f"{NAMESPACE}/{app.name}"
+        healthy = sum(is_ready(pod.raw) and "deletionTimestamp" not in pod.meta for pod in self._pods_of(app))
+        if app.counted:
+            counts = {"spec": {"replicas": app.replicas}, "status": {"readyReplicas": healthy}}
+            self._api.merge("ReplicaSet", key, counts)
+        budget = self._world.api.objects["PodDisruptionBudget"].get(key)
         if budget is None:
             return
-        healthy = sum(is_ready(pod.raw) and "deletionTimestamp" not in pod.meta for pod in self._pods_of(app))
         needed = budget.raw["spec"]["minAvailable"]
         status = {
             "observedGeneration": budget.meta["generation"],

@@ -14,6 +14,7 @@ from haulout.sandbox.hosts.bottlerocket import BottlerocketMachine
 from haulout.sandbox.hosts.machine import Fate, Timing
 from tests.simulation.admin import FIRST_IMAGE, FIRST_VERSION, Admin
 from tests.simulation.controller import Controller
+from tests.simulation.daemon_sets import DaemonSets
 from tests.simulation.ledger import Author, Ledger
 from tests.simulation.link import Mishap
 from tests.simulation.node import SimNode
@@ -60,6 +61,7 @@ class World:
 
         self.admin = Admin(self)
         self.workloads = Workloads(self)
+        self.daemon_sets = DaemonSets(self)
         self.remediator = Remediator(self)
         self.promises = Promises(self, judged=judged)
         self.api.observers.append(self._broadcast)
@@ -142,6 +144,10 @@ class World:
     def _leader_died(self):
         self.controller = None
         self.start_controller(after=self.rng.uniform(1, 15))
+
+    def wake_pods(self):
+        self.workloads.wake()
+        self.daemon_sets.wake()
 
     def latency(self):
         return 0.002 + 0.008 * self.rng.random()

@@ -46,6 +46,8 @@ rules:
   - apps
   resources:
   - daemonsets
+  - replicasets
+  - statefulsets
   verbs:
   - get
   - list
@@ -473,6 +475,8 @@ rules:
   - apps
   resources:
   - daemonsets
+  - replicasets
+  - statefulsets
   verbs:
   - get
   - list
@@ -592,6 +596,8 @@ rules:
   - apps
   resources:
   - daemonsets
+  - replicasets
+  - statefulsets
   verbs:
   - get
   - list
@@ -729,6 +735,8 @@ rules:
   - apps
   resources:
   - daemonsets
+  - replicasets
+  - statefulsets
   verbs:
   - get
   - list

@@ -4,7 +4,7 @@ import structlog
 from msgspec.structs import replace
 
 from haulout.agent import files
-from haulout.agent.drivers.base import Driver
+from haulout.agent.drivers.base import Driver, Fallback
 from haulout.agent.failures import presentable
 from haulout.agent.filesystem import FileSystem
 from haulout.agent.record import Phase, Record, State
@@ -40,13 +40,16 @@ async def notice_boot(record: Record[State], driver: Driver, disk: FileSystem) -
     if state.staged and state.staged.matches(driver.facts.armed) and not state.staged.matches(booted):
         # An unplanned reboot came before the lock, and the boot loader would try the image again.
         failed = failed or state.staged
+    never_booted = False
     if failed:
-        explanation = revert or await driver.explain(failed)
+        explanation, never_booted = Fallback(revert) if revert else await driver.explain(failed)
         log.warning("fell back", release=failed.id, explanation=presentable(explanation))
     if claim:
         concerned = explanation and claim.goal and claim.phase is not Phase.RENOUNCED
         explanation = presentable(explanation) if concerned else claim.explanation
         reverted = bool(revert) if concerned else claim.reverted
+        if goal:
+            claim = replace(claim, never_booted=never_booted and not arrived)
         claim = replace(
             claim, files=None, boots_since=claim.boots_since + 1, explanation=explanation, reverted=reverted
         )

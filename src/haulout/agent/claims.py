@@ -16,6 +16,7 @@ from haulout.api.release import Release
 DOUBT_SECONDS = 30
 """How long a request for a reboot, if one went out, takes at most to show as a shutdown."""
 OVERDUE_SECONDS = 600
+_IGNORED = "the host accepted the request to reboot, and has not rebooted"
 
 log = structlog.get_logger()
 
@@ -72,7 +73,8 @@ class Claims:
             # The record was lost, and with it whether a reboot is on its way. The grant must not serve again.
             phase = Phase.RENOUNCED if shown.renounced else Phase.ASKING
             grant = Grant(shown.grant, shown.boot, host_uid="")
-            self._take(Taken(grant, None, phase, None, shown.boots_since, shown.explanation, shown.reverted))
+            facts = shown.boots_since, shown.explanation, shown.reverted, shown.never_booted
+            self._take(Taken(grant, None, phase, None, *facts, shown.reboot_ignored))
 
     def _take(self, taken: Taken) -> None:
         state, spent = self._record.value, self._record.value.spent
@@ -84,7 +86,7 @@ class Claims:
     async def proceed(self, host: ManagedHost | None) -> None:
         """Takes the live claim as far as it can go now."""
         if self._in(Phase.ASKING, Phase.ASKED):
-            await self._await_reboot()
+            await self._await_reboot(host)
         else:
             self.waiting_since = None
         if claim := self._in(Phase.CLAIMED):
@@ -134,7 +136,7 @@ class Claims:
         self._record.update(claim=claim, strays=wanted, move=move)
         return claim
 
-    async def _await_reboot(self) -> None:
+    async def _await_reboot(self, host: ManagedHost | None) -> None:
         if self.waiting_since is None:
             self.waiting_since = self._clock()
         waited = self._clock() - self.waiting_since
@@ -144,8 +146,18 @@ class Claims:
             # Killed before the request went out. Were that wrong, this boot could still end only once.
             self._change(phase=Phase.CLAIMED)
             self.waiting_since = None
-        elif waited >= OVERDUE_SECONDS:
-            raise HostFailure("the host accepted the request to reboot, and has not rebooted")
+        elif self._has_waited_enough(host, waited):
+            if await self._driver.shutting_down():
+                raise HostFailure("the host has begun to shut down, and has not rebooted")
+            log.warning("renouncing", error=_IGNORED)
+            self._change(phase=Phase.UNDOING, explanation=_IGNORED, reboot_ignored=True)
+            self.waiting_since = None
+
+    def _has_waited_enough(self, host: ManagedHost | None, waited: float) -> bool:
+        """The controller withdraws the grant at its own deadline, which may come first."""
+        claim = self._in(Phase.ASKED)
+        withdrawn = claim is not None and (host is None or host.spec.grant != claim.grant)
+        return waited >= (DOUBT_SECONDS if withdrawn else OVERDUE_SECONDS)
 
     async def _undo(self) -> None:
         staged = self._record.value.staged

@@ -84,15 +84,28 @@ class Taken(Struct, frozen=True, omit_defaults=True):
     boots_since: int = 0
     explanation: str = ""
     reverted: bool = False
+    never_booted: bool = False
+    reboot_ignored: bool = False
 
     def may_end(self, boot: str) -> bool:
         return self.grant.boot == boot and self.phase is not Phase.RENOUNCED
 
     @property
     def reported(self) -> Claim:
-        renounced = self.phase is Phase.RENOUNCED
-        grant = self.grant
-        return Claim(grant.id, grant.boot, renounced, self.boots_since, self.explanation, self.reverted)
+        # A boot that ended before the agent asked for the reboot was ended by something else.
+        cut_short = (
+            self.boots_since > 0 and self.phase in (Phase.CLAIMED, Phase.UNDOING) and not self.reverted
+        )
+        return Claim(
+            self.grant.id,
+            self.grant.boot,
+            renounced=self.phase is Phase.RENOUNCED,
+            boots_since=self.boots_since,
+            explanation=self.explanation,
+            reverted=self.reverted,
+            never_booted=self.never_booted or cut_short,
+            reboot_ignored=self.reboot_ignored,
+        )
 
 
 class Move(Struct, frozen=True):

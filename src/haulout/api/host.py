@@ -2,7 +2,7 @@
 
 from datetime import datetime
 from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta, field
 
@@ -10,6 +10,9 @@ from haulout.api import limits, names
 from haulout.api.meta import Count, LocalReference, Model, Name, Object, Text, Word
 from haulout.api.pool import Driver, TemplateReference
 from haulout.api.release import Release
+
+RECORDED_PODS = 256
+"""More than the pods that a kubelet can run."""
 
 
 class Cause(StrEnum):
@@ -35,6 +38,7 @@ class Result(StrEnum):
     FELL_BACK = "FellBack"
     NEVER_RETURNED = "NeverReturned"
     UNHEALTHY = "Unhealthy"
+    INCONCLUSIVE = "Inconclusive"
 
 
 def kernel_boot(boot: str) -> str:
@@ -115,6 +119,20 @@ class Attempt(Model, frozen=True):
     verified_boot: Word = ""
     ready_since: datetime | None = None
     """The Ready condition's transition time at verification, so that a missed blip still shows."""
+    last_change: Word = ""
+    """The same for its readiness gates and its DaemonSet and static pods, as a fingerprint."""
+    failing_before: Annotated[tuple[Word, ...], Meta(max_length=RECORDED_PODS)] = ()
+    """The checks that the host already failed when it was granted its reboot."""
+    found_cordoned: bool = False
+    """At verification, the cordon was someone else's."""
+    interruptions: Count = 0
+    """How often its soak has been interrupted."""
+    interrupted_at: datetime | None = None
+    """Set while the host fails a check during its soak."""
+    resumed_at: datetime | None = None
+    """When the soak last started again."""
+    notice: Word = ""
+    """What someone else began to do to the node while it was still healthy in its soak."""
     repair_step: Count = 0
     """The index in `health.repairs`."""
     outage_ended_at: datetime | None = None
@@ -140,17 +158,73 @@ class Outcome(Model, frozen=True):
     """The digest or version that the host last reported."""
     explanation: Annotated[str, Meta(max_length=1024)] = ""
     during_removal: bool = False
-    """It went down while its Node was being removed, which counts only if the Node stays."""
-    during_outage: bool = False
-    """It reverted while the API server was lost, which says nothing about the release."""
+    """Its Node was deleted, or was being removed."""
 
     @property
     def content(self) -> tuple[str, str]:
         return self.release, self.files_digest
 
     @property
+    def succeeded(self) -> bool:
+        return self.result is Result.SUCCEEDED
+
+    @property
+    def inconclusive(self) -> bool:
+        return self.result is Result.INCONCLUSIVE
+
+    @property
     def failed(self) -> bool:
-        return self.result is not Result.SUCCEEDED
+        return not (self.succeeded or self.inconclusive)
+
+    @property
+    def leaves_no_doubt(self) -> bool:
+        """Whether nothing in it suggests that what the host now runs is bad."""
+        return self.result not in (Result.NEVER_RETURNED, Result.UNHEALTHY)
+
+
+class NodePod(Model, frozen=True):
+    kind: Literal["DaemonSet", "StaticPod"]
+    key: Word
+    """The namespace and name of the DaemonSet or of the static pod."""
+    revision: Word = ""
+    """The DaemonSet's revision that the pod had."""
+    incarnation: Word = ""
+    """A fingerprint of the pod's status just before the reboot."""
+
+    @property
+    def title(self) -> str:
+        return f"{self.kind} {self.key}"[:320]
+
+
+class NodePods(Model, frozen=True):
+    """The DaemonSet and static pods that were ready before the drain, and must be ready again."""
+
+    pods: Annotated[tuple[NodePod, ...], Meta(max_length=RECORDED_PODS)] = ()
+    boot: Word = ""
+    """The boot to which their `incarnation` belongs."""
+
+
+class Workload(Model, frozen=True):
+    """The controller of a pod that a drain evicts."""
+
+    kind: Word
+    key: Word
+    """Its namespace and name."""
+    uid: Word
+    ready: Count
+    """How many of its pods were ready before the drain."""
+
+    @property
+    def namespace(self) -> str:
+        return self.key.partition("/")[0]
+
+
+class Moved(Model, frozen=True):
+    """The workloads that the host's drain moves. They must recover before the next host is drained."""
+
+    workloads: Annotated[tuple[Workload, ...], Meta(max_length=RECORDED_PODS)] = ()
+    since: datetime | None = None
+    """When the host gave up its slot."""
 
 
 class Hold(Model, frozen=True):
@@ -180,7 +254,7 @@ class Unhealthy(Model, frozen=True):
     since: datetime
     symptom: Word
     remediated: bool = False
-    """The host's `remediations` are for this ailment, and not left over from an earlier one."""
+    """The host's `remediations` are for this spell of bad health, and not left over from an earlier one."""
     exhausted_at: datetime | None = None
     """When the last repair step ran out."""
 
@@ -211,6 +285,8 @@ class HostSpec(Model, frozen=True):
     retry: bool = False
     """Someone asked: it is updated once more, even though it runs the target or has drifted from it."""
     hold: Hold | None = None
+    node_pods: NodePods | None = None
+    moved: Moved | None = None
     backoff: Backoff | None = None
     unhealthy: Unhealthy | None = field(default=None, name="ailment")
     repairs: Annotated[tuple[datetime, ...], Meta(max_length=100)] = ()
@@ -238,6 +314,10 @@ class Claim(Model, frozen=True):
     """Why it renounced, or what the journal says about a boot that failed."""
     reverted: bool = False
     """The host undid the update by itself, because the agent did not start."""
+    never_booted: bool = False
+    """The host lost the update, as in a power cut, before it could boot it."""
+    reboot_ignored: bool = False
+    """It renounced because the host accepted the request to reboot, and nothing followed."""
 
 
 class ErrorReason(StrEnum):

@@ -7,7 +7,7 @@ import msgspec
 
 from haulout.api import names
 from haulout.api.external.core import Node
-from haulout.api.host import Goal
+from haulout.api.host import Goal, NodePods
 from haulout.api.meta import Model
 
 
@@ -28,8 +28,9 @@ class Marks(Model, frozen=True):
     labels: tuple[str, ...] = ()
     annotations: tuple[str, ...] = ()
     original: Goal | None = None
-    """With `retry`, carried over from a deleted ManagedHost to the one that replaces it."""
+    """With the next two, carried over from a deleted ManagedHost to the one that replaces it."""
     retry: bool = False
+    node_pods: NodePods | None = None
 
 
 def marks_of(node: Node) -> Marks:

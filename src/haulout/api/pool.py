@@ -94,11 +94,13 @@ class Disruption(Model, frozen=True):
     reboot_policy: Literal["RebootOnly", "AllowSoftReboot"] = "RebootOnly"
     """`AllowSoftReboot` restarts only user space where the new image allows it."""
     reboot_timeout_seconds: PositiveSeconds = 1800
-    """From the claimed grant until the host is verified."""
+    """From the claimed grant until the host is verified. Evicted workloads get as long again to recover."""
     min_ready_seconds: Seconds = 60
     """The soak: how long a host is uncordoned and healthy before its slot is released."""
     readiness_gates: Annotated[tuple[ReadinessGate, ...], Meta(max_length=32)] = ()
     """Node conditions to verify besides Ready."""
+    ignored_pods: Selector | None = None
+    """Pods that need not be ready again after a reboot or an eviction. `{}` selects all of them."""
     drain: DrainPolicy = DrainPolicy()
 
     def budget(self, hosts: int) -> int:
@@ -277,6 +279,8 @@ class Request(Model, frozen=True):
     """The node of a retry or reboot, empty for all; the revision of an undo or expedite."""
     refusal: Text = ""
     """Why it had no effect."""
+    rollback: bool = False
+    """For an expedite: the pool was rolling back when it was asked for, so it covers that rollback."""
 
 
 class HostSummary(Model, frozen=True):

@@ -78,12 +78,13 @@ class Followed(Model, frozen=True):
 
 
 class Run(Model, frozen=True):
-    """A time during which every host ran one release."""
+    """A time during which every host ran one release, or one revision."""
 
     source: Image
     release: Release
     since: datetime
     until: datetime | None = None
+    revision: Word = ""
 
 
 class Pin(Model, frozen=True):
@@ -149,8 +150,10 @@ class StateSpec(Model, frozen=True):
     history: Annotated[tuple[HistoryEntry, ...], Meta(max_length=HISTORY)] = ()
     """The latest targets, oldest first."""
     runs: Annotated[tuple[Run, ...], Meta(max_length=SIGHTINGS)] = ()
+    revision_runs: Annotated[tuple[Run, ...], Meta(max_length=SIGHTINGS)] = ()
+    """Like `runs`, but a change of files ends one too."""
     requests: Annotated[tuple[Request, ...], Meta(max_length=REQUESTS)] = ()
-    outcomes: Annotated[tuple[Outcome, ...], Meta(max_length=3 * limits.SAMPLE_SIZE)] = ()
+    outcomes: Annotated[tuple[Outcome, ...], Meta(max_length=4 * limits.SAMPLE_SIZE)] = ()
     """The latest outcomes, the latest failures and one success of each release that failed, oldest first."""
     verdicts: Annotated[tuple[Verdict, ...], Meta(max_length=2 * limits.SAMPLE_SIZE + 2)] = ()
     past_repairs: Annotated[tuple[PastRepairs, ...], Meta(max_length=PAST_REPAIRS)] = ()

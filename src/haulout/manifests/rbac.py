@@ -36,7 +36,7 @@ def _allow(verbs: str, group: str, resources: str, only: str = "") -> Json:
 _PLANNER_INPUTS = [
     _allow(_READ, names.GROUP, f"hostpools {_POLICY_KINDS} {_OWN_KINDS}"),
     _allow(_READ, "", "nodes pods namespaces persistentvolumes"),
-    _allow(_READ, "apps", "daemonsets"),
+    _allow(_READ, "apps", "daemonsets replicasets statefulsets"),
     _allow(_READ, "policy", "poddisruptionbudgets"),
     _allow(_READ, "storage.k8s.io", "volumeattachments"),
     _allow(_READ, "coordination.k8s.io", "leases"),

@@ -155,7 +155,7 @@ def _preview(real: Snapshot, run: Pass, pool: Pool, report: PoolReport) -> PoolP
     stored = real.read(HostPoolState).get(pool.name)
     before = {stored.name for stored in real.read(ManagedHost) if stored.spec.pool == pool.name}
     after = {host.name for host in pool.members}
-    seconds = [(each.at - each.started_at).total_seconds() for each in pool.state.outcomes if not each.failed]
+    seconds = [(each.at - each.started_at).total_seconds() for each in pool.state.outcomes if each.succeeded]
     result = PoolPreview(
         name=pool.name,
         target=pool.target,

@@ -30,7 +30,7 @@ from haulout.plan.core.reasons import short
 from haulout.plan.core.snapshot import Input, Snapshot
 from haulout.plan.drivers import driver_for
 from haulout.plan.model.node_lease import is_ours
-from haulout.plan.model.node_marks import LEFT_CORDONED, offboard
+from haulout.plan.model.node_marks import offboard, why_left_cordoned
 
 
 class Undoing(NamedTuple):
@@ -194,7 +194,7 @@ class _Abandon:
             uncordons = "unschedulable" in patch.patch.get("spec", {})
             busy = self._do(patch, f"{'uncordon, and ' if uncordons else ''}remove Haulout's marks")
             if patch.events:
-                self._result.residue[f"Node {name}"] = f"it {LEFT_CORDONED}"
+                self._result.residue[f"Node {name}"] = f"it {why_left_cordoned(host)}"
             elif node.spec.unschedulable and not marks_of(node).pool:
                 self._result.residue[f"Node {name}"] = "its record was damaged, so its cordon stays"
             elif host is None and any(taint.key == names.OUTDATED_TAINT for taint in node.spec.taints):
@@ -220,9 +220,7 @@ class _Abandon:
             )
             return False
         # Conditional, so an agent that claims the grant first wins, and the next round sees that.
-        ended = replace(
-            spec, grant=None, attempt=None, hold=None, offboarding_since=spec.offboarding_since or self._now
-        )
+        ended = replace(spec, grant=None, attempt=None, offboarding_since=spec.offboarding_since or self._now)
         if ended != spec:
             what = f"{'withdraw its grant, and ' if spec.grant else ''}tell its agent to clean up"
             return not self._do(Patch(host, {"spec": merge_patch(spec, ended)}), what)

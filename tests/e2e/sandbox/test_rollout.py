@@ -140,3 +140,30 @@ def test_a_bootc_pool_and_a_bottlerocket_pool_roll_side_by_side(sandbox, kubectl
     kubectl("delete", "hostpools", "--all", "--timeout=60s")
     assert [sandbox.machines[name].settings for name in rockets] == settings
     eventually(lambda: sandbox.witness.traces() == [])
+
+
+def test_the_next_host_waits_until_an_evicted_deployment_is_ready_again(sandbox, cluster, kubectl):
+    """No budget protects it. The real controllers count its replicas, and Haulout's real role reads them."""
+    first, _ = sandbox.add_hosts("workers", 2)
+    sandbox.begin()
+    labels, placement = {"app": "pinned"}, {"nodeSelector": {"disk": "fast"}}
+    pod = {"metadata": {"labels": labels}, "spec": {"containers": [{"name": "a", "image": "a"}], **placement}}
+    spec = {"selector": {"matchLabels": labels}, "template": pod}
+    kubectl("label", "node", first, "disk=fast")
+    cluster.apply(
+        {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "pinned"}, "spec": spec}
+    )
+    kubectl("wait", "deployment/pinned", "--for=condition=Available", "--timeout=60s")
+    kubectl("label", "node", first, "disk-")
+
+    digest = sandbox.registry.push(TAG)
+    sandbox.create_pool("workers")
+
+    def held_by():
+        ready = sandbox.pools.items["workers"].status.condition("Ready")
+        return ready and "moved pods of ReplicaSet default/pinned-" in ready.message
+
+    sandbox.until("the pool to name the workload", lambda: "workers" in sandbox.pools.items and held_by())
+    assert sum(sandbox.witness.reboots().values()) == 1
+    kubectl("label", "node", first, "disk=fast")
+    sandbox.until_ready("workers", digest)

@@ -1,12 +1,39 @@
+from collections import defaultdict
+
 from haulout.api.host import Cause
 from haulout.api.pool import HostPool
+from haulout.sandbox.hosts.machine import Fate
 from tests.simulation.promises.judge import Judge
 
 
 class Contained(Judge):
-    """No host starts on a quarantined release, and none starts anything but a repair while paused."""
+    """No host starts on a quarantined release, and none starts anything but a repair while paused.
+
+    And a release that works nowhere reaches two hosts at most.
+    """
 
     promise = "contained"
+
+    def prepare(self):
+        self._victims = defaultdict(set)
+        """By release that works nowhere: the healthy hosts that have booted it, whatever became of them."""
+        for kind in ("QuarantinedRelease", "HostPoolState"):
+            self.ledger.listen(kind, self._forget_if_deleted)
+
+    def _forget_if_deleted(self, entry):
+        """Lifting a quarantine starts the count again, and a pool's evidence goes with its state."""
+        if entry.new is None:
+            self._victims.clear()
+
+    def booted(self, node):
+        claim, (before, boot) = self.promises.claims.get(node.name), node.machine.boots[-2:]
+        bad = self.world.admin.fates.get(boot.release) in (Fate.HANG, Fate.UNHEALTHY)
+        if not (bad and claim and claim.grant.boot == before.id and claim.attempt.cause is Cause.UPDATE):
+            return
+        if before.release != boot.release and not claim.host.spec.hold:
+            victims = self._victims[boot.release]
+            victims.add(node.name)
+            self.require(len(victims) <= 2, f"{boot.release} works nowhere, and reaches {sorted(victims)}")
 
     def staging(self, host, earlier):
         goal = host.spec.desired.goal

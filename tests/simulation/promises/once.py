@@ -92,13 +92,14 @@ class Once(Judge):
         old, new = entry.both(ManagedHost)
         if entry.old is None:
             self._fresh_start[entry.key] = entry.revision
-        elif new and (outcome := new.spec.last_outcome) != old.spec.last_outcome and outcome.during_outage:
-            boots = self.world.nodes[entry.key].machine.boots
-            began = seconds_of(outcome.started_at)
-            reverted = any(boot.why is Why.REVERT and boot.at > began for boot in boots)
-            lost = self.world.api_lost_until > began
-            self.require(reverted and lost, f"{entry.key} is to try again, and no outage made it revert")
-            self._fresh_start[entry.key] = entry.revision
+        elif new and (outcome := new.spec.last_outcome) != old.spec.last_outcome and outcome.inconclusive:
+            machine, began = self.world.nodes[entry.key].machine, seconds_of(outcome.started_at)
+            boots = [boot for boot in machine.boots if boot.at > began]
+            outage = self.world.api_lost_until > began and any(boot.why is Why.REVERT for boot in boots)
+            # A shutdown that somebody else began, or none at all, does not try the release.
+            untried = not any(boot.why is Why.REQUESTED for boot in boots[:1])
+            if outage or untried:
+                self._fresh_start[entry.key] = entry.revision
 
     def _quarantine_written(self, entry):
         if entry.new is None:

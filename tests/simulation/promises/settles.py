@@ -37,4 +37,4 @@ class Settles(Judge):
     def _waits_on_others(self, pool, condition):
         """It may wait without end for what is not a person's to give: another pool, or an update wave."""
         earlier = [self.world.pool(after.pool) for after in pool.spec.rollout.after]
-        return any(other and f"pool {other.name}" in condition.message for other in earlier)
+        return any(other and f"pool {other.name}" in condition.message.lower() for other in earlier)

@@ -52,7 +52,7 @@ def test_a_deleted_node_frees_its_slot(world, admin):
     world.run_until(lambda: world.step_of("w-2"), within=10)
     world.finish()
     assert (world.reboots(), world.verdict("w"), world.host("w-1")) == ([0, 1], "Ready", None)
-    assert all(not outcome.failed for outcome in world.state("w").outcomes)
+    assert [outcome.result for outcome in world.state("w").outcomes] == ["NeverReturned", "Succeeded"]
 
 
 def test_a_node_recreated_under_its_name_is_a_new_host(world, admin):

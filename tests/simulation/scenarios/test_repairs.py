@@ -101,9 +101,10 @@ def test_an_update_that_fails_under_the_autoscaler_still_holds_a_repair_until_it
     claimed = world.timeline.seconds
     world.run_to("w-1", Step.SOAKING)
     world.admin.taint("w-1", names.AUTOSCALER_TAINTS[0])
+    world.run(1)
     node.sicken()
     world.run(10)
-    assert (world.host("w-1").spec.attempt, world.state("w").outcomes) == (None, ())
+    assert [outcome.result for outcome in world.state("w").outcomes] == ["Inconclusive"]
     world.admin.taint("w-1", names.AUTOSCALER_TAINTS[0], False)
     world.run_to("w-1", Step.DRAINING)
     assert world.timeline.seconds - claimed == pytest.approx(REBOOT_TIMEOUT, abs=5)

@@ -74,7 +74,7 @@ def test_a_revert_during_a_loss_of_the_api_server_blames_no_release(world, admin
         node.stop_agent(False)
     world.finish()
     assert whys(node) == [Why.REQUESTED, Why.REVERT, Why.REQUESTED]
-    assert (world.running(), results(world)) == ([image], [Result.SUCCEEDED])
+    assert (world.running(), results(world)) == ([image], [Result.INCONCLUSIVE, Result.SUCCEEDED])
     assert world.api.all(QuarantinedRelease) == []
 
 
@@ -140,7 +140,7 @@ def test_a_host_that_is_let_go_on_the_new_files_keeps_its_cordon(world, admin, h
         admin.delete("HostPool", "w")
     world.finish()
     assert (world.host("w-1"), world.cordoned()) == (None, ["w-1"])
-    assert "reboot it, then uncordon it" in world.events("ReleaseIncomplete")[0].message
+    assert "Reboot it, then uncordon it" in world.events("ReleaseIncomplete")[0].message
 
 
 def test_outages_earn_a_host_three_tries_and_no_more(world):
@@ -152,7 +152,11 @@ def test_outages_earn_a_host_three_tries_and_no_more(world):
     )
     world.roll_out("w")
     world.finish()
-    assert (world.reboots(), world.reason("w", "Stalled"), results(world)) == ([3], "GivenUp", [])
+    assert (world.reboots(), world.reason("w", "Stalled"), results(world)) == (
+        [3],
+        "GivenUp",
+        [Result.INCONCLUSIVE] * 3,
+    )
 
 
 def test_a_skipped_host_keeps_its_cordon_and_its_agent_while_it_may_still_revert(world, admin):
@@ -165,27 +169,32 @@ def test_a_skipped_host_keeps_its_cordon_and_its_agent_while_it_may_still_revert
     assert world.cordoned() == ["w-1"]
     node.machine.power_cut()
     world.finish()
-    assert (whys(node), world.running(), world.cordoned()) == ([Why.POWER_CUT], [image], [])
+    assert (whys(node), world.running(), world.cordoned()) == ([Why.POWER_CUT], [image], ["w-1"])
 
 
-@pytest.mark.parametrize("meanwhile", ["nothing", "the window closes", "the pool is deleted", "repairs"])
+@pytest.mark.parametrize(
+    "meanwhile", ["the release is quarantined", "the window closes", "the pool is deleted", "repairs"]
+)
 def test_a_host_that_fell_back_onto_the_new_files_stays_cordoned_and_reboots_once_more(
     world, admin, meanwhile
 ):
     spec = {"health": health("Reboot")} if meanwhile == "repairs" else {}
     (node,) = world.settled_pool("w", 1, **spec)
-    admin.edit("w", bootc={"image": admin.publish(), "files": files(swappiness="13")})
+    image = admin.publish()
+    admin.edit("w", bootc={"image": image, "files": files(swappiness="13")})
     world.run_to("w-1", Step.REBOOTING)
     node.machine.power_cut()
     if meanwhile == "the window closes":
         admin.edit("w", rollout={"windows": [{"start": "03:00", "end": "04:00"}]})
     elif meanwhile == "the pool is deleted":
         admin.delete("HostPool", "w")
+    else:
+        admin.quarantine(image)
     world.run_until(lambda: node.machine.power is Power.UP)
     assert node.booted_files != {}
     world.run_until(lambda: not world.cordoned())
     assert (whys(node), node.booted_files) == ([Why.POWER_CUT, Why.REQUESTED], {})
-    world.finish()
+    world.run(3600)
     assert world.reboots() == [1]
 
 
@@ -195,5 +204,6 @@ def test_the_second_reboot_is_not_asked_for_again_and_again(world, admin):
     world.run_to("w-1", Step.REBOOTING)
     node.machine.power_cut()
     node.machine.ignores_reboots = True
-    world.settle()
-    assert (len(node.machine.requests), world.cordoned(), world.verdict("w")) == (2, ["w-1"], "Stalled")
+    world.settle(quiet=20_000)
+    # The update is asked for twice, and then the plain reboot three times.
+    assert (len(node.machine.requests), world.cordoned(), world.verdict("w")) == (5, ["w-1"], "Stalled")

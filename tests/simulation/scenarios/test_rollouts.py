@@ -118,7 +118,10 @@ def test_a_soft_reboot_keeps_the_kernel_and_still_counts(world):
 
 def test_a_host_stays_cordoned_until_its_readiness_gates_are_met(world):
     (node,) = world.settled_pool("w", 1, disruption={"readinessGates": [{"conditionType": "GPU"}]})
+    node.kubelet.report(GPU="True")
     world.roll_out("w")
+    world.run_to("w-1", Step.REBOOTING)
+    node.kubelet.report(GPU="False")
     world.run_until(lambda: node.reboots)
     world.run(30)
     assert world.cordoned() == ["w-1"]

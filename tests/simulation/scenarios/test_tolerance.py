@@ -48,15 +48,6 @@ def test_each_outcome_is_recorded_once_and_the_host_is_not_tried_again(
     assert nodes[1].machine.next_release == nodes[1].machine.release, "a later reboot would try it again"
 
 
-def test_a_power_cut_before_the_shutdown_is_a_fallback_and_the_files_are_put_back(world, admin):
-    nodes = world.settled_pool("w", 2)
-    admin.edit("w", bootc={"image": admin.publish(), "files": files(a="1")})
-    world.run_to("w-2", Step.REBOOTING)
-    nodes[1].machine.power_cut()
-    world.finish()
-    assert (results(world)[-1], nodes[1].files, world.cordoned()) == (("w-2", Result.FELL_BACK), {}, [])
-
-
 def test_a_host_that_recovers_late_is_uncordoned(world):
     nodes = world.settled_pool("w", 2)
     bad_on(world, world.roll_out("w"), Fate.UNHEALTHY, "w-2")

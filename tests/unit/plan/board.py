@@ -102,9 +102,8 @@ class Board:
 
     def claim(self, node):
         grant = self.host(node).spec.grant
-        self.report(
-            node, claim={"grant": grant.id, "boot": grant.boot, "renounced": None, "bootsSince": None}
-        )
+        self.report(node, claim=None)
+        self.report(node, claim={"grant": grant.id, "boot": grant.boot})
         return self.settle()
 
     def reboot(self, node, *, falls_back=False, ready="True"):
@@ -119,6 +118,11 @@ class Board:
         self.api.merge(Node, node, {"status": {"nodeInfo": {"bootID": boot}}})
         self.set_condition(node, ready)
         return self.settle()
+
+    def hang(self, node):
+        """Claims the grant, goes down, and is still down at the reboot timeout."""
+        self.claim(node).set_condition(node, "Unknown")
+        return self.wait(1801)
 
     def roll(self, falls_back=(), limit=100):
         """Reboots hosts as they are granted. Returns their names in order."""

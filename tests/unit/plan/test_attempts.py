@@ -6,6 +6,14 @@ from tests.unit.plan.board import A, B, Board, C, image, proven
 GATE = {"disruption": {"readinessGates": [{"conditionType": "GPU"}], "minReadySeconds": 60}}
 
 
+def gated():
+    """Two hosts that meet a readiness gate, of which the first has been granted its reboot."""
+    board = proven(2, GATE)
+    for node in ("n1", "n2"):
+        board.set_condition(node, "True", "GPU")
+    return board.edit(image(B))
+
+
 def test_a_rollout_reboots_each_host_once_and_then_writes_nothing():
     board = Board().edit(image(B))
     assert board.says("UpToDate") == "False RolloutInProgress"
@@ -37,14 +45,13 @@ def agent_back_before_kubelet(board):
 
 
 def gate_unmet(board):
-    board.reboot("n1")
+    board.claim("n1").set_condition("n1", "False", "GPU")
+    return board.reboot("n1")
 
 
 @pytest.mark.parametrize("happens", [slow_shutdown, agent_back_before_kubelet, gate_unmet])
 def test_what_is_not_yet_verified(happens):
-    board = Board(2, GATE).edit(image(B)).claim("n1")
-    if happens is not gate_unmet:
-        board.set_condition("n1", "True", "GPU")
+    board = gated().claim("n1")
     happens(board)
     assert board.settle().at("Rebooting") == board.cordoned() == ["n1"]
 
@@ -57,36 +64,48 @@ def test_a_soft_reboot_is_a_new_boot():
 
 
 def soak(board):
-    board.set_condition("n1", "True", "GPU")
     return board.reboot("n1").wait(30)
+
+
+def blink(board, type_="Ready", times=1):
+    for _ in range(times):
+        board.wait(1).set_condition("n1", "True", type_)
+    return board.settle()
+
+
+def lose_gate(board):
+    soak(board).set_condition("n1", "False", "GPU")
+    return board.settle()
 
 
 @pytest.mark.parametrize(
     ("happens", "result", "cordoned"),
     [
-        (lambda board: soak(board).wait(31), "Succeeded", False),
-        (
-            lambda board: board.set_condition("n1", "True", "GPU") or board.reboot("n1", falls_back=True),
-            "FellBack",
-            False,
+        pytest.param(lambda board: soak(board).wait(31), "Succeeded", False, id="soaks"),
+        pytest.param(lambda board: board.reboot("n1", falls_back=True), "FellBack", False, id="falls back"),
+        pytest.param(lambda board: board.hang("n1"), "NeverReturned", True, id="hangs"),
+        pytest.param(lambda board: board.claim("n1").wait(1801), "Inconclusive", True, id="never leaves"),
+        pytest.param(lambda board: gate_unmet(board).wait(1801), "Unhealthy", True, id="misses its gate"),
+        pytest.param(lambda board: lose_gate(board).wait(299), None, False, id="loses its gate for a while"),
+        pytest.param(lambda board: lose_gate(board).wait(301), "Unhealthy", True, id="loses its gate"),
+        pytest.param(lambda board: blink(soak(board)).wait(59), None, False, id="blinks"),
+        pytest.param(lambda board: blink(soak(board), "GPU").wait(59), None, False, id="its gate blinks"),
+        pytest.param(lambda board: blink(soak(board), times=3).wait(61), "Succeeded", False, id="soaks anew"),
+        pytest.param(lambda board: blink(soak(board), times=4), "Unhealthy", True, id="keeps blinking"),
+        pytest.param(
+            lambda board: soak(board).report("n1", boot="2"), "Unhealthy", True, id="reboots itself"
         ),
-        (lambda board: board.claim("n1").wait(1801), "NeverReturned", True),
-        (lambda board: board.reboot("n1").wait(1801), "Unhealthy", True),
-        (lambda board: soak(board).set_condition("n1", "False", "GPU"), "Unhealthy", True),
-        (lambda board: soak(board).set_condition("n1", "True"), "Unhealthy", True),
-        (lambda board: soak(board).report("n1", boot="another"), "Unhealthy", True),
     ],
-    ids=["soaks", "falls back", "hangs", "misses its gate", "loses its gate", "blinks", "reboots itself"],
 )
 def test_outcomes(happens, result, cordoned):
-    board = proven(2, GATE).edit(image(B))
+    board = gated()
     happens(board)
-    assert [outcome.result for outcome in board.settle().state().outcomes] == [result]
+    assert [outcome.result for outcome in board.settle().state().outcomes] == [result] * bool(result)
     assert ("n1" in board.cordoned()) == cordoned
 
 
 def test_a_host_that_recovers_late_is_uncordoned_after_a_soak():
-    board = proven(2, GATE).edit(image(B)).reboot("n1").wait(1801)
+    board = gate_unmet(gated()).wait(1801)
     board.set_condition("n1", "True", "GPU")
     assert board.settle().cordoned() == ["n1"]
     assert board.wait(61).cordoned() == ["n2"]

@@ -118,7 +118,7 @@ def test_a_deleted_node_frees_its_slot():
     board = proven().edit(image(B)).claim("n1")
     board.api.remove(Node, "n1")
     assert board.settle().slots() == ["n2"]
-    assert board.state().outcomes == ()
+    assert [outcome.result for outcome in board.state().outcomes] == ["NeverReturned"]
     assert "ReleaseIncomplete" in board.wait(2701).events, "once the host can no longer revert"
 
 

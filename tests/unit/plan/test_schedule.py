@@ -179,7 +179,7 @@ def test_expedite_in_the_same_edit_as_the_image_is_for_that_image():
     assert board.ask("expedite", "t").roll() == ["n1"]
 
 
-def test_expedite_covers_neither_later_nodes_nor_a_rollback():
+def test_expedite_covers_neither_later_nodes_nor_a_later_rollback():
     board = Board(1, NIGHTS)
     board.add_node("n2", {"pool": "workers"}, runs=B)
     assert board.settle().ask("expedite", "t1").roll() == ["n2"]
@@ -188,6 +188,7 @@ def test_expedite_covers_neither_later_nodes_nor_a_rollback():
     board.edit(image(C) | {"crashTolerance": {"onTrip": "Rollback"}}).ask("expedite", "t2").roll(limit=1)
     board.put("QuarantinedRelease", "by-hand", {"digest": C})
     assert (board.settle().slots(), board.staged()) == ([], ["n1"])
+    assert board.ask("expedite", "t3").roll() == ["n1"]
 
 
 @pytest.mark.parametrize(("runs", "target", "reboots"), [(B, B, []), (A, C, ["p1"])])

@@ -38,7 +38,7 @@ def test_the_rule(tolerance, outcomes, tried, trips):
 
 
 def test_a_host_that_never_returns_and_uses_up_the_budget_trips_an_unproven_release():
-    board = Board().edit(image(B)).claim("n1").wait(1801)
+    board = Board().edit(image(B)).hang("n1")
     (quarantine,) = quarantines(board)
     assert (quarantine.spec.digest, quarantine.metadata.finalizers) == (B, ())
     assert (board.says("Stalled"), board.says("Degraded")) == ("True Quarantined", "True RolloutHalted")
@@ -166,34 +166,40 @@ def test_a_request_that_is_still_on_the_pool_is_never_forgotten():
     assert (board.staged(), len(board.state().requests)) == ([], 100)
 
 
-def go_down_while_being_removed(board, node):
-    taint = {"key": "karpenter.sh/disrupted", "effect": "NoSchedule"}
-    board.api.merge("Node", node, {"spec": {"taints": [taint]}})
-    board.set_condition(node, "Unknown")
-    return board.settle()
+def go_down_and_be_removed(board, node, notice):
+    taint = {"spec": {"taints": [{"key": "karpenter.sh/disrupted", "effect": "NoSchedule"}]}}
+    if notice:
+        board.api.merge("Node", node, taint)
+    board.settle().set_condition(node, "Unknown")
+    board.settle().api.merge("Node", node, taint)
+    return board.wait(301)
 
 
-@pytest.mark.parametrize(("stays", "results", "granted"), [(False, [], ["n2"]), (True, ["Unhealthy"], [])])
-def test_a_failure_during_a_nodes_removal_counts_only_if_the_node_stays(stays, results, granted):
+@pytest.mark.parametrize("stays", [False, True])
+@pytest.mark.parametrize(("notice", "result"), [(True, "Inconclusive"), (False, "Unhealthy")])
+def test_a_failure_in_the_soak_counts_unless_the_removal_came_first(notice, result, stays):
     board = Board(3, {"disruption": {"minReadySeconds": 60}}).edit(image(B)).reboot("n1")
-    go_down_while_being_removed(board, "n1")
-    assert (quarantines(board), board.state().outcomes, board.slots()) == ([], (), [])
-    if stays:
-        board.api.merge("Node", "n1", {"spec": {"taints": None}})
-    else:
+    go_down_and_be_removed(board, "n1", notice)
+    if not stays:
         board.api.remove("Node", "n1")
-    assert [outcome.result for outcome in board.settle().state().outcomes] == results
-    assert (bool(quarantines(board)), board.at("Granted")) == (stays, granted)
+    assert [outcome.result for outcome in board.settle().state().outcomes] == [result]
 
 
-def test_a_failure_during_a_nodes_removal_halts_a_rollback_only_if_the_node_stays():
+@pytest.mark.parametrize("notice", [False, True])
+def test_a_failure_in_the_soak_halts_a_rollback_unless_the_removal_came_first(notice):
     board = Board(3, ROLLBACK).edit(image(B))
     board.roll(limit=2)
     board.put("QuarantinedRelease", "by-hand", {"digest": B})
     board.edit({"disruption": {"minReadySeconds": 60}}).reboot("n1")
-    assert go_down_while_being_removed(board, "n1").says("UpToDate") == "False RollingBack"
-    board.api.merge("Node", "n1", {"spec": {"taints": None}})
-    assert "The rollback has halted" in board.settle().message("Stalled")
+    go_down_and_be_removed(board, "n1", notice)
+    assert ("The rollback has halted" in board.message("Stalled")) != notice
+
+
+def test_inconclusive_outcomes_do_not_push_a_failure_out_of_the_sample():
+    board = proven(6, {"crashTolerance": {"sampleSize": 2}}).edit(image(B)).reboot("n1", falls_back=True)
+    board.claim("n2").report("n2", claim={"neverBooted": True})
+    board.reboot("n2", falls_back=True).reboot(board.at("Granted")[0], falls_back=True)
+    assert quarantines(board)
 
 
 def test_a_finished_rollout_is_not_tripped_by_a_later_edit_and_a_joining_node():

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from haulout.agent.failures import HostFailure
 from haulout.agent.filesystem import FileSystem
@@ -44,6 +44,12 @@ class Update:
     same_as_default: tuple[str, ...]
     """The pool's paths whose content is also the running image's default."""
     revert: Revert | None
+
+
+class Fallback(NamedTuple):
+    explanation: str
+    never_booted: bool = False
+    """The host lost the release before it could try it, and the release itself was not the cause."""
 
 
 class Driver(Protocol):
@@ -91,7 +97,7 @@ class Driver(Protocol):
 
     async def shutting_down(self) -> bool: ...
 
-    async def explain(self, release: Release) -> str:
+    async def explain(self, release: Release) -> Fallback:
         """The host's own account of why it does not run `release`."""
 
     async def reject(self, release: Release) -> bool:

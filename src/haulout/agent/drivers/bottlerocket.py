@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from haulout.agent.drivers.base import Facts, FetchCredentials, Update, kernel_boot_id
+from haulout.agent.drivers.base import Facts, Fallback, FetchCredentials, Update, kernel_boot_id
 from haulout.agent.drivers.bottlerocket_api import BottlerocketApi, Image, UpdateStatus
 from haulout.agent.failures import HostFailure
 from haulout.agent.filesystem import FileSystem
@@ -145,8 +145,8 @@ class BottlerocketDriver:
         """The API does not say. It soon stops answering."""
         return False
 
-    async def explain(self, release: Release) -> str:
-        return (
+    async def explain(self, release: Release) -> Fallback:
+        return Fallback(
             f"The host started {self._version} from its old partitions: "
             f"{release.version} did not boot, or the power was cut before it was activated"
         )

@@ -1,6 +1,8 @@
 """The fields that `haulout check` reads of the objects that make up an installation, ours or a rival's."""
 
-from haulout.api.external.workloads import DaemonSet, Pod, PodSpec
+from msgspec import field
+
+from haulout.api.external.workloads import DaemonSet, DaemonSetSpec, Pod, PodSpec
 from haulout.api.meta import Model, Object
 from haulout.api.patch import Json
 
@@ -60,9 +62,9 @@ class Template(Model, frozen=True):
     spec: TemplateSpec = TemplateSpec()
 
 
-class DaemonSetSpec(Model, frozen=True):
+class SpecWithImages(DaemonSetSpec, frozen=True):
     template: Template = Template()
 
 
 class DaemonSetWithImages(DaemonSet, frozen=True, kw_only=True):
-    spec: DaemonSetSpec = DaemonSetSpec()
+    spec: SpecWithImages = field(default_factory=SpecWithImages)

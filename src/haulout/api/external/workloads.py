@@ -1,6 +1,8 @@
-"""The fields that a drain reads of pods, their budgets and their volumes."""
+"""The fields that Haulout reads of pods, their owners, their budgets and their volumes."""
 
 from datetime import datetime
+
+from msgspec import field
 
 from haulout.api import names
 from haulout.api.meta import Model, Object, OwnerReference
@@ -45,10 +47,16 @@ class PodCondition(Model, frozen=True, gc=False):
     last_transition_time: datetime | None = None
 
 
+class ContainerStatus(Model, frozen=True, gc=False):
+    container_id: str = field(name="containerID", default="")
+    restart_count: int = 0
+
+
 class PodStatus(Model, frozen=True):
     phase: str = "Pending"
     conditions: tuple[PodCondition, ...] = ()
     start_time: datetime | None = None
+    container_statuses: tuple[ContainerStatus, ...] = ()
 
 
 class Pod(Object, frozen=True, kw_only=True):
@@ -72,6 +80,14 @@ class Pod(Object, frozen=True, kw_only=True):
     @property
     def ready(self) -> bool:
         return any(c.type == "Ready" and c.status == "True" for c in self.status.conditions)
+
+    @property
+    def serving(self) -> bool:
+        return self.ready and not self.deleting
+
+    @property
+    def ready_since(self) -> datetime | None:
+        return next((c.last_transition_time for c in self.status.conditions if c.type == "Ready"), None)
 
     @property
     def unschedulable(self) -> bool:
@@ -120,14 +136,56 @@ class PodDisruptionBudget(Object, frozen=True, kw_only=True):
         self.metadata.annotations.clear()
 
 
+class DaemonSetSpec(Model, frozen=True):
+    selector: Selector = field(default_factory=Selector)
+
+
+class DaemonSetStatus(Model, frozen=True):
+    current_number_scheduled: int = 0
+    desired_number_scheduled: int = 0
+
+
 class DaemonSet(Object, frozen=True, kw_only=True):
     API_VERSION = "apps/v1"
     KIND = "DaemonSet"
     PLURAL = "daemonsets"
     NAMESPACED = True
 
+    spec: DaemonSetSpec = field(default_factory=DaemonSetSpec)
+    status: DaemonSetStatus = DaemonSetStatus()
+
     def __post_init__(self) -> None:
         self.metadata.annotations.clear()
+
+
+class ReplicaSpec(Model, frozen=True):
+    replicas: int = 1
+
+
+class ReplicaStatus(Model, frozen=True):
+    ready_replicas: int = 0
+
+
+class _Replicated(Object, frozen=True, kw_only=True):
+    API_VERSION = "apps/v1"
+    NAMESPACED = True
+
+    spec: ReplicaSpec = ReplicaSpec()
+    status: ReplicaStatus = ReplicaStatus()
+
+    def __post_init__(self) -> None:
+        self.metadata.annotations.clear()
+        self.metadata.labels.clear()
+
+
+class ReplicaSet(_Replicated, frozen=True, kw_only=True):
+    KIND = "ReplicaSet"
+    PLURAL = "replicasets"
+
+
+class StatefulSet(_Replicated, frozen=True, kw_only=True):
+    KIND = "StatefulSet"
+    PLURAL = "statefulsets"
 
 
 class AttachmentSource(Model, frozen=True):
@@ -136,7 +194,6 @@ class AttachmentSource(Model, frozen=True):
 
 class AttachmentSpec(Model, frozen=True):
     node_name: str
-    attacher: str = ""
     source: AttachmentSource = AttachmentSource()
 
 

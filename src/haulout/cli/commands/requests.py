@@ -106,9 +106,10 @@ def expedite_command(
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
-    """Lift windows, `after` and upgrade holds, for the pool's present target only.
+    """Lift windows, `after` and upgrade holds, for what the pool is waiting to do now.
 
-    The budget, drains and quarantines still hold.
+    That is its present target, its rollback and its requested reboots. The budget, drains and
+    quarantines still hold.
     """
 
     async def expedite(api: Api) -> None:

@@ -27,10 +27,15 @@ def render_history(rows: list[Row]) -> RenderableType:
             text(row.outcome, _STYLES.get(row.outcome, "dim")) + text(_details(row)),
         )
         for outcome in row.hosts:
-            if outcome.failed:
+            if not outcome.succeeded:
                 failures.add(row.name, outcome.host, ago(outcome.at), f"It {story(outcome)}")
     return Group(
-        table, *((text(""), text("Failures", "red"), indent(failures)) if failures.row_count else ())
+        table,
+        *(
+            (text(""), text("Updates that did not succeed", "red"), indent(failures))
+            if failures.row_count
+            else ()
+        ),
     )
 
 
@@ -40,7 +45,7 @@ def _release(revision: HostRevision) -> str:
 
 
 def _details(row: Row) -> str:
-    failed = Counter(outcome.result for outcome in row.hosts if outcome.failed)
+    failed = Counter(outcome.result for outcome in row.hosts if not outcome.succeeded)
     details = [f"{number} {result}" for result, number in failed.items()]
     if row.quarantine and row.outcome != "Quarantined":
         details.append("quarantined")

@@ -9,13 +9,15 @@ from haulout.plan.disruption.gates.evaluate import GateResult, check_gates
 from haulout.plan.disruption.methods import METHODS
 from haulout.plan.disruption.needs import Needs, find_needs
 from haulout.plan.disruption.staging import Staging, stage
-from haulout.plan.disruption.steps import verify
 from haulout.plan.disruption.steps.attempts import HostStep, begin
+from haulout.plan.disruption.steps.draining import record_before_drain
+from haulout.plan.disruption.steps.recovery import recover
 from haulout.plan.disruption.steps.remediation import clean_up, has_leftovers, leftover_reason, record_strays
 from haulout.plan.disruption.transitions import Trigger, moved
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.host import ByHost, Host, HostPlan
 from haulout.plan.model.pool import Pool, PoolDecision
+from haulout.plan.model.workloads import follow_recovery, recovery_reason
 
 
 class Prepared(NamedTuple):
@@ -49,7 +51,7 @@ def advance(run: Pass, prepared: Prepared, allocation: Allocation) -> list[HostP
 
 def _advance(run: Pass, prepared: Prepared, allocation: Allocation, host: Host) -> HostPlan:
     name, spec = host.name, host.spec
-    in_progress = spec.attempt or spec.hold or spec.remediations
+    in_progress = spec.attempt or spec.hold or spec.remediations or spec.moved
     if not (in_progress or name in prepared.needs):
         return HostPlan(host)
     needs, gates = prepared.needs[name], prepared.gates[name]
@@ -104,8 +106,16 @@ def _take_step(run: Pass, pool: Pool, host: HostStep, *, gets_slot: bool) -> Non
         METHODS[attempt.cause].steps[attempt.step](run, pool, host, attempt)
     elif gets_slot and host.approved:
         begin(run, host, host.approved)
+        if run.traits[host.approved.cause].planned:
+            record_before_drain(run, pool, host)  # Doing it now spares the drain a write.
     elif host.spec.hold:
-        verify.recover(run, pool, host, host.spec.hold)
+        recover(run, pool, host, host.spec.hold)
+
+    if host.spec.node_pods and not (host.spec.attempt or host.spec.hold):
+        host.update(node_pods=None)
+    follow_recovery(run, host)
+    if (waiting := recovery_reason(run, pool, host)) and waiting not in host.waits:
+        host.blockers += (waiting,)
 
     if has_leftovers(host.stored.spec) and has_leftovers(host.spec):
         if clean_up(run, host.stored):

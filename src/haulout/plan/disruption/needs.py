@@ -62,5 +62,7 @@ def _apply_retry(host: Host, retries: dict[str, datetime], goal: Goal | None) ->
         and asked_since(retries, host.name, spec.unhealthy.exhausted_at)
     ):
         host.update(unhealthy=None)
+    if spec.moved and spec.moved.since and asked_since(retries, host.name, spec.moved.since):
+        host.update(moved=None)
     if spec.repairs and asked_since(retries, host.name, spec.repairs[-1]):
         host.update(repairs=())

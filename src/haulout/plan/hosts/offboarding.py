@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from msgspec.structs import replace
 
-from haulout.api.host import Hold, HostSpec, ManagedHost
+from haulout.api.host import Attempt, Hold, HostSpec, ManagedHost
 from haulout.api.patch import merge_patch
 from haulout.plan.core.actions import Event, Patch, key_of
 from haulout.plan.core.objects import drop_finalizer, has_finalizer, remove
@@ -13,9 +13,11 @@ from haulout.plan.disruption.steps.remediation import awaits_replacement, clean_
 from haulout.plan.disruption.transitions import Trigger, moved
 from haulout.plan.drivers import driver_for
 from haulout.plan.model.cluster import Pass
+from haulout.plan.model.failures import story
 from haulout.plan.model.host import Host
 from haulout.plan.model.node_lease import holds_lease
 from haulout.plan.model.node_marks import DesiredNodeState, mark, offboard
+from haulout.plan.model.outcomes import verdict_on_deleted
 from haulout.plan.model.pool import Pool
 
 _AGENT_PATIENCE = timedelta(minutes=5)
@@ -83,6 +85,7 @@ def replace_host(run: Pass, pool: Pool, host: Host) -> Reason:
         original=spec.original,
         closed=spec.hold is not None,
         retry=spec.retry or spec.broken_by_update,
+        node_pods=spec.node_pods,
     )
     if patch := mark(member.node, wanted, run.now):
         run.write(patch)
@@ -97,10 +100,15 @@ def forget_gone(run: Pass, pool: Pool) -> None:
         if stored.name not in run.nodes and awaits_replacement(run, stored):
             continue
         clean_up(run, stored)
-        if (until := stored.may_revert_until) and not run.reached(until):
-            _await_confirmation(run, pool, stored)
-            continue
-        if (
+        may_revert = (until := stored.may_revert_until) and not run.reached(until)
+        if (attempt := stored.spec.attempt) and (may_revert or verdict_on_deleted(stored)):
+            _end_attempt(run, pool, stored, attempt)
+        elif may_revert:
+            # If its Node registers again, it needs an agent and a cordon.
+            if successor := run.nodes.get(stored.name):
+                wanted = DesiredNodeState(pool.name, stored.spec.driver, closed=True)
+                run.write(mark(successor.node, wanted, run.now))
+        elif (
             _is_on_record(pool, stored)
             and (has_finalizer(stored) or not stored.deleting)
             and run.reserve_low_priority_write(key_of(stored))
@@ -109,15 +117,14 @@ def forget_gone(run: Pass, pool: Pool) -> None:
             run.write(remove(stored, events))
 
 
-def _await_confirmation(run: Pass, pool: Pool, stored: ManagedHost) -> None:
-    """For a host that may still revert. If its Node registers again, it needs an agent and a cordon."""
-    if attempt := stored.spec.attempt:
-        spec = replace(
-            moved(stored.spec, Trigger.NODE_DELETED, run.now), desired=None, hold=Hold(attempt.cause)
-        )
-        run.write(Patch(stored, {"spec": merge_patch(stored.spec, spec)}))
-    elif successor := run.nodes.get(stored.name):
-        run.write(mark(successor.node, DesiredNodeState(pool.name, stored.spec.driver, closed=True), run.now))
+def _end_attempt(run: Pass, pool: Pool, stored: ManagedHost, attempt: Attempt) -> None:
+    """The pool's state has counted the outcome already, if it judges a release."""
+    spec = replace(moved(stored.spec, Trigger.NODE_DELETED, run.now), desired=None, hold=Hold(attempt.cause))
+    events: tuple[Event, ...] = ()
+    if outcome := next((each for each in pool.state.outcomes if each.attempt == attempt.id), None):
+        spec = replace(spec, last_outcome=outcome)
+        events = (Event(pool.object, outcome.result, f"{stored.name} {story(outcome)}", warning=True),)
+    run.write(Patch(stored, {"spec": merge_patch(stored.spec, spec)}, events=events))
 
 
 def _is_on_record(pool: Pool, stored: ManagedHost) -> bool:
@@ -125,5 +132,4 @@ def _is_on_record(pool: Pool, stored: ManagedHost) -> bool:
     if pool.stored and stored.spec.repairs and pool.stored.spec.past_repairs != pool.state.past_repairs:
         return False
     recorded = pool.stored.spec.outcomes if pool.stored else pool.state.outcomes
-    evidence = (stored.spec.last_outcome, stored.spec.last_failure)
-    return all(each in recorded or each not in pool.state.outcomes for each in evidence if each)
+    return all(each in recorded for each in pool.state.outcomes if each.host == stored.name)

@@ -1,6 +1,7 @@
 """What the planner must know about a cause of disruption. Each Method in `disruption/methods/` has these."""
 
 from dataclasses import dataclass
+from datetime import datetime
 from typing import NamedTuple
 
 from haulout.api.host import Cause, Goal
@@ -21,7 +22,6 @@ class Traits:
     """Its outcomes count for or against the release, and slow start applies to it."""
     goes_back: bool
     """It returns hosts to what they ran before, so other pools and other people's upgrades do not hold it."""
-    can_be_expedited: bool
     served_by_update: bool
     """An update that is under way does the same job."""
 
@@ -31,5 +31,7 @@ class Need(NamedTuple):
 
     cause: Cause
     goal: Goal | None = None
-    ends_fallback: bool = False
-    """The host is still cordoned after a failed update, so it waits neither for a window nor for health."""
+    out_of_service: bool = False
+    """A failed update has left the host unable to serve, so it waits neither for a window nor for health."""
+    asked_at: datetime | None = None
+    """For a one-off request: when it was accepted."""

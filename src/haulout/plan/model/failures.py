@@ -23,6 +23,7 @@ _VERBS = {
     Result.FELL_BACK: "fell back",
     Result.NEVER_RETURNED: "never returned",
     Result.UNHEALTHY: "came up unhealthy",
+    Result.INCONCLUSIVE: "had an inconclusive result",
 }
 
 

@@ -75,16 +75,17 @@ class Member:
     def runs(self, goal: Goal) -> bool:
         return self.agent is not None and self.agent.runs(goal)
 
-    def unfit(self, gates: Iterable[ReadinessGate], *, ask_agent: bool = True) -> str:
-        """What keeps it from serving, or nothing."""
-        if not self.ready:
-            return "it is not Ready"
+    def failing(self, gates: Iterable[ReadinessGate], *, ask_agent: bool = True) -> dict[str, str]:
+        """What keeps it from serving, by the name of the check."""
+        found = {} if self.ready else {"Ready": "it is not Ready"}
         if ask_agent and self.agent is not None and not self.same_boot:
-            return "its kubelet and its agent report different boots"
+            found["SameBoot"] = "its kubelet and its agent report different boots"
         for gate in gates:
             if not self.node.has(gate.condition_type, gate.status):
-                return f"its readiness gate {gate.condition_type}={gate.status} is not met"
-        return ""
+                found[gate.condition_type] = (
+                    f"its readiness gate {gate.condition_type}={gate.status} is not met"
+                )
+        return found
 
 
 class Memo:

@@ -7,13 +7,12 @@ import msgspec
 
 from haulout.api import names
 from haulout.api.external.core import Node, Taint
-from haulout.api.host import Goal, HostSpec, ManagedHost, Step
+from haulout.api.host import Goal, HostSpec, ManagedHost, NodePods, Step
 from haulout.api.marks import Marks, marks_of
 from haulout.api.patch import Json
 from haulout.plan.core.actions import Event, Patch
 from haulout.plan.model.member import Member
 
-LEFT_CORDONED = "stays cordoned, because it runs on the files of a failed update: reboot it, then uncordon it"
 _OUTDATED = Taint(names.OUTDATED_TAINT, "PreferNoSchedule")
 _CORDONED_STEPS = (Step.DRAINING, Step.GRANTED, Step.REBOOTING, Step.REMEDIATING)
 
@@ -29,6 +28,7 @@ class DesiredNodeState(NamedTuple):
     leave_load_balancers: bool = False
     original: Goal | None = None
     retry: bool = False
+    node_pods: NodePods | None = None
 
 
 def must_be_cordoned(spec: HostSpec) -> bool:
@@ -63,14 +63,22 @@ def undo_marks(node: Node) -> Patch | None:
     )
 
 
+def why_left_cordoned(stored: ManagedHost | None) -> str:
+    """The end of a sentence about a node that must keep its cordon when Haulout lets it go."""
+    if stored and stored.status.agent and stored.status.agent.unwanted_files:
+        return "stays cordoned, because it runs on the files of a failed update. Reboot it, then uncordon it"
+    if stored and stored.spec.hold and not stored.spec.hold.healthy_since:
+        return "stays cordoned, because it has not recovered from its failure. Fix it, then uncordon it"
+    return ""
+
+
 def offboard(node: Node, stored: ManagedHost | None) -> Patch | None:
-    """Undoes the marks, but leaves the cordon on a host that still runs on the files of a failed update."""
-    patch, agent = undo_marks(node), stored and stored.status.agent
-    if not (patch and agent and agent.unwanted_files and "unschedulable" in patch.patch.get("spec", {})):
+    """Undoes the marks, but leaves the cordon on a host that is not fit to serve."""
+    patch, why = undo_marks(node), why_left_cordoned(stored)
+    if not (patch and why and "unschedulable" in patch.patch.get("spec", {})):
         return patch
     spec = {key: value for key, value in patch.patch["spec"].items() if key != "unschedulable"}
-    message = f"{node.name} {LEFT_CORDONED}"
-    event = Event(node, "ReleaseIncomplete", message, warning=True)
+    event = Event(node, "ReleaseIncomplete", f"{node.name} {why}", warning=True)
     return Patch(node, _filled(metadata=patch.patch["metadata"], spec=spec), events=(event,))
 
 
@@ -105,6 +113,7 @@ def mark(node: Node, wanted: DesiredNodeState, now: datetime | None) -> Patch | 
         annotations=our_annotations,
         original=wanted.original,
         retry=wanted.retry,
+        node_pods=wanted.node_pods,
     )
     record = msgspec.json.encode(new).decode() if wanted.pool else None
     if record != meta.annotations.get(names.MARKS_ANNOTATION):

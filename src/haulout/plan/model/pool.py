@@ -1,6 +1,7 @@
 """One pool within one pass. None of it outlives the pass."""
 
 from dataclasses import dataclass, field
+from datetime import timedelta
 from typing import Any
 
 from msgspec.structs import replace
@@ -55,6 +56,14 @@ class Pool:
     @property
     def budget(self) -> int:
         return self.spec.disruption.budget(len(self.members))
+
+    @property
+    def reboot_timeout(self) -> timedelta:
+        return timedelta(seconds=self.spec.disruption.reboot_timeout_seconds)
+
+    def ignores(self, pod_labels: dict[str, str]) -> bool:
+        selector = self.spec.disruption.ignored_pods
+        return selector is not None and not selector.problem() and selector.matches(pod_labels)
 
     @property
     def releasing(self) -> bool:

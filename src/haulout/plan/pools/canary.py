@@ -1,12 +1,16 @@
 """`rollout.after`: a release soaks in other pools first."""
 
+from collections.abc import Iterable
 from datetime import timedelta
 
+from haulout.api.host import Goal
 from haulout.api.pool import After
 from haulout.api.release import Release
-from haulout.plan.core.reasons import Category, Reason, Why, short
+from haulout.api.state import Run
+from haulout.plan.core.reasons import Category, Reason, Why, short, some
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.pool import Pool
+from haulout.plan.pools.canary_files import runs_with, shared_changes
 from haulout.plan.pools.findings import Findings
 from haulout.plan.pools.follow import source_of
 
@@ -20,6 +24,11 @@ NOT_RUN = Why(
     "AfterPool",
     "Pool {other} does not yet run {release} on every host, with none down",
     f"Wait for its rollout, {_OR_EXPEDITE}",
+)
+FILES_NOT_RUN = Why(
+    "AfterPool",
+    "Pool {other} gets the change of {paths} too, and does not yet have it on every host, with none down",
+    f"Roll it out in that pool first, {_OR_EXPEDITE}",
 )
 ELSEWHERE = Why(
     "AfterPool",
@@ -81,13 +90,32 @@ def _wait_for(run: Pass, pool: Pool, after: After, release: Release) -> Reason |
     stored = other.stored
     if other.target and other.target.goal.release.id != release.id and source_of(other) != source_of(pool):
         wait = ELSEWHERE(None, **facts)
-    for period in stored.spec.runs if stored else ():
-        if period.release.id == release.id:
-            soaked = period.since + timedelta(seconds=after.soak_seconds)
-            if period.until >= soaked if period.until else run.reached(soaked):
-                return None
-            if period.until is None:
-                wait = SOAKING(soaked, **facts)
+    periods = (each for each in (stored.spec.runs if stored else ()) if each.release.id == release.id)
+    return _until_soaked(run, after, periods, wait, facts)
+
+
+def files_wait(run: Pass, pool: Pool, goal: Goal) -> Reason | None:
+    """Why the pool may not take the goal's files yet."""
+    revision = pool.revisions.get(goal.revision)
+    for after in pool.spec.rollout.after if revision else ():
+        canary = run.pools.get(after.pool)
+        if revision and canary and (changes := shared_changes(run, pool, revision, canary)):
+            facts = {"pool": pool.name, "other": after.pool, "release": f"The change of {some(changes)}"}
+            wait = FILES_NOT_RUN(None, **facts, paths=frozenset(changes))
+            if reason := _until_soaked(run, after, runs_with(canary, changes), wait, facts):
+                return reason
+    return None
+
+
+def _until_soaked(
+    run: Pass, after: After, periods: Iterable[Run], wait: Reason, facts: dict[str, str]
+) -> Reason | None:
+    for period in periods:
+        soaked = period.since + timedelta(seconds=after.soak_seconds)
+        if period.until >= soaked if period.until else run.reached(soaked):
+            return None
+        if period.until is None:
+            wait = SOAKING(soaked, **facts)
     return wait
 
 

@@ -36,7 +36,7 @@ def _is_cured(pool: Pool, host: Host) -> bool:
     attempt = host.spec.attempt
     acted = attempt is not None and attempt.started_at in host.spec.repairs
     return not (
-        host.symptom or (acted and host.member.unfit(pool.spec.disruption.readiness_gates, ask_agent=False))
+        host.symptom or (acted and host.member.failing(pool.spec.disruption.readiness_gates, ask_agent=False))
     )
 
 

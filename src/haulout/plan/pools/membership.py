@@ -127,7 +127,7 @@ def _carry_over(pool: Pool, host: Host) -> None:
     marks = host.member.marks
     if marks.pool == pool.name:
         hold = Hold(Cause.UPDATE if marks.retry else Cause.REBOOT) if marks.closed else None
-        host.update(original=marks.original, retry=marks.retry, hold=hold)
+        host.update(original=marks.original, retry=marks.retry, hold=hold, node_pods=marks.node_pods)
     for past in pool.state.past_repairs:
         if past.node == host.name:
             host.update(repairs=past.repairs)

@@ -39,8 +39,8 @@ def render(pool: str, owner: OwnerInputs, platform: Platform) -> RevisionSpec:
 
 def with_platform(base: RevisionSpec, platform: Platform) -> RevisionSpec:
     """`base` with the platform's changes alone, and none of what this Haulout would render differently."""
-    before, after = (_by_path(render_files(base.owner.files, inputs)) for inputs in (base.platform, platform))
-    changed = _changed_paths(before, after)
+    before, after = (by_path(render_files(base.owner.files, inputs)) for inputs in (base.platform, platform))
+    changed = changed_paths(before, after)
     kept = [file for file in base.files if file.path not in changed]
     files = tuple(sorted([*kept, *(after[path] for path in changed & after.keys())], key=lambda f: f.path))
     return replace(base, platform=platform, files=files, files_digest=digest_of(files))
@@ -78,7 +78,7 @@ def differences(target: RevisionSpec | None, pending: RevisionSpec, pin: str) ->
     if not same_owner(target.owner, pending.owner):
         summary = f"the pool's spec asks for {short(pending.owner.release.id)}"
         if target.owner.files != pending.owner.files:
-            summary += " and " + _summary(_by_path(target.owner.files), _by_path(pending.owner.files))
+            summary += " and " + _summary(by_path(target.owner.files), by_path(pending.owner.files))
         yield PendingChange(pin or "Restore", bounded(summary), "the pool holds its revision")
     owners = {file.path for file in pending.owner.files}
     old, new = ({source.name: source for source in spec.platform} for spec in (target, pending))
@@ -90,21 +90,21 @@ def differences(target: RevisionSpec | None, pending: RevisionSpec, pin: str) ->
         if before != after:
             reason = new[name].reason if name in new else "it no longer applies to this pool"
             yield PendingChange(f"PlatformConfig/{name}", _summary(before, after), reason)
-    stored, afresh = _by_path(target.files), _by_path(render_files(target.owner.files, target.platform))
+    stored, afresh = by_path(target.files), by_path(render_files(target.owner.files, target.platform))
     if stored != afresh:
         yield PendingChange("Haulout", _summary(stored, afresh), "this Haulout renders the files differently")
 
 
-def _by_path(files: Iterable[File]) -> dict[str, File]:
+def by_path(files: Iterable[File]) -> dict[str, File]:
     return {file.path: file for file in files}
 
 
-def _changed_paths(before: dict[str, File], after: dict[str, File]) -> set[str]:
+def changed_paths(before: dict[str, File], after: dict[str, File]) -> set[str]:
     return {path for path in before.keys() | after.keys() if before.get(path) != after.get(path)}
 
 
 def _summary(before: dict[str, File], after: dict[str, File]) -> str:
-    changed = _changed_paths(before, after)
+    changed = changed_paths(before, after)
     groups = {
         "adds": changed - before.keys(),
         "changes": changed & before.keys() & after.keys(),

@@ -11,6 +11,7 @@ from haulout.plan.core.reasons import bounded
 from haulout.plan.drivers import driver_for
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.pool import Pool
+from haulout.plan.model.rollback import hosts_going_back
 from haulout.plan.pools.findings import Findings
 from haulout.plan.pools.revisions import set_target
 from haulout.plan.pools.target import owner_fingerprint
@@ -49,8 +50,9 @@ def handle_requests(run: Pass, pool: Pool, found: Findings) -> None:
         if request.kind is RequestKind.UNDO:
             request = _undo(run, pool, found, request)
         elif request.kind is RequestKind.EXPEDITE:
+            rolling_back = bool(hosts_going_back(run, pool, pool.members))
             refusal = "" if pool.state.target else "the pool has no target"
-            request = replace(request, subject=pool.state.target, refusal=refusal)
+            request = replace(request, subject=pool.state.target, refusal=refusal, rollback=rolling_back)
         else:
             request = replace(request, refusal=_refusal_for_hosts(pool, request))
         remember(pool, request)

@@ -1,5 +1,6 @@
 """A pool's revisions: creating them, setting the target, recording a deployment, and pruning."""
 
+from collections.abc import Callable
 from typing import Literal
 
 from msgspec.structs import replace
@@ -55,27 +56,41 @@ def record_deployment(run: Pass, pool: Pool, found: Findings) -> None:
     if target is None or pool.object.deleting:
         return
     goal = pool.goal_of(target)
-    running = state.runs[-1] if state.runs and state.runs[-1].until is None else None
     soaking = _counts_as_soak(run, pool)
-    if running and (running.release.id != goal.release.id or not soaking):
-        pool.update(runs=(*state.runs[:-1], replace(running, until=run.now)))
+    pool.update(
+        runs=_ended(run, state.runs, lambda last: soaking and last.release.id == goal.release.id),
+        revision_runs=_ended(run, state.revision_runs, lambda last: soaking and last.revision == target.name),
+    )
+    if pool.state != state:
         return
     recorded = state.deployed == target.name and all(entry.deployed_at for entry in state.history[-1:])
-    if (
-        (recorded and (running or not soaking))
-        or not pool.members
-        or pool.unreadable
-        or run.quarantine_on(goal)
-    ):
+    starts_run = soaking and not (_is_open(state.runs) and _is_open(state.revision_runs))
+    if (recorded and not starts_run) or not pool.members or pool.unreadable or run.quarantine_on(goal):
         return
     if not all(host.is_verified(goal) and not _is_changing(host) for host in pool.members):
         return
-    if soaking and running is None:
-        pool.update(runs=(*state.runs, Run(target.spec.owner.source, goal.release, run.now))[-SIGHTINGS:])
+    if starts_run:
+        new = Run(target.spec.owner.source, goal.release, run.now)
+        revision_runs = _started(state.revision_runs, replace(new, revision=target.name))
+        pool.update(runs=_started(state.runs, new), revision_runs=revision_runs)
     if not recorded:
         stamped = [replace(entry, deployed_at=run.now) for entry in state.history[-1:]]
         pool.update(deployed=target.name, history=(*state.history[:-1], *stamped))
         found.record_event("Deployed", f"All {len(pool.members)} hosts run {target.name}")
+
+
+def _is_open(runs: tuple[Run, ...]) -> bool:
+    return bool(runs) and runs[-1].until is None
+
+
+def _started(runs: tuple[Run, ...], new: Run) -> tuple[Run, ...]:
+    return runs if _is_open(runs) else (*runs, new)[-SIGHTINGS:]
+
+
+def _ended(run: Pass, runs: tuple[Run, ...], goes_on: Callable[[Run], bool]) -> tuple[Run, ...]:
+    return (
+        (*runs[:-1], replace(runs[-1], until=run.now)) if _is_open(runs) and not goes_on(runs[-1]) else runs
+    )
 
 
 def _counts_as_soak(run: Pass, pool: Pool) -> bool:

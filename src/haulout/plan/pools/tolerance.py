@@ -1,6 +1,6 @@
 """Judging a release from its outcomes, across every pool."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from heapq import nlargest
 
 from msgspec.structs import replace
@@ -16,6 +16,7 @@ from haulout.plan.core.reasons import short
 from haulout.plan.drivers import driver_for
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.host import Host
+from haulout.plan.model.outcomes import new_outcome, verdict_on_deleted
 from haulout.plan.model.pool import Pool
 from haulout.plan.model.quarantine import Quarantine, record_content
 
@@ -33,24 +34,48 @@ def _order(outcome: Outcome) -> tuple[object, ...]:
 def record_outcomes(run: Pass, pool: Pool) -> None:
     """Copies outcomes from the hosts, where each was stored by the write that ended its attempt."""
     known = {outcome.attempt: outcome for outcome in pool.state.outcomes}
-    hosts = [(host.stored, host.member.removing) for host in pool.hosts] + [
-        (stored, True) for stored in pool.gone
-    ]
-    for stored, going in hosts:
+    for stored in (*(host.stored for host in pool.hosts), *pool.gone):
         for outcome in (stored.spec.last_outcome, stored.spec.last_failure):
-            # Whoever is removing a Node may have switched it off, which says nothing of the release.
-            excused = outcome and (outcome.during_outage or (outcome.during_removal and going))
-            if outcome and run.traits[outcome.cause].judges_release and not excused:
+            if outcome and run.traits[outcome.cause].judges_release:
                 known[outcome.attempt] = outcome
-    recent = nlargest(max(pool.spec.crash_tolerance.sample_size, _OUTCOMES_KEPT), known.values(), key=_order)
-    failures = nlargest(limits.SAMPLE_SIZE, (each for each in known.values() if each.failed), key=_order)
+    # This counts in the very pass in which the Node's slot becomes free.
+    for stored in pool.gone:
+        attempt, verdict = stored.spec.attempt, verdict_on_deleted(stored)
+        if attempt and verdict and run.traits[attempt.cause].judges_release:
+            outcome = new_outcome(run, pool, stored, attempt, *verdict)
+            known.setdefault(attempt.id, replace(outcome, during_removal=True))
+    pool.update(outcomes=_worth_keeping(pool, [_reviewed(run, pool, each) for each in known.values()]))
+    _record_verdicts(run, pool)
+
+
+def _reviewed(run: Pass, pool: Pool, outcome: Outcome) -> Outcome:
+    """A host whose Node was deleted during its reboot may register again, healthy and on the release."""
+    member, revision = run.nodes.get(outcome.host), pool.revisions.get(outcome.revision)
+    if not (outcome.during_removal and outcome.result is Result.NEVER_RETURNED and member and revision):
+        return outcome
+    if not member.runs(pool.goal_of(revision)) or member.failing(pool.spec.disruption.readiness_gates):
+        return outcome
+    why = "its Node was deleted during the reboot, and has registered again"
+    return replace(outcome, result=Result.INCONCLUSIVE, explanation=why)
+
+
+def _worth_keeping(pool: Pool, outcomes: list[Outcome]) -> tuple[Outcome, ...]:
+    def latest(count: int, among: Iterable[Outcome]) -> list[Outcome]:
+        return nlargest(count, among, key=_order)
+
+    sample_size = max(pool.spec.crash_tolerance.sample_size, _OUTCOMES_KEPT)
+    failures = latest(limits.SAMPLE_SIZE, (each for each in outcomes if each.failed))
     # Old failures must not outlive the proof that their release does boot.
     blamed = {failure.release for failure in failures}
-    successes = (each for each in known.values() if each.release in blamed and not each.failed)
+    successes = (each for each in outcomes if each.release in blamed and each.succeeded)
     proofs = {each.content: each for each in sorted(successes, key=_order)}
-    kept = {*recent, *failures, *nlargest(limits.SAMPLE_SIZE, proofs.values(), key=_order)}
-    pool.update(outcomes=tuple(sorted(kept, key=_order)))
-    _record_verdicts(run, pool)
+    kept = {
+        *latest(sample_size, (each for each in outcomes if not each.inconclusive)),
+        *latest(_OUTCOMES_KEPT, (each for each in outcomes if each.inconclusive)),
+        *failures,
+        *latest(limits.SAMPLE_SIZE, proofs.values()),
+    }
+    return tuple(sorted(kept, key=_order))
 
 
 def _record_verdicts(run: Pass, pool: Pool) -> None:
@@ -105,14 +130,14 @@ def is_proven(run: Pass, goal: Goal, *, any_files: bool = False) -> bool:
     if subject not in run.proofs:
         pools = run.pools.values()
         run.proofs[subject] = any(
-            not outcome.failed and _is_about(outcome, *subject)
+            outcome.succeeded and _is_about(outcome, *subject)
             for pool in pools
             for outcome in pool.state.outcomes
-        ) or any(_proves(pool, host, goal, subject[1]) for pool in pools for host in pool.members)
+        ) or any(_proves(run, pool, host, goal, subject[1]) for pool in pools for host in pool.members)
     return run.proofs[subject]
 
 
-def _proves(pool: Pool, host: Host, goal: Goal, files_digest: str | None) -> bool:
+def _proves(run: Pass, pool: Pool, host: Host, goal: Goal, files_digest: str | None) -> bool:
     agent, spec = host.member.agent, host.stored.spec
     return (
         agent is not None
@@ -121,7 +146,13 @@ def _proves(pool: Pool, host: Host, goal: Goal, files_digest: str | None) -> boo
         and not (spec.attempt and spec.attempt.goal and spec.attempt.claimed_at)
         and not (spec.grant or spec.hold or spec.retry)
         and not (spec.last_failure and _is_about(spec.last_failure, goal.release.id, files_digest))
-        and not host.member.unfit(pool.spec.disruption.readiness_gates)
+        and not host.member.failing(pool.spec.disruption.readiness_gates)
+        # If it has tried the release, even in another pool, only its outcome can prove anything.
+        and not any(
+            each.host == host.name and _is_about(each, goal.release.id, files_digest)
+            for other in run.pools.values()
+            for each in other.state.outcomes
+        )
     )
 
 
@@ -150,10 +181,16 @@ def judge(run: Pass, pool: Pool) -> None:
         _quarantine(run, pool, goal, reason, failures)
 
 
+def outcomes_of_rollout(run: Pass, pool: Pool, goal: Goal) -> list[Outcome]:
+    taken = pool.state.history[-1].at if pool.state.history else run.now
+    return [each for each in evidence(pool, *goal.content) if each.at >= taken]
+
+
 def _trip(run: Pass, pool: Pool, goal: Goal, failures: list[Outcome]) -> str | None:
     tolerance = pool.spec.crash_tolerance
-    taken = pool.state.history[-1].at if pool.state.history else run.now
-    sample = [each for each in evidence(pool, *goal.content) if each.at >= taken][-tolerance.sample_size :]
+    sample = [each for each in outcomes_of_rollout(run, pool, goal) if not each.inconclusive][
+        -tolerance.sample_size :
+    ]
     failed = sum(outcome.failed for outcome in sample)
     hosts = len({outcome.host for outcome in failures})
     if failed >= tolerance.failure_threshold:
@@ -177,7 +214,8 @@ def _no_host_left_to_try(pool: Pool, goal: Goal, attempts: set[str]) -> bool:
             untried += 1
         elif host.spec.hold and failure.attempt in attempts and failure.result is not Result.FELL_BACK:
             down += 1
-    return down >= pool.budget or not untried
+    # A pool whose only Node was deleted may get a replacement to try.
+    return down >= pool.budget or (bool(pool.members) and not untried)
 
 
 def _quarantine(run: Pass, pool: Pool, goal: Goal, reason: str, failures: list[Outcome]) -> None:

@@ -30,6 +30,8 @@ def reject(pool: Pool, found: Findings, field: str, problem: str) -> None:
 def _problems(run: Pass, pool: Pool) -> Iterator[tuple[str, str | None]]:
     spec = pool.spec
     yield "spec.nodeSelector", spec.node_selector.problem()
+    if (ignored := spec.disruption.ignored_pods) is not None:
+        yield "spec.disruption.ignoredPods", ignored.problem()
     yield from driver_for(spec.driver).problems(spec)
     for window in spec.rollout.windows:
         yield "spec.rollout.windows", zone_problem(window.time_zone)

@@ -24,6 +24,7 @@ GONE = Why(
     "Haulout keeps its record until it is cleaned up, a remediator replaces it, or its host can "
     "no longer revert",
 )
+ROLLBACK_WAITING = Why("RollbackWaiting", "The rollback of {nodes} is waiting")
 
 
 class ConditionValue(NamedTuple):
@@ -81,8 +82,20 @@ class Assessment:
         told = set(self.reasons)
         hosts = [each for each in _of_hosts(progress.stuck if self._stalled else ()) if each[1] not in told]
         hosts = hosts or [each for each in _of_hosts(unfinished) if each[1] not in told]
-        self._causes = _of_pool(self.reasons) + hosts
+        self._causes = list(dict.fromkeys(_of_pool(self.reasons) + self._waiting_rollbacks(told) + hosts))
         self._why = describe(self._causes)
+
+    def _waiting_rollbacks(self, told: set[Reason]) -> list[tuple[str, Reason]]:
+        """The quarantine behind a rollback stalls the pool, and must not hide what the rollback waits for."""
+        waiting = [
+            entry
+            for entry in self._unfinished
+            if entry.cause and self._run.traits[entry.cause].goes_back
+            if entry not in self._progress.in_slots
+            if any(reason.category not in (Category.MOVING, Category.QUEUED) for reason in entry.reasons)
+        ]
+        headline = [("", ROLLBACK_WAITING(nodes=frozenset(entry.name for entry in waiting)))]
+        return headline + [each for each in _of_hosts(waiting) if each[1] not in told] if waiting else []
 
     def _without_listed(self, causes: list[tuple[str, Reason]]) -> str:
         return describe(each for each in causes if each[0] not in self._listed)
@@ -253,7 +266,7 @@ class Assessment:
         else:
             restored = sum(
                 self._run.traits[outcome.cause].goes_back
-                and not outcome.failed
+                and outcome.succeeded
                 and not is_unsettled(pool, host, goal)
                 for host in pool.members
                 if (outcome := host.spec.last_outcome)

@@ -4,7 +4,7 @@ import re
 
 from msgspec import Struct
 
-from haulout.agent.drivers.base import Facts, FetchCredentials, Update, kernel_boot_id
+from haulout.agent.drivers.base import Facts, Fallback, FetchCredentials, Update, kernel_boot_id
 from haulout.agent.drivers.bootc import fallbacks
 from haulout.agent.drivers.bootc.auth import AuthFile
 from haulout.agent.drivers.bootc.ostree import LOCK, Deployment, Ostree
@@ -167,7 +167,7 @@ class BootcDriver:
     async def shutting_down(self) -> bool:
         return await self._systemd.shutting_down()
 
-    async def explain(self, release: Release) -> str:
+    async def explain(self, release: Release) -> Fallback:
         return await fallbacks.explain(self._systemd, self._status, release)
 
     async def reject(self, release: Release) -> bool:

@@ -1,5 +1,6 @@
 """Why a host does not run the image that it was rebooted into, from its journal."""
 
+from haulout.agent.drivers.base import Fallback
 from haulout.agent.drivers.bootc.status import Status
 from haulout.agent.drivers.systemd import Systemd, last_errors
 from haulout.api.release import Release
@@ -15,23 +16,23 @@ async def greenboot_saw_fallback(systemd: Systemd) -> bool:
     return any("kernel fallback detected" in line for line in await systemd.journal(GREENBOOT, lines=1000))
 
 
-async def explain(systemd: Systemd, status: Status, release: Release) -> str:
+async def explain(systemd: Systemd, status: Status, release: Release) -> Fallback:
     # ostree repeats the error in the next boot only if it could write to /boot, which may be the fault.
     finalization = await systemd.journal(_FINALIZE, boot=-1)
     if said := last_errors(finalization) or last_errors(await systemd.journal(_BOOT_COMPLETE)):
-        return f"Finalization failed: {said}"
+        return Fallback(f"Finalization failed: {said}")
     # An update that goes back to the previous image finds that image in the rollback entry in any case.
     unfinalized = finalization and not any("Finalizing staged deployment" in line for line in finalization)
     if unfinalized or not release.matches(status.rollback.release if status.rollback else None):
-        return _explain_missing_entry(finalization)
+        return Fallback(_explain_missing_entry(finalization), never_booted=True)
     if status.rollback_queued or await greenboot_saw_fallback(systemd):
-        return _BOOT_LOADER
+        return Fallback(_BOOT_LOADER)
     health_check = await systemd.journal(GREENBOOT, boot=-1)
     if not any("health-check passed" in line for line in health_check) and (
         said := last_errors(health_check)
     ):
-        return f"greenboot: {said}"
-    return "The host was rolled back"
+        return Fallback(f"greenboot: {said}")
+    return Fallback("The host was rolled back")
 
 
 def _explain_missing_entry(previous_boot: list[str]) -> str:

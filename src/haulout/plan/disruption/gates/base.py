@@ -11,6 +11,7 @@ from haulout.plan.model.causes import Need, Traits
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.host import Host
 from haulout.plan.model.pool import Pool, PoolDecision
+from haulout.plan.model.workloads import recovery_reason
 
 
 class GateInput:
@@ -24,13 +25,10 @@ class GateInput:
         traits = self.run.traits[need.cause]
         return not (traits.goes_back or (traits.changes_release and self._owner_went_back))
 
-    def or_expedite(self, need: Need) -> str:
-        """The end of a message that offers `haulout expedite`, where that would help."""
-        return (
-            f", or run `haulout expedite {self.pool.name}`"
-            if self.run.traits[need.cause].can_be_expedited
-            else ""
-        )
+    @cached_property
+    def unrecovered_workloads(self) -> list[Reason]:
+        hosts = (host for host in self.pool.members if host.spec.moved)
+        return list(filter(None, (recovery_reason(self.run, self.pool, host) for host in hosts)))
 
     @cached_property
     def upgrading_since(self) -> dict[str, datetime]:

@@ -7,11 +7,10 @@ from haulout.plan.core.reasons import NO_REASONS, Reason, Reasons
 from haulout.plan.disruption.gates import table
 from haulout.plan.disruption.gates.base import Blocks, GateInput, HostGate, PoolGate
 from haulout.plan.disruption.needs import Needs
-from haulout.plan.model.causes import Need, Traits
+from haulout.plan.model.causes import Need
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.host import ByHost, Host
 from haulout.plan.model.pool import Pool, PoolDecision
-from haulout.plan.model.requests import latest
 
 
 class GateResult(NamedTuple):
@@ -47,7 +46,11 @@ def check_gates(run: Pass, pool: Pool, decision: PoolDecision, needs: ByHost[Nee
 def _will_update(host: Host, instead_of: Need, result: GateResult) -> bool:
     agent, attempt = host.member.agent, host.spec.attempt
     failing = agent is not None and agent.error is not None
-    return result.may_stage and not failing and not (attempt and attempt.cause is instead_of.cause)
+    # A host that cannot serve until it reboots does not wait for an update that is being held.
+    too_late = instead_of.out_of_service and bool(result.reasons.all)
+    return (
+        result.may_stage and not (failing or too_late) and not (attempt and attempt.cause is instead_of.cause)
+    )
 
 
 def is_prepared(host: Host, need: Need) -> bool:
@@ -64,12 +67,16 @@ class _Gates:
     def __init__(self, gate: GateInput) -> None:
         self._input = gate
         self._for_pool: dict[tuple[Need, bool], _ForPool] = {}
-        self._expedited_at = latest(gate.pool, RequestKind.EXPEDITE).get(gate.pool.state.target)
+        self._expedites = [
+            each
+            for each in gate.pool.state.requests
+            if each.kind is RequestKind.EXPEDITE and not each.refusal
+        ]
 
     def check(self, host: Host, need: Need, earlier: GateResult) -> GateResult:
         """Adds one need to what the host's more urgent needs have met."""
         traits = self._input.run.traits[need.cause]
-        for_pool = self._check_pool(need, need.ends_fallback or self._is_expedited(host, traits))
+        for_pool = self._check_pool(need, need.out_of_service or self._is_expedited(host, need))
         own: tuple[Reason, ...] = ()
         shared, holds_staging = for_pool.reasons, for_pool.holds_staging
         for gate in for_pool.host_gates:
@@ -103,10 +110,21 @@ class _Gates:
             )
         return known
 
-    def _is_expedited(self, host: Host, traits: Traits) -> bool:
+    def _is_expedited(self, host: Host, need: Need) -> bool:
         """A request lasts until the target is deployed. A later one is for the hosts that were there."""
-        at, history = self._expedited_at, self._input.pool.state.history
-        if at is None or not traits.can_be_expedited or not history or at < history[-1].at:
+        # It never covers a reboot that is requested, or a rollback that begins, after it.
+        if need.asked_at:
+            return any(each.at >= need.asked_at for each in self._expedites)
+        state, last = self._input.pool.state, self._expedites[-1] if self._expedites else None
+        if (
+            last is None
+            or last.subject != state.target
+            or not state.history
+            or last.at < state.history[-1].at
+        ):
             return False
+        if self._input.run.traits[need.cause].goes_back:
+            return last.rollback
+        at, history = last.at, state.history
         deployed_at = history[-1].deployed_at
         return deployed_at is None or (deployed_at <= at and (host.spec.joined_at or at) <= at)

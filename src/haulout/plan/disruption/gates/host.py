@@ -21,12 +21,14 @@ REMOVING = Why(
     "Haulout leaves it alone unless the autoscaler decides to keep it",
 )
 UPGRADE = Why(
-    "UpgradeInProgress", "{source} holds updates: {detail}", "Wait for that upgrade to end{or_expedite}"
+    "UpgradeInProgress",
+    "{source} holds updates: {detail}",
+    "Wait for that upgrade to end, or run `haulout expedite {pool}`",
 )
 UPGRADE_STUCK = Why(
     "UpgradeStuck",
     "{source} has held updates since {since}: {detail}",
-    "Finish that upgrade{or_expedite}",
+    "Finish that upgrade, or run `haulout expedite {pool}`",
     stalls=True,
 )
 RIVAL = Why(
@@ -46,6 +48,12 @@ REFUSED = Why(
 NOT_READY = Why("NotReady", "The node is not Ready", "Repair, delete or skip the node", stalls=True)
 UNHEALTHY = Why(
     "Unhealthy", "The node is unhealthy ({symptom})", "Haulout goes on when it recovers or is repaired"
+)
+GATE_UNMET = Why(
+    "ReadinessGateUnmet",
+    "The node would fail its verification even without a reboot, because {problem}",
+    "Fix the node, correct spec.disruption.readinessGates, or skip the node",
+    stalls=True,
 )
 OTHER_BOOT = Why(
     "AwaitingAgent", "The agent has not reported in this boot", "Haulout goes on when the agent reports"
@@ -83,7 +91,7 @@ def not_healthy(gate: GateInput, host: Host, need: Need) -> Iterator[Reason]:
     member = host.member
     if (until := member.starting_until) and until > gate.run.now:
         yield STARTING(until)
-    elif (need.goal and host.spec.broken_by_update) or need.ends_fallback:
+    elif need.out_of_service:
         return  # The best fix for a host that an update broke is the next one, if its agent answers.
     elif host.symptom:
         yield UNHEALTHY(symptom=host.symptom)
@@ -91,6 +99,15 @@ def not_healthy(gate: GateInput, host: Host, need: Need) -> Iterator[Reason]:
         yield NOT_READY()
     elif not member.same_boot:
         yield OTHER_BOOT()
+    # The release that the host is to leave may be what keeps its gate from being met.
+    elif gate.waits_for_others(need) and (unmet := member.failing(gate.pool.spec.disruption.readiness_gates)):
+        yield GATE_UNMET(problem=next(iter(unmet.values())))
+
+
+def workloads_recovering(gate: GateInput, host: Host, need: Need) -> Iterator[Reason]:
+    """It holds only a new drain, and never a way back."""
+    if gate.waits_for_others(need) and not (host.spec.attempt or need.out_of_service):
+        yield from gate.unrecovered_workloads
 
 
 def inhibited(gate: GateInput, host: Host, need: Need) -> Iterator[Reason]:
@@ -125,4 +142,4 @@ def upgrade_running(gate: GateInput, host: Host, need: Need) -> Iterator[Reason]
         since = gate.upgrading_since.get(upgrade.source, gate.run.now)
         why = UPGRADE_STUCK if gate.run.reached(since, patience) else UPGRADE
         detail = upgrade.detail or "no reason given"
-        yield why(source=upgrade.source, detail=detail, since=since, or_expedite=gate.or_expedite(need))
+        yield why(source=upgrade.source, detail=detail, since=since, pool=gate.pool.name)

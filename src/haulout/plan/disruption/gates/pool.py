@@ -2,14 +2,26 @@
 
 from collections.abc import Iterable, Iterator
 
+from haulout.api.pool import RequestKind
 from haulout.plan.core.reasons import Category, Reason, Why
 from haulout.plan.disruption.gates.base import GateInput
 from haulout.plan.model.causes import Need
 from haulout.plan.model.failures import quarantine_reason, story
 from haulout.plan.model.pool import Pool
+from haulout.plan.model.requests import latest
 from haulout.plan.model.windows import schedule, zone_problem
-from haulout.plan.pools.canary import soak_wait
+from haulout.plan.pools.canary import files_wait, soak_wait
+from haulout.plan.pools.tolerance import outcomes_of_rollout
 
+MOST_INCONCLUSIVE = 3
+
+INCONCLUSIVE = Why(
+    "Inconclusive",
+    "{count} updates were inconclusive, and none has succeeded. The latest was that of {node}: {why}",
+    "The release is not quarantined. Remove the cause, then run `haulout retry {pool}`",
+    stalls=True,
+    category=Category.NODE_DEGRADED,
+)
 PAUSED = Why("Paused", "The rollout is paused", "Run `haulout resume {pool}` to go on", stalls=True)
 ROLLBACK_FAILED = Why(
     "RollbackFailed",
@@ -21,7 +33,7 @@ ROLLBACK_FAILED = Why(
 OUTSIDE_WINDOW = Why(
     "OutsideWindow",
     "The maintenance window is closed, and the next window opens at {until}",
-    "Wait until then{or_expedite}",
+    "Wait until then, or run `haulout expedite {pool}`",
 )
 
 
@@ -40,7 +52,7 @@ def rollback_failed(gate: GateInput, need: Need) -> Iterator[Reason]:
     began = pool.state.history[-1].at if pool.state.history else None
     for host in pool.members:
         failure = host.spec.last_failure
-        if failure is None or (failure.during_removal and host.member.removing):
+        if failure is None or not failure.failed:
             continue
         if gate.run.traits[failure.cause].goes_back and (began is None or failure.at >= began):
             yield ROLLBACK_FAILED(node=host.name, story=story(failure), pool=pool.name)
@@ -54,7 +66,18 @@ def paused(gate: GateInput, need: Need) -> Iterator[Reason]:
 
 def canary_not_soaked(gate: GateInput, need: Need) -> Iterator[Reason]:
     if need.goal and gate.waits_for_others(need) and not gate.pool.object.deleting:
-        yield from filter(None, [soak_wait(gate.run, gate.pool, need.goal.release)])
+        run, pool = gate.run, gate.pool
+        yield from filter(None, [soak_wait(run, pool, need.goal.release) or files_wait(run, pool, need.goal)])
+
+
+def inconclusive(gate: GateInput, need: Need) -> Iterator[Reason]:
+    """Without this, a release that can never be judged would reach every host."""
+    outcomes = outcomes_of_rollout(gate.run, gate.pool, need.goal) if need.goal else []
+    retried_at = max(latest(gate.pool, RequestKind.RETRY).values(), default=None)
+    unclear = [each for each in outcomes if each.inconclusive and not (retried_at and each.at < retried_at)]
+    if len(unclear) >= MOST_INCONCLUSIVE and not any(each.succeeded for each in outcomes):
+        last = unclear[-1]
+        yield INCONCLUSIVE(count=len(unclear), node=last.host, why=last.explanation, pool=gate.pool.name)
 
 
 def unknown_time_zone(gate: GateInput, need: Need) -> Iterable[Reason]:
@@ -68,7 +91,7 @@ def outside_window(gate: GateInput, need: Need) -> Iterator[Reason]:
         is_open, until = schedule(windows, gate.run.now)
         gate.run.plan.wake_at(until)
         if not is_open:
-            yield OUTSIDE_WINDOW(until, or_expedite=gate.or_expedite(need))
+            yield OUTSIDE_WINDOW(until, pool=gate.pool.name)
 
 
 def _has_unknown_zone(pool: Pool) -> bool:

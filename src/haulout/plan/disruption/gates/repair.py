@@ -146,7 +146,7 @@ def own_update(run: Pass, pool: Pool, host: Host, health: Health) -> Iterator[Re
     deadline: datetime | None = None
     if began:
         deadline = began + timedelta(seconds=pool.spec.disruption.reboot_timeout_seconds)
-    elif outcome and outcome.failed:
+    elif outcome and not outcome.succeeded:
         deadline = outcome.deadline
     if deadline and (deadline > run.now or is_rebooting_for_us(run, host)):
         yield OWN_UPDATE(deadline)

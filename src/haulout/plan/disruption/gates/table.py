@@ -18,6 +18,10 @@ def _changes(traits: Traits) -> bool:
     return traits.changes_release
 
 
+def _judged(traits: Traits) -> bool:
+    return traits.judges_release
+
+
 def _rollbacks(traits: Traits) -> bool:
     return traits.goes_back
 
@@ -36,10 +40,12 @@ GATES: tuple[PoolGate | HostGate, ...] = (
     PoolGate(STAGING, _changes, False, pool.target_unsettled),
     PoolGate(STAGING, _rollbacks, False, pool.rollback_failed),
     PoolGate(STAGING, _planned, False, pool.paused),
+    PoolGate(SLOT, _judged, False, pool.inconclusive),
     PoolGate(STAGING, _changes, True, pool.canary_not_soaked),
     PoolGate(SLOT, _planned, True, pool.unknown_time_zone),
     PoolGate(SLOT, _planned, True, pool.outside_window, counts_blocked_drain=True),
     HostGate(SLOT, _planned, True, host.upgrade_running, routine=True),
+    HostGate(SLOT, _planned, False, host.workloads_recovering, routine=True),
     HostGate(STAGING, _changes, False, host.failed_before),
     HostGate(STAGING, _planned, False, host.agent_refuses),
     HostGate(SLOT, _planned, False, host.being_removed),

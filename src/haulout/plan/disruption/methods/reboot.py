@@ -23,7 +23,9 @@ def _find(run: Pass, pool: Pool, hosts: list[Host]) -> Iterator[tuple[Host, Need
         if requested and backoff and not backoff.revision and asked_since(requests, host.name, backoff.at):
             host.update(backoff=None)
         if requested or wrong_files:
-            yield host, Need(Cause.REBOOT, ends_fallback=wrong_files and spec.hold is not None)
+            times = (requests.get(subject) for subject in ("", host.name))
+            asked_at = min((at for at in times if at and at > spec.reboots_served_until), default=None)
+            yield host, Need(Cause.REBOOT, None, wrong_files and spec.hold is not None, asked_at)
 
 
 REBOOT = Method(
@@ -35,6 +37,5 @@ REBOOT = Method(
     changes_release=False,
     judges_release=False,
     goes_back=False,
-    can_be_expedited=False,
     served_by_update=True,
 )

@@ -33,6 +33,5 @@ REPAIR = Method(
     changes_release=False,
     judges_release=False,
     goes_back=False,
-    can_be_expedited=False,
     served_by_update=False,
 )

@@ -7,6 +7,7 @@ from haulout.plan.core.reasons import Reason
 from haulout.plan.disruption.methods.base import Method
 from haulout.plan.disruption.steps import PLANNED_REBOOT_STEPS
 from haulout.plan.model.causes import Need
+from haulout.plan.model.checks import is_out_of_service
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.host import Host
 from haulout.plan.model.pool import Pool
@@ -16,8 +17,10 @@ from haulout.plan.model.rollback import hosts_going_back, way_back
 def _find(run: Pass, pool: Pool, hosts: list[Host]) -> Iterator[tuple[Host, Need | Reason]]:
     for host in hosts_going_back(run, pool, hosts):
         back = way_back(pool, host)
-        if back:
-            yield host, back if isinstance(back, Reason) else Need(Cause.ROLLBACK, back)
+        if isinstance(back, Reason):
+            yield host, back
+        elif back:
+            yield host, Need(Cause.ROLLBACK, back, is_out_of_service(run, pool, host))
 
 
 ROLLBACK = Method(
@@ -29,6 +32,5 @@ ROLLBACK = Method(
     changes_release=True,
     judges_release=False,
     goes_back=True,
-    can_be_expedited=False,
     served_by_update=False,
 )

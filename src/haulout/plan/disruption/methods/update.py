@@ -7,6 +7,7 @@ from haulout.plan.core.reasons import Reason
 from haulout.plan.disruption.methods.base import Method
 from haulout.plan.disruption.steps import PLANNED_REBOOT_STEPS
 from haulout.plan.model.causes import Need
+from haulout.plan.model.checks import is_out_of_service
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.drift import drift_reason, has_drifted, note_arrival
 from haulout.plan.model.host import Host
@@ -32,7 +33,7 @@ def _find(run: Pass, pool: Pool, hosts: list[Host]) -> Iterator[tuple[Host, Need
         else:
             if host.spec.drifted_at:
                 host.update(drifted_at=None)
-            yield host, update
+            yield host, update._replace(out_of_service=True) if is_out_of_service(run, pool, host) else update
 
 
 UPDATE = Method(
@@ -44,6 +45,5 @@ UPDATE = Method(
     changes_release=True,
     judges_release=True,
     goes_back=False,
-    can_be_expedited=True,
     served_by_update=False,
 )

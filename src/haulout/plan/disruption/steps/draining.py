@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
-from haulout.api.host import Attempt, Revert
+from haulout.api.host import RECORDED_PODS, Attempt, Revert
 from haulout.plan.core.actions import StillDrained
 from haulout.plan.core.reasons import Why, describe
 from haulout.plan.disruption.backoff import back_off
@@ -13,9 +13,12 @@ from haulout.plan.disruption.steps.attempts import HostStep, claim_if_taken, fir
 from haulout.plan.disruption.transitions import Trigger
 from haulout.plan.drain import Drain, DrainOrder, forecast, plan_drain
 from haulout.plan.drivers import driver_for
+from haulout.plan.model.checks import run_checks
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.node_marks import has_followed
+from haulout.plan.model.node_pods import record_last_status, record_node_pods
 from haulout.plan.model.pool import Pool
+from haulout.plan.model.workloads import record_workloads
 
 _CLAIM_SECONDS = 60
 _ROUTINE_SECONDS = 10
@@ -71,6 +74,7 @@ def draining(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> None:
     if not may_go_on(host, attempt):
         if host.counts_blocked_drain:
             _count_if_blocked(run, host, attempt)
+        _count_if_gate_failed(run, pool, host)
         withdraw(run, host)
         return
     if (start := drain_start(run, pool, host)) is None:
@@ -84,7 +88,12 @@ def draining(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> None:
         order_for(host, attempt, start), delete_pods=late and policy.on_timeout == "DeletePods"
     )
     drain = plan_drain(run.snapshot, node, order, run.now)
+    if not record_before_drain(run, pool, host):
+        drain = dataclasses.replace(drain, evictions=())
     if drain.done:
+        record_last_status(run, host)
+        failing = tuple(run_checks(run, pool, host).failing)[:RECORDED_PODS]
+        host.update(attempt=replace(attempt, failing_before=failing))
         desired = host.spec.desired.id if attempt.goal and host.spec.desired else ""
         grant(
             run,
@@ -109,6 +118,20 @@ def draining(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> None:
         if order.delete_pods and not drain.only_waiting and run.reached(deadline, _DELETING_SECONDS):
             host.blockers = (OVERDUE(), *host.blockers)
             host.drain_overdue = True
+
+
+def record_before_drain(run: Pass, pool: Pool, host: HostStep) -> bool:
+    """Notes what must be ready again afterwards. No pod may be evicted until this returns True."""
+    record_node_pods(run, pool, host)
+    return record_workloads(run, pool, host)
+
+
+def _count_if_gate_failed(run: Pass, pool: Pool, host: HostStep) -> None:
+    """If the drain itself fails a readiness gate, the host must not be drained and given back for ever."""
+    member = host.member
+    unmet = member.failing(pool.spec.disruption.readiness_gates, ask_agent=False)
+    if unmet and member.ready and not host.spec.hold and host.spec.backoff == host.stored.spec.backoff:
+        back_off(run, host, f"During the drain {next(iter(unmet.values()))}", _CLAIM_SECONDS)
 
 
 def _revert(pool: Pool) -> Revert | None:
@@ -157,6 +180,7 @@ def granted(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> None:
     if member.agent is None and not run.reached(attempt.since, patience):
         host.waits += (UNCLAIMED(attempt.since + timedelta(seconds=patience)),)
     elif not (may_go_on(host, attempt) and member.agent and given and member.agent.boot == given.boot):
+        _count_if_gate_failed(run, pool, host)
         withdraw(run, host)
     elif not _is_still_drained(run, host, attempt):
         fire(run, host, Trigger.DISTURBED, granted_at=None)

@@ -11,8 +11,9 @@ from haulout.api.pool import RepairStep
 from haulout.plan.core.reasons import Why
 from haulout.plan.disruption.steps.attempts import HostStep, claim_if_taken, fire, grant, may_go_on, withdraw
 from haulout.plan.disruption.steps.draining import UNCLAIMED, carry_out, drain_start, order_for
+from haulout.plan.disruption.steps.recovery import why_unfit_to_return
 from haulout.plan.disruption.steps.remediation import is_still_to_make, remediate
-from haulout.plan.disruption.steps.verify import has_soaked, why_unfit_to_return
+from haulout.plan.disruption.steps.soak import has_soaked
 from haulout.plan.disruption.transitions import Trigger
 from haulout.plan.drain import plan_drain
 from haulout.plan.model.cluster import Pass
@@ -37,7 +38,7 @@ def _step_of(pool: Pool, attempt: Attempt) -> RepairStep | None:
 def _has_recovered(run: Pass, pool: Pool, host: HostStep) -> bool:
     if host.spec.unhealthy or host.symptom or host.member.may_reboot:
         return False
-    if not why_unfit_to_return(pool, host):
+    if why_unfit_to_return(run, pool, host) == "":
         host.update(hold=None, retry=False)
     fire(run, host, Trigger.RECOVERED)
     host.record_event("Repaired", "The host is healthy again")

@@ -1,22 +1,28 @@
-"""From the claimed grant to an outcome, and a failed host's recovery."""
+"""From the claimed grant until the host is verified, or has failed."""
 
 from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
-from haulout.api.host import AgentReport, Attempt, Hold, Outcome, Result, Revert, kernel_boot
-from haulout.plan.core.reasons import Why, bounded, short
+from haulout.api.host import AgentReport, Attempt, Result, Revert, kernel_boot
+from haulout.plan.core.reasons import Why
 from haulout.plan.disruption.backoff import back_off
 from haulout.plan.disruption.steps.attempts import HostStep, fire
+from haulout.plan.disruption.steps.ending import end, end_unhealthy, runs_instead
 from haulout.plan.disruption.transitions import Trigger
 from haulout.plan.drivers import driver_for
+from haulout.plan.model.checks import PODS_UNKNOWN, Checks, run_checks
 from haulout.plan.model.cluster import Pass
-from haulout.plan.model.failures import failure_reason, story
-from haulout.plan.model.node_marks import has_followed
+from haulout.plan.model.node_pods import have_all_restarted
+from haulout.plan.model.outcomes import after_any_outage, reboot_deadline
 from haulout.plan.model.pool import Pool
+from haulout.plan.model.workloads import lack_room
 
 _REST_SECONDS = 60
-_RECONNECT_SECONDS = 90
+_CORDONED_WAIT_FOR_PODS = timedelta(minutes=5)
+_IGNORED = (
+    "it accepted the request to reboot, and did not reboot. That is the host's problem, not the release's"
+)
 
 NO_NEW_BOOT = Why(
     "Rebooting", "Haulout is waiting for a new boot", "The agent has until {until} to report it"
@@ -26,81 +32,33 @@ NO_NEW_BOOT_OR_REVERT = Why(
     "Haulout is waiting for a new boot",
     "The agent has until {until} to report it. With no agent {seconds} s into that boot, the host reverts",
 )
-WRONG_FILES = Why(
-    "UnwantedFiles",
-    "The host booted with the files of a failed update, so it stays cordoned",
-    "Haulout reboots it once more, unless the rollout is paused",
-)
 UNVERIFIED = Why(
     "Verifying", "The host has rebooted, but {problem}", "It has until {until} to become healthy"
 )
-UNCORDONING = Why("Uncordoning", "Haulout is uncordoning the node")
-SOAKING = Why(
-    "Soaking",
-    "The host is back in service, and Haulout is watching its health",
-    "It keeps its slot until {until}",
-)
-RECOVERING = Why("Recovering", "The node is healthy again", "It is uncordoned at {until}")
-STILL_OUT = Why(
-    "Held", "The node stays cordoned, because {problem}", "Repair, delete or skip the node", stalls=True
-)
-SETTLING = Why(
-    "Recovering",
-    "The host fell back, and stays cordoned because {problem}",
-    "It has until {until} to become healthy",
-)
-
-
-def _deadline(pool: Pool, attempt: Attempt) -> datetime:
-    timeout = timedelta(seconds=pool.spec.disruption.reboot_timeout_seconds)
-    deadline = (attempt.claimed_at or attempt.since) + timeout
-    if attempt.outage_ended_at is None:
-        return deadline
-    # The host may have begun to revert just before the API server came back.
-    to_revert = timeout - timedelta(seconds=driver_for(pool.spec.driver).revert_after_seconds(pool.spec))
-    return max(deadline, attempt.outage_ended_at + to_revert)
 
 
 def rebooting(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> None:
-    member, given, agent = host.member, host.spec.grant, host.member.agent
-    old_boot, regained = given.boot if given else "", run.snapshot.api_regained_at
+    given, agent = host.spec.grant, host.member.agent
     if given and given.revert and _outage_explains_revert(run, attempt, given.revert):
-        attempt = replace(attempt, outage_ended_at=regained)
+        attempt = replace(attempt, outage_ended_at=run.snapshot.api_regained_at)
         host.update(attempt=attempt)
-    deadline = _deadline(pool, attempt)
-    if regained:
-        # The host could not report during an outage either, and that must not count against the release.
-        grace = min(_RECONNECT_SECONDS, pool.spec.disruption.reboot_timeout_seconds)
-        deadline = max(deadline, regained + timedelta(seconds=grace))
-    if agent is None or agent.boot == old_boot:
-        if agent and agent.claim and agent.claim.renounced:
-            back_off(
-                run, host, f"The agent did not reboot the host: {agent.claim.explanation}", _REST_SECONDS
-            )
-            host.update(desired=None)
-            fire(run, host, Trigger.RENOUNCED)
-        elif deadline > run.now and given and given.revert:
-            host.waits += (NO_NEW_BOOT_OR_REVERT(deadline, seconds=given.revert.after_seconds),)
-        elif deadline > run.now:
-            host.waits += (NO_NEW_BOOT(deadline),)
-        elif member.node.status.node_info.boot_id in ("", kernel_boot(old_boot)):
-            _end(run, pool, host, attempt, Result.NEVER_RETURNED, "no new boot was seen in time")
-        else:
-            _end(run, pool, host, attempt, Result.UNHEALTHY, "it has rebooted, but its agent does not report")
-    elif not _has_left_goal(run, pool, host, attempt, agent):
-        problem = member.unfit(pool.spec.disruption.readiness_gates)
-        if attempt.goal and not member.runs(attempt.goal):
-            problem = "its agent cannot tell what it runs"
-        if problem and deadline > run.now:
-            host.waits += (UNVERIFIED(deadline, problem=problem),)
-        elif problem or (agent.claim and agent.claim.boots_since > 1):
-            _end(run, pool, host, attempt, Result.UNHEALTHY, problem or "it rebooted again by itself")
-        else:
-            host.update(
-                hold=None, backoff=None, retry=False, reboots_served_until=attempt.granted_at or run.now
-            )
-            host.update(verified_on=attempt.goal.id if attempt.goal else host.spec.verified_on)
-            fire(run, host, Trigger.VERIFIED, verified_boot=agent.boot, ready_since=member.ready_since)
+    # The pods are read throughout, so that they are known when the host returns.
+    deadline, checks = _deadline(run, pool, attempt), run_checks(run, pool, host)
+    if agent is None or (given and agent.boot == given.boot):
+        _await_new_boot(run, pool, host, attempt, deadline, checks)
+    elif runs := runs_instead(pool, host, attempt):
+        _end_fallback(run, pool, host, attempt, agent, runs)
+    else:
+        _verify(run, pool, host, attempt, agent, deadline, checks)
+
+
+def _deadline(run: Pass, pool: Pool, attempt: Attempt) -> datetime:
+    deadline = reboot_deadline(pool, attempt)
+    if attempt.outage_ended_at:
+        # The host may have begun to revert just before the API server came back.
+        revert_after = timedelta(seconds=driver_for(pool.spec.driver).revert_after_seconds(pool.spec))
+        deadline = max(deadline, attempt.outage_ended_at + pool.reboot_timeout - revert_after)
+    return after_any_outage(run, pool, deadline)
 
 
 def _outage_explains_revert(run: Pass, attempt: Attempt, revert: Revert) -> bool:
@@ -112,127 +70,100 @@ def _outage_explains_revert(run: Pass, attempt: Attempt, revert: Revert) -> bool
     return lasted >= timedelta(seconds=revert.after_seconds / 2)
 
 
-def _has_left_goal(run: Pass, pool: Pool, host: HostStep, attempt: Attempt, agent: AgentReport) -> bool:
-    if attempt.goal is None or agent.booted is None or host.member.runs(attempt.goal):
-        return False
-    runs = short(agent.booted.id)
-    if attempt.goal.release.matches(agent.booted):
-        runs = "the release without the new files"
-    elif pool.deployed and host.member.runs(pool.goal_of(pool.deployed)):
-        runs = pool.deployed.name
-    _end(run, pool, host, attempt, Result.FELL_BACK, f"it runs {runs}")
-    return True
-
-
-def soaking(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> None:
-    member, agent = host.member, host.member.agent
-    if agent and _has_left_goal(run, pool, host, attempt, agent):
-        return
-    if agent and (agent.boot != attempt.verified_boot or not member.same_boot):
-        problem = "it rebooted by itself"
+def _await_new_boot(
+    run: Pass, pool: Pool, host: HostStep, attempt: Attempt, deadline: datetime, checks: Checks
+) -> None:
+    member, given = host.member, host.spec.grant
+    claim = member.agent.claim if member.agent else None
+    same_kernel = member.node.status.node_info.boot_id in ("", kernel_boot(given.boot if given else ""))
+    if claim and claim.renounced and claim.reboot_ignored:
+        _end_ignored(run, pool, host, attempt)
+    elif claim and claim.renounced:
+        back_off(run, host, f"The agent did not reboot the host: {claim.explanation}", _REST_SECONDS)
+        host.update(desired=None)
+        fire(run, host, Trigger.RENOUNCED)
+    elif deadline > run.now and given and given.revert:
+        host.waits += (NO_NEW_BOOT_OR_REVERT(deadline, seconds=given.revert.after_seconds),)
+    elif deadline > run.now:
+        host.waits += (NO_NEW_BOOT(deadline),)
+    elif not same_kernel:
+        end(run, pool, host, attempt, Result.UNHEALTHY, "it has rebooted, but its agent does not report")
+    elif member.ready and not checks.known:
+        host.waits += (PODS_UNKNOWN(),)
+    # A soft reboot keeps the kernel's boot ID, so there only the pods can show that the node never left.
+    elif member.ready and not (given and given.soft and have_all_restarted(run, host)):
+        _end_ignored(run, pool, host, attempt)
     else:
-        blinked = "it stopped being Ready for a moment" if member.ready_since != attempt.ready_since else ""
-        problem = member.unfit(pool.spec.disruption.readiness_gates) or blinked
-    if problem:
-        _end(run, pool, host, attempt, Result.UNHEALTHY, f"in its soak {problem}")
-    elif has_soaked(run, pool, host):
-        _end(run, pool, host, attempt, Result.SUCCEEDED, "")
+        end(run, pool, host, attempt, Result.NEVER_RETURNED, "no new boot was seen in time")
 
 
-def has_soaked(run: Pass, pool: Pool, host: HostStep) -> bool:
-    since = host.member.marks.since
-    if since is None or not has_followed(host.member, host.stored.spec):
-        host.waits += (UNCORDONING(),)
-        return False
-    until = since + timedelta(seconds=pool.spec.disruption.min_ready_seconds)
-    if until > run.now:
-        host.waits += (SOAKING(until),)
-    return until <= run.now
+def _end_ignored(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> None:
+    """The agent disarms the host once the grant is gone. A requested reboot is still owed."""
+    if attempt.goal is None:
+        back_off(run, host, f"The host is still in its old boot: {_IGNORED}", _REST_SECONDS)
+    end(run, pool, host, attempt, Result.INCONCLUSIVE, _IGNORED, final=attempt.goal is not None)
+    host.update(reboots_served_until=host.stored.spec.reboots_served_until)
 
 
-def _end(run: Pass, pool: Pool, host: HostStep, attempt: Attempt, result: Result, why: str) -> None:
-    """The outcome is stored by the very write that frees the slot, so it is counted exactly once."""
-    agent, goal = host.member.agent, attempt.goal
-    served = max(host.spec.reboots_served_until, attempt.granted_at or run.now)
-    reverted = result is Result.FELL_BACK and bool(agent and agent.claim and agent.claim.reverted)
-    during_outage = reverted and attempt.outage_ended_at is not None
-    host.update(desired=None, retry=host.spec.retry and during_outage, reboots_served_until=served)
-    if why and agent and agent.claim and agent.claim.explanation:
-        why = f"{why}; the host says: {agent.claim.explanation}"
-    outcome = Outcome(
-        attempt=attempt.id,
-        host=host.name,
-        cause=attempt.cause,
-        result=result,
-        started_at=attempt.started_at,
-        at=run.now,
-        deadline=_deadline(pool, attempt),
-        revision=goal.revision if goal else "",
-        release=goal.release.id if goal else "",
-        files_digest=goal.files_digest if goal else "",
-        booted=agent.booted.id if agent and agent.booted else "",
-        explanation=bounded(why, 1024),
-        during_removal=host.member.removing and result in (Result.NEVER_RETURNED, Result.UNHEALTHY),
-        during_outage=during_outage,
-    )
-    host.update(last_outcome=outcome)
-    if during_outage:
-        host.update(hold=Hold(attempt.cause))
-        excuse = "The API server was unreachable, so the release is not blamed"
-        back_off(run, host, f"{excuse}, although the host {story(outcome)}", _REST_SECONDS)
-    elif outcome.failed:
-        host.update(hold=Hold(attempt.cause), last_failure=outcome if goal else host.spec.last_failure)
-        host.record_event(result, f"The host {story(outcome)}", warning=True)
-    else:
-        host.update(last_failure=None if run.traits[attempt.cause].judges_release else host.spec.last_failure)
-        host.record_event(
-            result,
-            f"The host has passed its soak after its {attempt.cause.lower()}"
-            + (f" to {short(goal.release.id)}" if goal else ""),
+def _end_fallback(
+    run: Pass, pool: Pool, host: HostStep, attempt: Attempt, agent: AgentReport, runs: str
+) -> None:
+    claim = agent.claim
+    if claim and claim.reverted and attempt.outage_ended_at:
+        why = f"it went back to {runs} while the API server was unreachable"
+        back_off(run, host, f"The release is not blamed, because {why}", _REST_SECONDS)
+        end(run, pool, host, attempt, Result.INCONCLUSIVE, why, final=False)
+    elif claim and claim.never_booted:
+        assert attempt.goal is not None
+        twice = any(
+            each and each.inconclusive and (each.host, each.content) == (host.name, attempt.goal.content)
+            for each in (host.spec.last_outcome, *pool.state.outcomes)
         )
-    fire(run, host, Trigger.FAILED if outcome.failed else Trigger.SOAKED)
-
-
-def recover(run: Pass, pool: Pool, host: HostStep, hold: Hold) -> None:
-    """Lets a failed host back into service once it has been healthy, in one boot, for as long as a soak."""
-    agent, outcome = host.member.agent, host.spec.last_outcome
-    failure = outcome if outcome and outcome.failed and outcome.cause is hold.cause else None
-    fell_back = failure is not None and failure.result is Result.FELL_BACK
-    boot = agent.boot if agent else ""
-    problem = why_unfit_to_return(pool, host)
-    until = (hold.healthy_since or run.now) + timedelta(seconds=pool.spec.disruption.min_ready_seconds)
-
-    if host.member.must_reboot_again:
-        host.blockers += (WRONG_FILES(),)
-    elif problem and failure and fell_back and failure.deadline > run.now:
-        host.blockers += (SETTLING(failure.deadline, problem=problem),)
-        host.recovery_expected = True
-    elif problem:
-        host.update(hold=Hold(hold.cause))
-        # Where a repair or another update may fix it, their gates say what it waits for.
-        if not (host.symptom or (host.may_stage and host.spec.broken_by_update)):
-            reasons = (failure and failure_reason(pool, failure), STILL_OUT(problem=problem))
-            host.blockers += tuple(each for each in reasons if each and each not in host.blockers)
-    elif not fell_back and (hold.healthy_since is None or hold.healthy_boot != boot):
-        host.update(hold=Hold(hold.cause, run.now, boot))
-    elif not fell_back and until > run.now:
-        host.blockers += (RECOVERING(until),)
-        host.recovery_expected = True
+        why = f"it lost the update before it could boot it, and still runs {runs}"
+        end(run, pool, host, attempt, Result.INCONCLUSIVE, why, final=twice)
     else:
-        host.update(hold=None, retry=host.spec.retry and bool(failure and failure.during_outage))
-        host.record_event("Recovered", "The host is healthy again, and goes back into service")
+        end(run, pool, host, attempt, Result.FELL_BACK, f"it runs {runs}")
 
 
-def why_unfit_to_return(pool: Pool, host: HostStep) -> str:
-    agent = host.member.agent
-    if agent is None and host.spec.broken_by_update:
-        return "its agent has not reported"
-    if host.member.may_reboot:
-        return "the reboot that its agent claimed has not happened"
-    if agent and agent.armed:
-        return "a reboot would still apply the failed release"
-    if agent and agent.unwanted_files:
-        return "it booted with the files of the failed update, and needs one more reboot"
-    if host.symptom:
-        return f"it is unhealthy ({host.symptom})"
-    return host.member.unfit(pool.spec.disruption.readiness_gates)
+def _verify(
+    run: Pass,
+    pool: Pool,
+    host: HostStep,
+    attempt: Attempt,
+    agent: AgentReport,
+    deadline: datetime,
+    checks: Checks,
+) -> None:
+    if attempt.goal and agent.booted is None:
+        checks = checks._replace(node={"Release": "its agent cannot tell what it runs", **checks.node})
+    if checks.failing and not _pods_may_need_the_node(run, host, attempt, checks):
+        if deadline > run.now:
+            host.waits += (UNVERIFIED(deadline, problem=checks.problem),)
+        else:
+            end_unhealthy(run, pool, host, attempt, checks)
+    elif not checks.known:
+        host.waits += (PODS_UNKNOWN(),)
+    elif agent.claim and agent.claim.boots_since > 1:
+        end(run, pool, host, attempt, Result.UNHEALTHY, "it rebooted again by itself")
+    else:
+        host.update(hold=None, backoff=None, retry=False, reboots_served_until=attempt.granted_at or run.now)
+        host.update(verified_on=attempt.goal.id if attempt.goal else host.spec.verified_on)
+        fire(
+            run,
+            host,
+            Trigger.VERIFIED,
+            verified_boot=agent.boot,
+            ready_since=host.member.ready_since,
+            last_change=checks.last_change,
+            found_cordoned=not host.member.marks.cordon,
+            interrupted_at=run.now if checks.failing else None,
+        )
+
+
+def _pods_may_need_the_node(run: Pass, host: HostStep, attempt: Attempt, checks: Checks) -> bool:
+    """A DaemonSet's pod may depend on an evicted pod that fits nowhere else, as in a cluster of one node.
+
+    The node is then uncordoned first, and its soak begins only once its pods are ready.
+    """
+    waited = (attempt.claimed_at or attempt.since) + _CORDONED_WAIT_FOR_PODS
+    return not checks.node and run.reached(waited) and lack_room(run, host)

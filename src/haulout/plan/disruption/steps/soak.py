@@ -1,0 +1,111 @@
+"""The soak: a verified host is back in service, and keeps its slot until it has stayed healthy."""
+
+from datetime import datetime, timedelta
+
+from msgspec.structs import replace
+
+from haulout.api.host import Attempt, Result
+from haulout.plan.core.reasons import Why
+from haulout.plan.disruption.steps.attempts import HostStep
+from haulout.plan.disruption.steps.ending import end, end_if_fallen_back, end_on_notice, end_unhealthy
+from haulout.plan.model.checks import PODS_UNKNOWN, Checks, run_checks
+from haulout.plan.model.cluster import Pass
+from haulout.plan.model.node_marks import has_followed
+from haulout.plan.model.outcomes import after_any_outage, reboot_deadline
+from haulout.plan.model.pool import Pool
+from haulout.plan.model.upgrades import machine_config_upgrade
+
+MOST_INTERRUPTIONS = 3
+_LONGEST_INTERRUPTION = timedelta(minutes=5)
+
+UNCORDONING = Why("Uncordoning", "Haulout is uncordoning the node")
+SOAKING = Why(
+    "Soaking",
+    "The host is back in service, and Haulout is watching its health",
+    "It keeps its slot until {until}",
+)
+INTERRUPTED = Why(
+    "SoakInterrupted",
+    "The host's soak is interrupted, because {problem}",
+    "The soak starts again if the host is healthy by {until}",
+)
+
+
+def soaking(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> None:
+    member, agent, checks = host.member, host.member.agent, run_checks(run, pool, host)
+    rebooted = agent is not None and (agent.boot != attempt.verified_boot or not member.same_boot)
+    # Only a notice that came before the trouble can explain it. Autoscalers also remove nodes that are down.
+    if member.ready and not (rebooted or attempt.interrupted_at):
+        attempt = replace(attempt, notice=_notice(host, attempt))
+        host.update(attempt=attempt)
+    if attempt.notice and (rebooted or checks.failing):
+        end_on_notice(run, pool, host, attempt, checks.problem or "it has rebooted")
+    elif end_if_fallen_back(run, pool, host, attempt):
+        pass
+    elif rebooted:
+        end(run, pool, host, attempt, Result.UNHEALTHY, "in its soak it rebooted by itself")
+    elif checks.failing:
+        _wait_for_health(run, pool, host, attempt, checks)
+    elif not checks.known:
+        host.waits += (PODS_UNKNOWN(),)
+    else:
+        _go_on(run, pool, host, attempt, checks)
+
+
+def _notice(host: HostStep, attempt: Attempt) -> str:
+    member = host.member
+    if member.removing:
+        return "someone began to remove its Node"
+    if machine_config_upgrade(member.node):
+        return "the machine-config daemon began to update it"
+    # Cluster API and people cordon a node before they take it away.
+    cordoned = member.cordoned and not (member.marks.cordon or attempt.found_cordoned)
+    return "someone else cordoned it" if cordoned else ""
+
+
+def _wait_for_health(run: Pass, pool: Pool, host: HostStep, attempt: Attempt, checks: Checks) -> None:
+    if attempt.interrupted_at is None:
+        attempt = replace(attempt, interrupted_at=run.now, interruptions=attempt.interruptions + 1)
+        host.update(attempt=attempt)
+    assert attempt.interrupted_at is not None
+    deadline = attempt.interrupted_at + min(_LONGEST_INTERRUPTION, pool.reboot_timeout)
+    if not attempt.interruptions:  # It was uncordoned before its pods had started for the first time.
+        deadline = max(deadline, reboot_deadline(pool, attempt))
+    deadline = after_any_outage(run, pool, deadline)
+    if attempt.interruptions > MOST_INTERRUPTIONS:
+        end_unhealthy(run, pool, host, attempt, checks, "its soak keeps being interrupted, and now ")
+    elif deadline > run.now:
+        host.waits += (INTERRUPTED(deadline, problem=checks.problem),)
+    else:
+        end_unhealthy(run, pool, host, attempt, checks, "it could not finish its soak, because ")
+
+
+def _go_on(run: Pass, pool: Pool, host: HostStep, attempt: Attempt, checks: Checks) -> None:
+    """For a host that passes every check now."""
+    ready_since = host.member.ready_since
+    unseen = ready_since != attempt.ready_since or attempt.last_change not in ("", checks.last_change)
+    if attempt.interrupted_at or unseen:
+        attempt = replace(
+            attempt,
+            interruptions=attempt.interruptions + (attempt.interrupted_at is None),
+            interrupted_at=None,
+            resumed_at=run.now,
+            ready_since=ready_since,
+            last_change=checks.last_change,
+        )
+        host.update(attempt=attempt)
+    if attempt.interruptions > MOST_INTERRUPTIONS:
+        end(run, pool, host, attempt, Result.UNHEALTHY, "its soak keeps being interrupted")
+    elif has_soaked(run, pool, host, attempt.resumed_at):
+        end(run, pool, host, attempt, Result.SUCCEEDED, "")
+
+
+def has_soaked(run: Pass, pool: Pool, host: HostStep, resumed_at: datetime | None = None) -> bool:
+    since = host.member.marks.since
+    if since is None or not has_followed(host.member, host.stored.spec):
+        host.waits += (UNCORDONING(),)
+        return False
+    until = max(since, resumed_at or since) + timedelta(seconds=pool.spec.disruption.min_ready_seconds)
+    if until > run.now:
+        host.waits += (SOAKING(until),)
+    return until <= run.now
