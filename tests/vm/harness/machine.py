@@ -16,6 +16,7 @@ _KERNEL_ARGUMENTS = (
     "console=ttyS0 loglevel=4 panic=-1 net.ifnames=0 "
     # The rest only shortens an emulated boot.
     "mitigations=off cryptomgr.notests 8250.nr_uarts=1 systemd.getty_auto=no systemd.ssh_auto=no "
+    "nokaslr norandmaps init_on_alloc=0 randomize_kstack_offset=0 audit=0 lsm=capability nowatchdog "
     "systemd.condition_needs_update=no systemd.mask=modprobe@drm.service systemd.mask=getty.target"
 )
 

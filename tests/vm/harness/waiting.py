@@ -2,7 +2,7 @@
 
 import time
 
-_PATIENCE_SECONDS = 720
+_PATIENCE_SECONDS = 1500
 _PAUSE_SECONDS = 2
 
 
