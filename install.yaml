@@ -1876,6 +1876,14 @@ spec:
                     format: date-time
                     maxLength: 35
                     pattern: ^[1-9]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                  witness:
+                    description: A node that was not updated, chosen at the first interruption to see whether it is interrupted too.
+                    type: string
+                    maxLength: 320
+                  witnessChange:
+                    description: Its `last_change` at that time.
+                    type: string
+                    maxLength: 320
                   resumedAt:
                     description: When the soak last started again.
                     type: string
@@ -2148,6 +2156,12 @@ spec:
                           description: The DaemonSet's revision that the pod had.
                           type: string
                           maxLength: 320
+                        unreadyBefore:
+                          description: How many of the DaemonSet's pods, on all nodes, were not ready before the drain.
+                          type: integer
+                          format: int64
+                          minimum: 0
+                          maximum: 2147483647
                         incarnation:
                           description: A fingerprint of the pod's status just before the reboot.
                           type: string
@@ -2194,6 +2208,10 @@ spec:
                     format: date-time
                     maxLength: 35
                     pattern: ^[1-9]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                  node:
+                    description: Set once the pool's state keeps this, because the host has left.
+                    type: string
+                    maxLength: 320
               backoff:
                 description: The host was given back, and is tried again later.
                 type: object
@@ -3066,6 +3084,126 @@ spec:
                     duringRemoval:
                       description: Its Node was deleted, or was being removed.
                       type: boolean
+              lost:
+                description: The latest failed rollbacks and reboots of hosts whose Nodes have been deleted.
+                type: array
+                maxItems: 10
+                items:
+                  description: How one attempt that rebooted ended.
+                  type: object
+                  required:
+                  - attempt
+                  - host
+                  - cause
+                  - result
+                  - startedAt
+                  - at
+                  - deadline
+                  properties:
+                    attempt:
+                      type: string
+                      maxLength: 320
+                    host:
+                      type: string
+                      minLength: 1
+                      maxLength: 253
+                    cause:
+                      type: string
+                      enum:
+                      - Repair
+                      - Rollback
+                      - Update
+                      - Reboot
+                    result:
+                      type: string
+                      enum:
+                      - Succeeded
+                      - FellBack
+                      - NeverReturned
+                      - Unhealthy
+                      - Inconclusive
+                    startedAt:
+                      type: string
+                      format: date-time
+                      maxLength: 35
+                      pattern: ^[1-9]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                    at:
+                      type: string
+                      format: date-time
+                      maxLength: 35
+                      pattern: ^[1-9]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                    deadline:
+                      description: When its reboot would have timed out.
+                      type: string
+                      format: date-time
+                      maxLength: 35
+                      pattern: ^[1-9]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                    revision:
+                      type: string
+                      maxLength: 320
+                    release:
+                      description: The digest or version that was tried.
+                      type: string
+                      maxLength: 320
+                    filesDigest:
+                      type: string
+                      maxLength: 320
+                    booted:
+                      description: The digest or version that the host last reported.
+                      type: string
+                      maxLength: 320
+                    explanation:
+                      type: string
+                      maxLength: 1024
+                    duringRemoval:
+                      description: Its Node was deleted, or was being removed.
+                      type: boolean
+              moved:
+                description: Workloads that have yet to recover from the drains of hosts that have left.
+                type: array
+                maxItems: 10
+                items:
+                  description: The workloads that the host's drain moves. They must recover before the next host is drained.
+                  type: object
+                  properties:
+                    workloads:
+                      type: array
+                      maxItems: 256
+                      items:
+                        description: The controller of a pod that a drain evicts.
+                        type: object
+                        required:
+                        - kind
+                        - key
+                        - uid
+                        - ready
+                        properties:
+                          kind:
+                            type: string
+                            maxLength: 320
+                          key:
+                            description: Its namespace and name.
+                            type: string
+                            maxLength: 320
+                          uid:
+                            type: string
+                            maxLength: 320
+                          ready:
+                            description: How many of its pods were ready before the drain.
+                            type: integer
+                            format: int64
+                            minimum: 0
+                            maximum: 2147483647
+                    since:
+                      description: When the host gave up its slot.
+                      type: string
+                      format: date-time
+                      maxLength: 35
+                      pattern: ^[1-9]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                    node:
+                      description: Set once the pool's state keeps this, because the host has left.
+                      type: string
+                      maxLength: 320
               verdicts:
                 type: array
                 maxItems: 202

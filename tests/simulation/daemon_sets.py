@@ -60,6 +60,14 @@ class DaemonSets:
         for daemon in self.daemons.values():
             for node in self._world.nodes.values():
                 self._keep(daemon, node)
+            if not daemon.static:
+                self._count(daemon)
+
+    def _count(self, daemon):
+        pods = [pod for pod in self._api.all("Pod") if pod["metadata"]["labels"]["app"] == daemon.name]
+        status = dict.fromkeys(("desiredNumberScheduled", "currentNumberScheduled"), len(pods))
+        status["numberReady"] = sum(map(is_ready, pods))
+        self._api.merge("DaemonSet", f"{NAMESPACE}/{daemon.name}", {"status": status})
 
     def _keep(self, daemon, node):
         key, machine = f"{NAMESPACE}/{daemon.name}-{node.name}", node.machine

@@ -81,7 +81,7 @@ class World:
 
     # Building it.
 
-    def add_node(self, name, driver="bootc", labels=None, timing=None, **options):
+    def add_node(self, name, driver="bootc", labels=None, timing=None, image=FIRST_IMAGE, **options):
         def clock():
             return self.timeline.seconds
 
@@ -91,7 +91,7 @@ class World:
         if driver == "bottlerocket":
             machine = BottlerocketMachine(name, clock, self.updates, FIRST_VERSION, timing=timing, **options)
         else:
-            machine = BootcMachine(name, clock, self.catalog.look_up, FIRST_IMAGE, timing=timing, **options)
+            machine = BootcMachine(name, clock, self.catalog.look_up, image, timing=timing, **options)
         node = self.nodes[name] = SimNode(self, machine, labels or {})
         self.promises.watch(node)
         node.kubelet.register()

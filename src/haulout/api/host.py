@@ -129,6 +129,10 @@ class Attempt(Model, frozen=True):
     """How often its soak has been interrupted."""
     interrupted_at: datetime | None = None
     """Set while the host fails a check during its soak."""
+    witness: Word = ""
+    """A node that was not updated, chosen at the first interruption to see whether it is interrupted too."""
+    witness_change: Word = ""
+    """Its `last_change` at that time."""
     resumed_at: datetime | None = None
     """When the soak last started again."""
     notice: Word = ""
@@ -188,6 +192,8 @@ class NodePod(Model, frozen=True):
     """The namespace and name of the DaemonSet or of the static pod."""
     revision: Word = ""
     """The DaemonSet's revision that the pod had."""
+    unready_before: Count = 0
+    """How many of the DaemonSet's pods, on all nodes, were not ready before the drain."""
     incarnation: Word = ""
     """A fingerprint of the pod's status just before the reboot."""
 
@@ -225,6 +231,8 @@ class Moved(Model, frozen=True):
     workloads: Annotated[tuple[Workload, ...], Meta(max_length=RECORDED_PODS)] = ()
     since: datetime | None = None
     """When the host gave up its slot."""
+    node: Word = ""
+    """Set once the pool's state keeps this, because the host has left."""
 
 
 class Hold(Model, frozen=True):

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, field
 
 from haulout.api import limits, names
-from haulout.api.host import Goal, Outcome
+from haulout.api.host import Goal, Moved, Outcome
 from haulout.api.meta import Count, Model, Name, Object, Text, Word
 from haulout.api.pool import Direction, Request
 from haulout.api.release import File, Files, Image, Release
@@ -17,6 +17,7 @@ REQUESTS = 100
 DISTURBANCES = 200
 SIGHTINGS = 20
 PAST_REPAIRS = 100
+DEPARTED = 10
 
 
 class OwnerInputs(Model, frozen=True):
@@ -155,6 +156,10 @@ class StateSpec(Model, frozen=True):
     requests: Annotated[tuple[Request, ...], Meta(max_length=REQUESTS)] = ()
     outcomes: Annotated[tuple[Outcome, ...], Meta(max_length=4 * limits.SAMPLE_SIZE)] = ()
     """The latest outcomes, the latest failures and one success of each release that failed, oldest first."""
+    lost: Annotated[tuple[Outcome, ...], Meta(max_length=DEPARTED)] = ()
+    """The latest failed rollbacks and reboots of hosts whose Nodes have been deleted."""
+    moved: Annotated[tuple[Moved, ...], Meta(max_length=DEPARTED)] = ()
+    """Workloads that have yet to recover from the drains of hosts that have left."""
     verdicts: Annotated[tuple[Verdict, ...], Meta(max_length=2 * limits.SAMPLE_SIZE + 2)] = ()
     past_repairs: Annotated[tuple[PastRepairs, ...], Meta(max_length=PAST_REPAIRS)] = ()
     disturbances: Annotated[tuple[Disturbance, ...], Meta(max_length=DISTURBANCES)] = ()

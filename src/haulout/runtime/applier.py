@@ -47,7 +47,7 @@ class Applier:
         self._fetches = Fetches(api, clock, resolver or Resolver(), settings.namespace)
         self._in_flight: set[ObjectKey | Fetch[Any]] = set()
         self._latest: Snapshot | None = None
-        self._snapshot_at = clock()
+        self._started_at = self._snapshot_at = clock()
 
     def snapshot(self) -> Snapshot:
         self._snapshot_at = self._clock()
@@ -69,6 +69,7 @@ class Applier:
             refused=dict(self._writes.refused),
             api_lost_at=self.contact.lost_at,
             api_regained_at=self.contact.regained_at,
+            started_at=self._started_at,
         )
         return self._latest
 

@@ -116,7 +116,102 @@ def test_deleting_a_healthy_node_in_its_soak_is_inconclusive(world, admin):
     assert results(world) == ["w-1 Inconclusive", "w-2 Succeeded"]
 
 
+def test_a_host_that_dies_in_its_soak_while_no_controller_runs_counts(world):
+    node = soaking(world)
+    Cloud(world)
+    world.stop_controller()
+    world.start_controller(after=90)
+    node.machine.power_off()
+    world.run(100)
+    assert results(world) == ["w-1 Unhealthy"]
+
+
+@pytest.mark.parametrize("patience", [60, 400], ids=["before the timeout", "after it"])
+@pytest.mark.parametrize("cause", ["rollback", "deletion", "reboot"])
+def test_a_rollback_or_reboot_that_loses_hosts_to_the_cloud_stops(world, admin, cause, patience):
+    spec = {"crashTolerance": {"onTrip": "Rollback"}, "deletion": {"thresholdPercent": 100}}
+    nodes = world.settled_pool("w", 6, **spec)
+    if cause != "reboot":
+        image = world.roll_out("w")
+        world.run_until(lambda: len(results(world)) == 5)
+    cloud = Cloud(world, patience=patience)
+    for node in nodes:
+        node.machine.fates[admin.release_of(FIRST_IMAGE)] = Fate.HANG
+    if cause == "rollback":
+        admin.quarantine(image)
+    elif cause == "deletion":
+        admin.delete("HostPool", "w")
+    else:
+        admin.request("w", "reboot")
+    world.finish()
+    assert (len(cloud.destroyed), "their Nodes have been deleted" in world.message("w", "Stalled")) == (
+        2,
+        True,
+    )
+    for node in nodes:
+        node.machine.fates.clear()
+    before = sum(world.reboots())
+    admin.request("w", "retry")
+    world.finish()
+    assert sum(world.reboots()) > before
+
+
 # DaemonSet and static pods.
+
+
+def test_a_node_that_joins_on_a_release_with_a_broken_pod_does_not_prove_it(world, admin):
+    network = world.daemon_sets.add(Daemon("network"))
+    world.settled_pool("w", 6, disruption={"maxUnavailable": "100%"})
+    image = breaking(world, network)
+    world.run_to("w-1", Step.REBOOTING)
+    world.add_node("w-new", labels={"pool": "w"}, image=image)
+    world.finish()
+    assert (sum(world.reboots()), quarantined(world)) == (2, True)
+
+
+@pytest.mark.parametrize("size", [1, 3])
+def test_a_daemon_set_that_never_worked_in_another_pool_excuses_nothing(world, size):
+    network = world.daemon_sets.add(Daemon("network", broken_on={f"x-{n}" for n in range(1, 6)}))
+    world.settled_pool("w", size)
+    world.settled_pool("x", 5)
+    breaking(world, network)
+    world.finish()
+    assert (results(world), quarantined(world)) == (["w-1 Unhealthy"], True)
+
+
+@pytest.mark.parametrize(
+    ("where", "result"), [(["w-1"], "Unhealthy"), (["w-1", "w-2", "w-3"], "Inconclusive")]
+)
+def test_a_pod_that_flaps_counts_only_if_it_is_steady_elsewhere(world, where, result):
+    logs = world.daemon_sets.add(Daemon("logs"))
+    soaking(world)
+    for broken_on in [set(where), set()] * 4:
+        logs.broken_on = broken_on
+        world.wake_pods()
+        world.run(5)
+    assert results(world) == [f"w-1 {result}"]
+
+
+def test_daemon_sets_that_are_upgraded_during_the_soak_do_not_fail_it(world):
+    daemons = [world.daemon_sets.add(Daemon(f"daemon{number}")) for number in range(5)]
+    soaking(world)
+    for daemon in daemons:
+        daemon.revision = "2"
+        world.daemon_sets.replace_pod(daemon, "w-1")
+        world.run(10)
+    world.finish()
+    assert results(world)[0] == "w-1 Succeeded"
+
+
+@pytest.mark.parametrize("check", ["Ready", "GPU"])
+def test_a_check_that_every_node_begins_to_fail_does_not_blame_the_release(world, admin, check):
+    world.daemon_sets.add(Daemon("network"))
+    soaking(world)
+    for node in world.nodes.values():
+        node.blink(360) if check == "Ready" else node.kubelet.report(GPU="False")
+    admin.edit("w", disruption={"readinessGates": [{"conditionType": "GPU"}] if check == "GPU" else None})
+    world.run(320)
+    assert (results(world), quarantined(world)) == (["w-1 Inconclusive"], False)
 
 
 @pytest.mark.parametrize("static", [False, True])
@@ -241,6 +336,29 @@ def test_the_next_host_waits_for_the_workloads_that_a_drain_moved(world, admin, 
         "Ready",
         "Healthy",
     )
+
+
+@pytest.mark.parametrize("how", ["Node", "ManagedHost", "skip"])
+def test_the_wait_for_workloads_outlives_the_host(world, admin, how):
+    with_a_workload_that_cannot_restart(world, counted=True)
+    world.run_until(lambda: results(world))
+    admin.label("w-1", names.SKIP_LABEL, "true") if how == "skip" else admin.delete(how, "w-1")
+    world.finish()
+    assert (world.reboots(), world.reason("w", "Stalled")) == ([1, 0, 0], "WorkloadsNotRecovered")
+    admin.request("w", "retry")
+    world.run_to("w-2", Step.DRAINING)
+
+
+def test_a_canary_whose_workloads_do_not_recover_has_not_finished(world, admin):
+    world.settled_pool("canary", 1)
+    world.settled_pool("w", 1, rollout={"after": [{"pool": "canary"}]})
+    app = App("web", prefers=("canary-1",))
+    world.workloads.add(app)
+    world.run(10)
+    app.starts = False
+    admin.move("w", world.roll_out("canary"))
+    world.finish()
+    assert (world.verdict("canary"), world.reboots()) == ("Stalled", [1, 0])
 
 
 def test_a_replacement_that_cannot_be_created_holds_the_next_host(world):
@@ -491,7 +609,7 @@ def test_a_broken_host_does_not_wait_for_a_window(world, admin, how):
 def test_status_says_why_a_rollback_waits(world):
     broken_on_a_weekday(world, crashTolerance={"failureThreshold": 1, "onTrip": "Rollback"})
     said = world.message("w", "Stalled").partition("The rollback of w-1 is waiting.")[2]
-    assert ("The maintenance window is closed" in said, "haulout expedite w" in said) == (True, True)
+    assert ("w-1: The maintenance window is closed" in said, "haulout expedite w" in said) == (True, True)
 
 
 def test_expedite_lifts_the_window_for_reboots_that_were_requested_before_it(world, admin):
@@ -513,3 +631,11 @@ def test_a_broken_node_that_leaves_its_pool_stays_cordoned(world, admin, how):
     world.run(1000)
     assert (world.host("w-2"), world.cordoned()) == (None, ["w-2"])
     assert "Fix it, then uncordon it" in world.events("ReleaseIncomplete")[0].message
+
+
+def test_a_node_that_is_skipped_as_it_fails_its_soak_is_cordoned(world, admin):
+    soaking(world).sicken()
+    world.run(60)
+    admin.label("w-1", names.SKIP_LABEL, "true")
+    world.finish()
+    assert (world.host("w-1"), world.cordoned()) == (None, ["w-1"])

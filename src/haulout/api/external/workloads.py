@@ -143,6 +143,7 @@ class DaemonSetSpec(Model, frozen=True):
 class DaemonSetStatus(Model, frozen=True):
     current_number_scheduled: int = 0
     desired_number_scheduled: int = 0
+    number_ready: int = 0
 
 
 class DaemonSet(Object, frozen=True, kw_only=True):

@@ -187,8 +187,15 @@ async def _request(
         raise Failure(f"the {kind} of {pool.name} had no effect: {answer.refusal}")
     if output is Format.TEXT:
         hosts = subject or f"each {'failed ' if kind is RequestKind.RETRY else ''}host of {pool.name}"
+        about = answer.subject
+        if kind is RequestKind.EXPEDITE:
+            about = (
+                f"the rollback of {pool.name}"
+                if answer.rollback
+                else f"{about}, or reboots that were requested"
+            )
         show(
-            _ACCEPTED[kind].format(pool=pool.name, hosts=hosts, subject=answer.subject),
+            _ACCEPTED[kind].format(pool=pool.name, hosts=hosts, subject=about),
             f"Follow it with `haulout status {pool.name} --watch`.",
         )
     behind = pool.status.condition("UpToDate")

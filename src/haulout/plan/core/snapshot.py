@@ -90,6 +90,8 @@ class Snapshot:
     api_lost_at: datetime | None = None
     api_regained_at: datetime | None = None
     """When the controller last lost the API server, and when it got it back."""
+    started_at: datetime | None = None
+    """When this controller began to watch."""
     asked: set[Query] = field(default_factory=set)
     """Filled by `read`. The caller watches exactly these, so a new input needs no change outside `plan/`."""
     needed_answers: set[Fetch[Any]] = field(default_factory=set)

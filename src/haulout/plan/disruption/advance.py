@@ -114,7 +114,8 @@ def _take_step(run: Pass, pool: Pool, host: HostStep, *, gets_slot: bool) -> Non
     if host.spec.node_pods and not (host.spec.attempt or host.spec.hold):
         host.update(node_pods=None)
     follow_recovery(run, host)
-    if (waiting := recovery_reason(run, pool, host)) and waiting not in host.waits:
+    waiting = None if host.spec.attempt else recovery_reason(run, pool, host.name, host.spec.moved)
+    if waiting and waiting not in host.waits:
         host.blockers += (waiting,)
 
     if has_leftovers(host.stored.spec) and has_leftovers(host.spec):

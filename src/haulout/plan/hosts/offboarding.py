@@ -101,7 +101,7 @@ def forget_gone(run: Pass, pool: Pool) -> None:
             continue
         clean_up(run, stored)
         may_revert = (until := stored.may_revert_until) and not run.reached(until)
-        if (attempt := stored.spec.attempt) and (may_revert or verdict_on_deleted(stored)):
+        if (attempt := stored.spec.attempt) and (may_revert or verdict_on_deleted(run, stored)):
             _end_attempt(run, pool, stored, attempt)
         elif may_revert:
             # If its Node registers again, it needs an agent and a cordon.
@@ -118,10 +118,12 @@ def forget_gone(run: Pass, pool: Pool) -> None:
 
 
 def _end_attempt(run: Pass, pool: Pool, stored: ManagedHost, attempt: Attempt) -> None:
-    """The pool's state has counted the outcome already, if it judges a release."""
+    """The pool's state has counted the outcome already."""
     spec = replace(moved(stored.spec, Trigger.NODE_DELETED, run.now), desired=None, hold=Hold(attempt.cause))
     events: tuple[Event, ...] = ()
-    if outcome := next((each for each in pool.state.outcomes if each.attempt == attempt.id), None):
+    if outcome := next(
+        (each for each in (*pool.state.outcomes, *pool.state.lost) if each.attempt == attempt.id), None
+    ):
         spec = replace(spec, last_outcome=outcome)
         events = (Event(pool.object, outcome.result, f"{stored.name} {story(outcome)}", warning=True),)
     run.write(Patch(stored, {"spec": merge_patch(stored.spec, spec)}, events=events))

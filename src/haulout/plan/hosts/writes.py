@@ -42,7 +42,8 @@ def _write_host(run: Pass, pool: Pool, plan: HostPlan) -> HostPlan:
         return plan._replace(
             has_write=True, reasons=plan.reasons.plus(waits=(replace_host(run, pool, host),))
         )
-    if host.leaving and not host.spec.attempt:
+    # A host that fails its soak as it leaves is cordoned first.
+    if host.leaving and not host.spec.attempt and (not host.spec.hold or host.member.marks.closed):
         begin_offboarding(run, host)
     if host.spec is not stored.spec and host.spec != stored.spec:
         _write_spec(run, plan)

@@ -24,7 +24,7 @@ class Pass(Context):
     nodes: dict[str, Member] = field(default_factory=dict)
     """Every node, in a pool or not."""
     pools: dict[str, Pool] = field(default_factory=dict)
-    proofs: dict[tuple[str, str | None], bool] = field(default_factory=dict)
+    proofs: dict[tuple[str, str | None], bool | None] = field(default_factory=dict)
     """A cache for `is_proven`."""
 
     def quarantine_on(self, goal: Goal) -> Quarantine | None:

@@ -12,6 +12,13 @@ FAILED = Why(
     stalls=True,
     category=Category.NODE_DEGRADED,
 )
+NOT_RETRIED = Why(
+    "HostFailed",
+    "The host {story}",
+    "Fix the host and run `haulout retry {pool} --node {node}`, or skip or delete the node",
+    stalls=True,
+    category=Category.NODE_DEGRADED,
+)
 QUARANTINED = Why(
     "Quarantined",
     "{release} is quarantined: {reason}{evidence}",
@@ -34,7 +41,8 @@ def story(outcome: Outcome) -> str:
 
 
 def failure_reason(pool: Pool, outcome: Outcome) -> Reason:
-    return FAILED(story=story(outcome), pool=pool.name, node=outcome.host)
+    why = NOT_RETRIED if outcome.inconclusive else FAILED
+    return why(story=story(outcome), pool=pool.name, node=outcome.host)
 
 
 def quarantine_reason(pool: Pool, quarantine: Quarantine) -> Reason:

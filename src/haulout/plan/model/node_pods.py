@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from haulout.api import names
 from haulout.api.external.workloads import DaemonSet, Pod
-from haulout.api.host import RECORDED_PODS, Goal, NodePod, NodePods
+from haulout.api.host import RECORDED_PODS, NodePod, NodePods
 from haulout.plan.core.objects import fingerprint
 from haulout.plan.core.snapshot import Input
 from haulout.plan.drain.verdicts import on_node
@@ -27,21 +27,25 @@ class PodHealth(NamedTuple):
     """It changes whenever one of the pods stops being ready, even if no pass saw that."""
 
 
-def pods_on(run: Pass, host: Host) -> Input[Pod]:
-    return run.snapshot.read(Pod, fields=on_node(host.member.node))
+def pods_on(run: Pass, member: Member) -> Input[Pod]:
+    return run.snapshot.read(Pod, fields=on_node(member.node))
 
 
-def _entry_for(pod: Pod) -> NodePod | None:
+def revision_of(pod: Pod) -> str:
+    return pod.metadata.labels.get(_REVISION_LABEL, "")
+
+
+def entry_for(pod: Pod) -> NodePod | None:
     owner, meta = pod.controller, pod.metadata
     if owner and (owner.api_version, owner.kind) == (DaemonSet.API_VERSION, DaemonSet.KIND):
-        return NodePod("DaemonSet", f"{meta.namespace}/{owner.name}", meta.labels.get(_REVISION_LABEL, ""))
+        return NodePod("DaemonSet", f"{meta.namespace}/{owner.name}", revision_of(pod))
     return NodePod("StaticPod", pod.key) if names.MIRROR_ANNOTATION in meta.annotations else None
 
 
-def _by_title(pods: Iterable[Pod]) -> dict[str, Pod]:
+def by_title(pods: Iterable[Pod]) -> dict[str, Pod]:
     """A DaemonSet can have two pods on a node while it replaces one. The one that serves stands for it."""
     ordered = sorted(pods, key=lambda pod: (pod.serving, not pod.deleting, pod.key))
-    return {entry.title: pod for pod in ordered if (entry := _entry_for(pod))}
+    return {entry.title: pod for pod in ordered if (entry := entry_for(pod))}
 
 
 def _incarnation(pod: Pod) -> str:
@@ -53,9 +57,11 @@ def record_node_pods(run: Pass, pool: Pool, host: Host) -> None:
     """Adds those that are ready now. A host that is still broken keeps those of its earlier attempt."""
     before = host.spec.node_pods or NodePods()
     entries = {entry.title: entry for entry in before.pods}
-    for pod in pods_on(run, host):
-        if (entry := _entry_for(pod)) and pod.serving and not pool.ignores(pod.metadata.labels):
-            entries.setdefault(entry.title, entry)
+    for pod in pods_on(run, host.member):
+        if (entry := entry_for(pod)) and pod.serving and not pool.ignores(pod.metadata.labels):
+            owner = run.snapshot.read(DaemonSet).get(entry.key)
+            unready = owner.status.desired_number_scheduled - owner.status.number_ready if owner else 0
+            entries.setdefault(entry.title, replace(entry, unready_before=max(unready, 0)))
     if len(entries) > len(before.pods):
         host.update(node_pods=replace(before, pods=tuple(entries.values())[:RECORDED_PODS]))
 
@@ -63,7 +69,7 @@ def record_node_pods(run: Pass, pool: Pool, host: Host) -> None:
 def record_last_status(run: Pass, host: Host) -> None:
     """Just before a reboot, so that what the pods say now is not taken for news afterwards."""
     if host.spec.node_pods and host.member.agent:
-        present = _by_title(pods_on(run, host))
+        present = by_title(pods_on(run, host.member))
         pods = tuple(
             replace(entry, incarnation=_incarnation(present[entry.title]) if entry.title in present else "")
             for entry in host.spec.node_pods.pods
@@ -72,7 +78,7 @@ def record_last_status(run: Pass, host: Host) -> None:
 
 
 def have_all_restarted(run: Pass, host: Host) -> bool:
-    present, recorded = _by_title(pods_on(run, host)), host.spec.node_pods or NodePods()
+    present, recorded = by_title(pods_on(run, host.member)), host.spec.node_pods or NodePods()
     running = {_incarnation(pod) for pod in present.values()}
     return not any(entry.incarnation in running for entry in recorded.pods)
 
@@ -81,10 +87,10 @@ def check_node_pods(run: Pass, pool: Pool, host: Host) -> PodHealth:
     recorded, agent = host.spec.node_pods, host.member.agent
     if recorded is None:
         return PodHealth({})
-    pods, daemon_sets = pods_on(run, host), run.snapshot.read(DaemonSet)
+    pods, daemon_sets = pods_on(run, host.member), run.snapshot.read(DaemonSet)
     if not (pods.known and daemon_sets.known):
         return PodHealth({}, known=False)
-    present, rebooted = _by_title(pods), agent is None or agent.boot != recorded.boot
+    present, rebooted = by_title(pods), agent is None or agent.boot != recorded.boot
     failing, ready_since = {}, []
     for entry in recorded.pods:
         pod = present.get(entry.title)
@@ -111,49 +117,26 @@ def _is_withdrawn(entry: NodePod, pod: Pod | None, daemon_sets: Input[DaemonSet]
     return pod is None and owner.status.current_number_scheduled >= owner.status.desired_number_scheduled
 
 
-def broken_elsewhere(run: Pass, host: Host, titles: Iterable[str], suspect: Goal | None) -> set[str] | None:
-    """Those of the DaemonSets whose trouble is not the fault of `suspect`. None while that is unknown."""
-    present, wanted = _by_title(pods_on(run, host)), set(titles)
-    verdicts = {
-        entry.title: _is_broken_elsewhere(run, host, entry, present.get(entry.title), suspect)
-        for entry in (host.spec.node_pods or NodePods()).pods
-        if entry.kind == "DaemonSet" and entry.title in wanted
-    }
-    return None if None in verdicts.values() else {title for title, broken in verdicts.items() if broken}
+def serves_all(run: Pass, pool: Pool, member: Member) -> bool | None:
+    """Whether every DaemonSet and static pod on the node is ready. None while that is unknown."""
+    pods = pods_on(run, member)
+    checked = (pod for pod in by_title(pods).values() if not pool.ignores(pod.metadata.labels))
+    return all(pod.serving for pod in checked) if pods.known else None
 
 
-def _is_broken_elsewhere(
-    run: Pass, host: Host, entry: NodePod, own: Pod | None, suspect: Goal | None
-) -> bool | None:
-    owner = run.snapshot.read(DaemonSet).get(entry.key)
-    if owner is None:
+def adopt_new_revisions(run: Pass, host: Host) -> bool:
+    """Returns whether a DaemonSet's own rollout has replaced one of the pods."""
+    if (recorded := host.spec.node_pods) is None:
         return False
-    labels = ",".join(f"{key}={value}" for key, value in sorted(owner.spec.selector.match_labels.items()))
-    pods = run.snapshot.read(Pod, owner.metadata.namespace, labels=labels)
-    if not pods.known:
-        return None
-    revision = own.metadata.labels.get(_REVISION_LABEL, "") if own else entry.revision
-    peers = [
-        (member, pod)
-        for pod in pods
-        if _entry_for(pod) == NodePod(entry.kind, entry.key, revision) and pod.spec.node_name != host.name
-        if (member := run.nodes.get(pod.spec.node_name)) and _is_in_service(member)
-        if not (suspect and member.runs(suspect))
-    ]
-    # Hosts on the same release with other files are a comparison only if no host is on another release.
-    others = [
-        pod
-        for member, pod in peers
-        if not (suspect and member.agent and suspect.release.matches(member.agent.booted))
-    ] or [pod for _, pod in peers]
-    if not others:
-        return revision != entry.revision  # The DaemonSet's own rollout has begun with this node.
-    return 2 * sum(not pod.serving for pod in others) > len(others)
-
-
-def _is_in_service(member: Member) -> bool:
-    spec = member.host.spec if member.host else None
-    return member.ready and not (spec and (spec.attempt or spec.hold))
+    present = by_title(pods_on(run, host.member))
+    pods = tuple(
+        replace(entry, revision=revision_of(present[entry.title]))
+        if entry.title in present and entry.revision
+        else entry
+        for entry in recorded.pods
+    )
+    host.update(node_pods=replace(recorded, pods=pods))
+    return pods != recorded.pods
 
 
 def forget_node_pods(host: Host, titles: set[str]) -> None:

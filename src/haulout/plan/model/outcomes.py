@@ -8,6 +8,7 @@ from haulout.plan.model.cluster import Pass
 from haulout.plan.model.pool import Pool
 
 _RECONNECT = timedelta(seconds=90)
+_FIRST_LOOK = timedelta(seconds=30)
 
 
 def reboot_deadline(pool: Pool, attempt: Attempt) -> datetime:
@@ -40,7 +41,13 @@ def new_outcome(
     )
 
 
-def verdict_on_deleted(stored: ManagedHost) -> tuple[Result, str] | None:
+def _was_unwatched(run: Pass, attempt: Attempt) -> bool:
+    """Whether the controller has only just started or reconnected, in the middle of this step."""
+    since = run.snapshot.api_regained_at or run.snapshot.started_at
+    return since is not None and attempt.since < since and run.now < since + _FIRST_LOOK
+
+
+def verdict_on_deleted(run: Pass, stored: ManagedHost) -> tuple[Result, str] | None:
     """For a host whose Node was deleted during its attempt. None if it had not begun to reboot."""
     attempt, given, agent = stored.spec.attempt, stored.spec.grant, stored.status.agent
     if attempt is None:
@@ -49,6 +56,11 @@ def verdict_on_deleted(stored: ManagedHost) -> tuple[Result, str] | None:
         rebooted = agent is not None and agent.boot != attempt.verified_boot
         if (attempt.interrupted_at or rebooted) and not attempt.notice:
             return Result.UNHEALTHY, "it failed in its soak, and then its Node was deleted"
+        if _was_unwatched(run, attempt) and not attempt.notice:
+            return (
+                Result.UNHEALTHY,
+                "its Node was deleted in its soak, with no notice, while no controller was watching",
+            )
         return Result.INCONCLUSIVE, "it had come up healthy, and someone removed its Node during its soak"
     claim = agent.claim if agent and agent.claim and given and agent.claim.grant == given.id else None
     if (claim and not claim.renounced) or (claim is None and attempt.step is Step.REBOOTING):

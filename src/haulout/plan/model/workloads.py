@@ -69,29 +69,26 @@ def record_workloads(run: Pass, pool: Pool, host: Host) -> bool:
     return complete and host.spec.moved == host.stored.spec.moved
 
 
-def unrecovered(run: Pass, host: Host) -> tuple[Workload, ...]:
+def unrecovered(run: Pass, moved: Moved | None) -> tuple[Workload, ...]:
     """Those with fewer ready pods than before the drain, unless their owner now wants no more."""
     return tuple(
         workload
-        for workload in (host.spec.moved or Moved()).workloads
+        for workload in (moved or Moved()).workloads
         if (now := _replicas(run, workload)) is None or now.ready < min(workload.ready, now.wanted)
     )
 
 
 def follow_recovery(run: Pass, host: Host) -> None:
     # They are also read during the attempt, which keeps their watches open for its end.
-    left = unrecovered(run, host)
+    left = unrecovered(run, host.spec.moved)
     if host.spec.moved and not host.spec.attempt:
-        host.update(
-            moved=Moved(left, host.spec.moved.since or run.now) if left and not host.leaving else None
-        )
+        host.update(moved=Moved(left, host.spec.moved.since or run.now) if left else None)
 
 
-def recovery_reason(run: Pass, pool: Pool, host: Host) -> Reason | None:
-    moved = host.spec.moved
-    if moved is None or host.spec.attempt or not (left := unrecovered(run, host)):
+def recovery_reason(run: Pass, pool: Pool, node: str, moved: Moved | None) -> Reason | None:
+    if moved is None or not (left := unrecovered(run, moved)):
         return None
-    facts = {"node": host.name, "workloads": frozenset(f"{each.kind} {each.key}" for each in left)}
+    facts = {"node": node, "workloads": frozenset(f"{each.kind} {each.key}" for each in left)}
     until = (moved.since or run.now) + pool.reboot_timeout
     return NOT_RECOVERED(None, pool=pool.name, **facts) if run.reached(until) else RECOVERING(until, **facts)
 
@@ -100,6 +97,6 @@ def lack_room(run: Pass, host: Host) -> bool:
     """Whether a pod that replaces one of the evicted fits on no node."""
     return any(
         pod.unschedulable and pod.controller is not None and pod.controller.uid == workload.uid
-        for workload in unrecovered(run, host)
+        for workload in unrecovered(run, host.spec.moved)
         for pod in run.snapshot.read(Pod, workload.namespace, fields="spec.nodeName=")
     )

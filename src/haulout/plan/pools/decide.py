@@ -5,6 +5,7 @@ from haulout.plan.core.reasons import Why, some
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.pool import Pool, PoolDecision
 from haulout.plan.pools.deletion import steer_deletion
+from haulout.plan.pools.departed import remember_departed
 from haulout.plan.pools.findings import Findings
 from haulout.plan.pools.health import diagnose
 from haulout.plan.pools.membership import membership_faults
@@ -33,4 +34,5 @@ def decide_pool(run: Pass, pool: Pool) -> PoolDecision:
         record_deployment(run, pool, found)
         steer_deletion(run, pool, found)
         diagnose(run, pool)
+        remember_departed(run, pool)
     return found.freeze()

@@ -115,7 +115,9 @@ def _has_left_release(host: Host) -> bool:
 
 
 def _is_changing(host: Host) -> bool:
-    return _has_left_release(host) or (host.spec.attempt is not None and host.spec.attempt.goal is not None)
+    attempt = host.spec.attempt
+    # Its update is over only when the workloads that its drain moved have recovered.
+    return _has_left_release(host) or (attempt.goal if attempt else host.spec.moved) is not None
 
 
 def prune(run: Pass, pool: Pool, decision: PoolDecision) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from heapq import nlargest
+from itertools import islice
 
 from msgspec.structs import replace
 
@@ -16,11 +17,13 @@ from haulout.plan.core.reasons import short
 from haulout.plan.drivers import driver_for
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.host import Host
+from haulout.plan.model.node_pods import serves_all
 from haulout.plan.model.outcomes import new_outcome, verdict_on_deleted
 from haulout.plan.model.pool import Pool
 from haulout.plan.model.quarantine import Quarantine, record_content
 
 _OUTCOMES_KEPT = 10
+_HOSTS_ASKED_FOR_PROOF = 3
 
 
 def _is_about(outcome: Outcome, release: str, files_digest: str | None) -> bool:
@@ -40,7 +43,7 @@ def record_outcomes(run: Pass, pool: Pool) -> None:
                 known[outcome.attempt] = outcome
     # This counts in the very pass in which the Node's slot becomes free.
     for stored in pool.gone:
-        attempt, verdict = stored.spec.attempt, verdict_on_deleted(stored)
+        attempt, verdict = stored.spec.attempt, verdict_on_deleted(run, stored)
         if attempt and verdict and run.traits[attempt.cause].judges_release:
             outcome = new_outcome(run, pool, stored, attempt, *verdict)
             known.setdefault(attempt.id, replace(outcome, during_removal=True))
@@ -124,17 +127,24 @@ def evidence(pool: Pool, release: str, files_digest: str | None) -> Iterator[Out
             yield outcome
 
 
-def is_proven(run: Pass, goal: Goal, *, any_files: bool = False) -> bool:
-    """Whether it has succeeded on some host, or a healthy member of some pool already runs it."""
+def is_proven(run: Pass, goal: Goal, *, any_files: bool = False) -> bool | None:
+    """Whether it has succeeded on some host, or a healthy member of some pool already runs it.
+
+    None while the pods of such a member are being read.
+    """
     subject = goal.release.id, None if any_files else goal.files_digest
     if subject not in run.proofs:
-        pools = run.pools.values()
-        run.proofs[subject] = any(
-            outcome.succeeded and _is_about(outcome, *subject)
-            for pool in pools
-            for outcome in pool.state.outcomes
-        ) or any(_proves(run, pool, host, goal, subject[1]) for pool in pools for host in pool.members)
+        outcomes = (outcome for pool in run.pools.values() for outcome in pool.state.outcomes)
+        succeeded = any(outcome.succeeded and _is_about(outcome, *subject) for outcome in outcomes)
+        run.proofs[subject] = succeeded or _is_proven_by_a_member(run, goal, subject[1])
     return run.proofs[subject]
+
+
+def _is_proven_by_a_member(run: Pass, goal: Goal, files_digest: str | None) -> bool | None:
+    members = ((pool, host) for pool in run.pools.values() for host in pool.members)
+    running = (each for each in members if _proves(run, *each, goal, files_digest))
+    answers = [serves_all(run, pool, host.member) for pool, host in islice(running, _HOSTS_ASKED_FOR_PROOF)]
+    return any(answers) or (None if None in answers else False)
 
 
 def _proves(run: Pass, pool: Pool, host: Host, goal: Goal, files_digest: str | None) -> bool:
@@ -171,6 +181,8 @@ def judge(run: Pass, pool: Pool) -> None:
     if deployed_at and not any(
         each.failed and each.at > deployed_at for each in evidence(pool, *goal.content)
     ):
+        return
+    if is_proven(run, goal) is None or is_proven(run, goal, any_files=True) is None:
         return
     files = goal.files_digest if is_proven(run, goal, any_files=True) else None
     outcomes = (

@@ -82,6 +82,10 @@ class Assessment:
         told = set(self.reasons)
         hosts = [each for each in _of_hosts(progress.stuck if self._stalled else ()) if each[1] not in told]
         hosts = hosts or [each for each in _of_hosts(unfinished) if each[1] not in told]
+        if halts:  # A window or a canary is not why these hosts stay as they are.
+            hosts = [
+                each for each in hosts if each[1].stalls or each[1] in progress.blockers.get(each[0], ())
+            ] or hosts
         self._causes = list(dict.fromkeys(_of_pool(self.reasons) + self._waiting_rollbacks(told) + hosts))
         self._why = describe(self._causes)
 

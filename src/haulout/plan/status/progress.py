@@ -123,7 +123,9 @@ def _outlook(plan: HostPlan, reasons: tuple[Reason, ...], verified: bool) -> Out
     host, attempt = plan.host, plan.host.spec.attempt
     if plan.has_write or plan.recovery_expected:
         return Outlook.MOVING
-    busy = plan.needs or host.leaving or attempt or host.spec.hold or host.spec.remediations
+    busy = (
+        plan.needs or host.leaving or attempt or host.spec.hold or host.spec.remediations or host.spec.moved
+    )
     if not busy and (verified or not reasons):
         return Outlook.DONE
     # Every step has a deadline, except a drain that is past it and the wait between two repair steps.

@@ -12,6 +12,7 @@ from haulout.plan.model.cluster import Pass
 from haulout.plan.model.host import Host
 from haulout.plan.model.pool import Pool, PoolDecision
 from haulout.plan.model.workloads import recovery_reason
+from haulout.plan.pools.departed import is_awaited
 
 
 class GateInput:
@@ -27,8 +28,10 @@ class GateInput:
 
     @cached_property
     def unrecovered_workloads(self) -> list[Reason]:
-        hosts = (host for host in self.pool.members if host.spec.moved)
-        return list(filter(None, (recovery_reason(self.run, self.pool, host) for host in hosts)))
+        run, pool = self.run, self.pool
+        records = {each.node: each for each in pool.state.moved if is_awaited(pool, each)}
+        records |= {h.name: h.spec.moved for h in pool.members if h.spec.moved and not h.spec.attempt}
+        return list(filter(None, (recovery_reason(run, pool, *record) for record in records.items())))
 
     @cached_property
     def upgrading_since(self) -> dict[str, datetime]:

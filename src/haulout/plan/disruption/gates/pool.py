@@ -1,7 +1,9 @@
 """The checks that hold a whole pool."""
 
 from collections.abc import Iterable, Iterator
+from itertools import takewhile
 
+from haulout.api.host import Outcome
 from haulout.api.pool import RequestKind
 from haulout.plan.core.reasons import Category, Reason, Why
 from haulout.plan.disruption.gates.base import GateInput
@@ -17,8 +19,15 @@ MOST_INCONCLUSIVE = 3
 
 INCONCLUSIVE = Why(
     "Inconclusive",
-    "{count} updates were inconclusive, and none has succeeded. The latest was that of {node}: {why}",
+    "{count} updates were inconclusive, with no success between them. The latest was that of {node}: {why}",
     "The release is not quarantined. Remove the cause, then run `haulout retry {pool}`",
+    stalls=True,
+    category=Category.NODE_DEGRADED,
+)
+HOSTS_LOST = Why(
+    "HostsLost",
+    "{nodes} did not come back healthy from a {cause}, and their Nodes have been deleted",
+    "Find out why, then run `haulout retry {pool}` to go on",
     stalls=True,
     category=Category.NODE_DEGRADED,
 )
@@ -73,11 +82,31 @@ def canary_not_soaked(gate: GateInput, need: Need) -> Iterator[Reason]:
 def inconclusive(gate: GateInput, need: Need) -> Iterator[Reason]:
     """Without this, a release that can never be judged would reach every host."""
     outcomes = outcomes_of_rollout(gate.run, gate.pool, need.goal) if need.goal else []
-    retried_at = max(latest(gate.pool, RequestKind.RETRY).values(), default=None)
-    unclear = [each for each in outcomes if each.inconclusive and not (retried_at and each.at < retried_at)]
-    if len(unclear) >= MOST_INCONCLUSIVE and not any(each.succeeded for each in outcomes):
-        last = unclear[-1]
+    since_success = takewhile(lambda each: not each.succeeded, reversed(_since_retry(gate.pool, outcomes)))
+    unclear = [each for each in since_success if each.inconclusive]
+    if len(unclear) >= MOST_INCONCLUSIVE:
+        last = unclear[0]
         yield INCONCLUSIVE(count=len(unclear), node=last.host, why=last.explanation, pool=gate.pool.name)
+
+
+def hosts_lost(gate: GateInput, need: Need) -> Iterator[Reason]:
+    """A failed host holds the budget only while its Node exists, and a cloud deletes dead Nodes."""
+    pool = gate.pool
+    began = need.asked_at or (pool.state.history[-1].at if pool.state.history else None)
+    lost = [
+        each
+        for each in _since_retry(pool, pool.state.lost)
+        if each.cause is need.cause and (began is None or each.at >= began)
+    ]
+    if len(lost) >= pool.spec.crash_tolerance.failure_threshold and not need.out_of_service:
+        yield HOSTS_LOST(
+            nodes=frozenset(each.host for each in lost), cause=need.cause.lower(), pool=pool.name
+        )
+
+
+def _since_retry(pool: Pool, outcomes: Iterable[Outcome]) -> list[Outcome]:
+    retried_at = max(latest(pool, RequestKind.RETRY).values(), default=None)
+    return [each for each in outcomes if retried_at is None or each.at >= retried_at]
 
 
 def unknown_time_zone(gate: GateInput, need: Need) -> Iterable[Reason]:

@@ -41,6 +41,7 @@ GATES: tuple[PoolGate | HostGate, ...] = (
     PoolGate(STAGING, _rollbacks, False, pool.rollback_failed),
     PoolGate(STAGING, _planned, False, pool.paused),
     PoolGate(SLOT, _judged, False, pool.inconclusive),
+    PoolGate(SLOT, _planned, False, pool.hosts_lost),
     PoolGate(STAGING, _changes, True, pool.canary_not_soaked),
     PoolGate(SLOT, _planned, True, pool.unknown_time_zone),
     PoolGate(SLOT, _planned, True, pool.outside_window, counts_blocked_drain=True),

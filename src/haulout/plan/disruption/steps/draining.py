@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
+from haulout.api.external.workloads import DaemonSet
 from haulout.api.host import RECORDED_PODS, Attempt, Revert
 from haulout.plan.core.actions import StillDrained
 from haulout.plan.core.reasons import Why, describe
@@ -122,6 +123,8 @@ def draining(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> None:
 
 def record_before_drain(run: Pass, pool: Pool, host: HostStep) -> bool:
     """Notes what must be ready again afterwards. No pod may be evicted until this returns True."""
+    if run.snapshot.read(DaemonSet).loading:
+        return False
     record_node_pods(run, pool, host)
     return record_workloads(run, pool, host)
 

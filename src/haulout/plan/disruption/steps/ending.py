@@ -7,8 +7,9 @@ from haulout.plan.disruption.transitions import Trigger
 from haulout.plan.model.checks import PODS_UNKNOWN, Checks
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.failures import story
-from haulout.plan.model.node_pods import broken_elsewhere, forget_node_pods
+from haulout.plan.model.node_pods import forget_node_pods
 from haulout.plan.model.outcomes import new_outcome
+from haulout.plan.model.peers import shared_trouble
 from haulout.plan.model.pool import Pool
 
 
@@ -58,8 +59,7 @@ def end_unhealthy(
     """For a host whose time to pass its checks is up."""
     old = set(attempt.failing_before) if run.traits[attempt.cause].judges_release else set()
     new = {name: text for name, text in checks.failing.items() if name not in old}
-    only_pods = new.keys() <= checks.pods.keys()
-    shared = broken_elsewhere(run, host, checks.pods, attempt.goal) if only_pods else set()
+    shared = shared_trouble(run, pool, host, checks.failing, attempt.goal)
     if shared is None:
         host.waits += (PODS_UNKNOWN(),)
         return
@@ -69,7 +69,7 @@ def end_unhealthy(
     elif left := [text for name, text in checks.failing.items() if name not in shared]:
         end(run, pool, host, attempt, Result.INCONCLUSIVE, f"{left[0]}, as it was before the reboot")
     else:
-        why = f"{checks.problem}, and the DaemonSet has the same trouble apart from this update"
+        why = f"{checks.problem}, for a cause that is not limited to the updated hosts"
         end(run, pool, host, attempt, Result.INCONCLUSIVE, why, final=False)
         host.update(retry=False)  # It has had the update that was asked for.
 

@@ -8,7 +8,7 @@ from haulout.plan.disruption.steps.attempts import HostStep
 from haulout.plan.model.checks import PODS_UNKNOWN, run_checks
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.failures import failure_reason
-from haulout.plan.model.node_pods import broken_elsewhere
+from haulout.plan.model.peers import shared_trouble
 from haulout.plan.model.pool import Pool
 
 WRONG_FILES = Why(
@@ -73,8 +73,10 @@ def why_unfit_to_return(run: Pass, pool: Pool, host: HostStep) -> str | None:
     checks = run_checks(run, pool, host)
     if checks.node:
         return checks.problem
+    if not checks.pods:
+        return "" if checks.known else None
     tried = pool.revisions.get(outcome.revision) if outcome else None
-    shared = broken_elsewhere(run, host, checks.pods, pool.goal_of(tried) if tried else None)
-    if shared is None or not checks.known:
+    shared = shared_trouble(run, pool, host, checks.pods, pool.goal_of(tried) if tried else None)
+    if shared is None:
         return None
     return next((text for name, text in checks.pods.items() if name not in shared), "")

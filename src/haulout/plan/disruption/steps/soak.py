@@ -11,7 +11,9 @@ from haulout.plan.disruption.steps.ending import end, end_if_fallen_back, end_on
 from haulout.plan.model.checks import PODS_UNKNOWN, Checks, run_checks
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.node_marks import has_followed
+from haulout.plan.model.node_pods import adopt_new_revisions
 from haulout.plan.model.outcomes import after_any_outage, reboot_deadline
+from haulout.plan.model.peers import choose_witness, last_change_on, peer_groups
 from haulout.plan.model.pool import Pool
 from haulout.plan.model.upgrades import machine_config_upgrade
 
@@ -38,6 +40,8 @@ def soaking(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> None:
     if member.ready and not (rebooted or attempt.interrupted_at):
         attempt = replace(attempt, notice=_notice(host, attempt))
         host.update(attempt=attempt)
+    if attempt.interruptions:
+        attempt = _watch_witness(run, pool, host, attempt)
     if attempt.notice and (rebooted or checks.failing):
         end_on_notice(run, pool, host, attempt, checks.problem or "it has rebooted")
     elif end_if_fallen_back(run, pool, host, attempt):
@@ -72,9 +76,7 @@ def _wait_for_health(run: Pass, pool: Pool, host: HostStep, attempt: Attempt, ch
     if not attempt.interruptions:  # It was uncordoned before its pods had started for the first time.
         deadline = max(deadline, reboot_deadline(pool, attempt))
     deadline = after_any_outage(run, pool, deadline)
-    if attempt.interruptions > MOST_INTERRUPTIONS:
-        end_unhealthy(run, pool, host, attempt, checks, "its soak keeps being interrupted, and now ")
-    elif deadline > run.now:
+    if deadline > run.now:
         host.waits += (INTERRUPTED(deadline, problem=checks.problem),)
     else:
         end_unhealthy(run, pool, host, attempt, checks, "it could not finish its soak, because ")
@@ -85,9 +87,10 @@ def _go_on(run: Pass, pool: Pool, host: HostStep, attempt: Attempt, checks: Chec
     ready_since = host.member.ready_since
     unseen = ready_since != attempt.ready_since or attempt.last_change not in ("", checks.last_change)
     if attempt.interrupted_at or unseen:
+        count = attempt.interruptions + (attempt.interrupted_at is None)
         attempt = replace(
             attempt,
-            interruptions=attempt.interruptions + (attempt.interrupted_at is None),
+            interruptions=max(count - adopt_new_revisions(run, host), 0),
             interrupted_at=None,
             resumed_at=run.now,
             ready_since=ready_since,
@@ -95,9 +98,31 @@ def _go_on(run: Pass, pool: Pool, host: HostStep, attempt: Attempt, checks: Chec
         )
         host.update(attempt=attempt)
     if attempt.interruptions > MOST_INTERRUPTIONS:
-        end(run, pool, host, attempt, Result.UNHEALTHY, "its soak keeps being interrupted")
+        _end_interrupted(run, pool, host, attempt)
     elif has_soaked(run, pool, host, attempt.resumed_at):
         end(run, pool, host, attempt, Result.SUCCEEDED, "")
+
+
+def _watch_witness(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> Attempt:
+    witness = run.nodes.get(attempt.witness) or choose_witness(run, host, attempt.goal)
+    if witness and (change := last_change_on(run, pool, host, witness)) and witness.name != attempt.witness:
+        attempt = replace(attempt, witness=witness.name, witness_change=change)
+        host.update(attempt=attempt)
+    return attempt
+
+
+def _end_interrupted(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> None:
+    why = "its soak keeps being interrupted, because Ready, a readiness gate or a pod is flapping"
+    peers = (member for group in peer_groups(run, host, attempt.goal) for member in group)
+    witness = next((member for member in peers if member.name == attempt.witness), None)
+    change = last_change_on(run, pool, host, witness) if witness else None
+    if change == "":
+        host.waits += (PODS_UNKNOWN(),)
+    elif change in (None, attempt.witness_change):
+        end(run, pool, host, attempt, Result.UNHEALTHY, why)
+    else:
+        why = f"{why}, as on {attempt.witness}, which was not updated"
+        end(run, pool, host, attempt, Result.INCONCLUSIVE, why, final=False)
 
 
 def has_soaked(run: Pass, pool: Pool, host: HostStep, resumed_at: datetime | None = None) -> bool:

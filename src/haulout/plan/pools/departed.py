@@ -1,0 +1,51 @@
+"""What a pool must remember about hosts that have left it."""
+
+from heapq import nlargest
+
+from haulout.api.host import Moved
+from haulout.api.pool import RequestKind
+from haulout.api.state import DEPARTED
+from haulout.plan.model.cluster import Pass
+from haulout.plan.model.outcomes import new_outcome, verdict_on_deleted
+from haulout.plan.model.pool import Pool
+from haulout.plan.model.requests import asked_since, latest
+from haulout.plan.model.workloads import unrecovered
+
+
+def remember_departed(run: Pass, pool: Pool) -> None:
+    _remember_losses(run, pool)
+    _remember_workloads(run, pool)
+
+
+def _remember_losses(run: Pass, pool: Pool) -> None:
+    """A failed rollback or reboot quarantines nothing, and a cloud may delete the Node that shows it."""
+    lost = {each.attempt: each for each in pool.state.lost}
+    for stored in pool.gone:
+        attempt, outcome = stored.spec.attempt, stored.spec.last_outcome if stored.spec.hold else None
+        if attempt and (verdict := verdict_on_deleted(run, stored)):
+            outcome = new_outcome(run, pool, stored, attempt, *verdict)
+        if outcome and not outcome.leaves_no_doubt:
+            traits = run.traits[outcome.cause]
+            if traits.planned and not traits.judges_release:
+                lost.setdefault(outcome.attempt, outcome)
+    kept = nlargest(DEPARTED, lost.values(), key=lambda each: (each.at, each.host))
+    pool.update(lost=tuple(reversed(kept)))
+
+
+def _remember_workloads(run: Pass, pool: Pool) -> None:
+    """An autoscaler may well remove the node that a drain has just emptied."""
+    leaving = (h.stored for h in pool.hosts if (h.leaving or h.stored.deleting) and not h.stored.spec.attempt)
+    going = {stored.name: stored.spec.moved for stored in (*pool.gone, *leaving) if stored.spec.moved}
+    records = {name: Moved(moved.workloads, moved.since or run.now, name) for name, moved in going.items()}
+    records |= {each.node: each for each in pool.state.moved}
+    # A record stays while its host is there, or it would be copied again as a new one.
+    kept = [
+        each
+        for each in records.values()
+        if each.node in going or (is_awaited(pool, each) and unrecovered(run, each))
+    ]
+    pool.update(moved=tuple(sorted(kept, key=lambda each: each.node)[:DEPARTED]))
+
+
+def is_awaited(pool: Pool, moved: Moved) -> bool:
+    return not (moved.since and asked_since(latest(pool, RequestKind.RETRY), moved.node, moved.since))
