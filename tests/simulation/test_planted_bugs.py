@@ -90,7 +90,7 @@ def every_cordon_is_ours(patch):
 
 @breaks("explained", CONTENTION)
 def no_way_out_is_given(patch):
-    patch.setattr(reasons.Reason, "__str__", lambda reason: reason.text)
+    patch.setattr(reasons.Reason, "way_out", "")
 
 
 @breaks("settles", CONTENTION)

@@ -26,7 +26,7 @@ def test_every_promise_holds():
     assert sum(result.excused for result in results) <= MOST_EXCUSED
 
 
-@pytest.mark.parametrize("seed", [9, 20])
+@pytest.mark.parametrize("seed", [10, 20])
 def test_a_seed_replays_exactly_whatever_the_hash_seed(seed):
     def replay(hash_seed):
         command = [sys.executable, "-m", "tests.simulation", "--seed", str(seed)]

@@ -30,6 +30,7 @@ class _Node:
     uid: str
     boot_id: str
     up: bool = True
+    boots: int = 0
     conditions: dict[str, str] = field(default_factory=lambda: {"Ready": "True"})
     running: set[str] = field(default_factory=set)
     """The keys of the pods that it has started in this boot."""
@@ -88,6 +89,7 @@ class Kubelet:
             served.boot_id = boot_id or str(uuid.uuid4())
             served.conditions["Ready"] = str(ready)
             served.up = True
+            served.boots += 1
             served.running.clear()
             await self._report(name, served)
             self._tend_pods(name)
@@ -205,7 +207,7 @@ class Kubelet:
         while (latest := self.pods.get(pod.key)) and self.serving(latest) and not latest.finished:
             patch = {
                 "metadata": {"resourceVersion": latest.metadata.resource_version},
-                "status": _running_status(latest),
+                "status": _running_status(latest, self._served[latest.node].boots),
             }
             with suppress(ApiError):
                 await self._api.patch(WholePod, pod.name, patch, namespace=namespace, subresource="status")
@@ -256,10 +258,11 @@ def _node_status(served: _Node, existing: list[Json]) -> Json:
     }
 
 
-def _running_status(pod: WholePod) -> Json:
+def _running_status(pod: WholePod, boots: int) -> Json:
     now = micro_time(datetime.now(UTC))
     ready = dict.fromkeys(("PodScheduled", "Initialized", "ContainersReady", "Ready"), "True")
     running = {"ready": True, "started": True, "restartCount": 0, "state": {"running": {"startedAt": now}}}
+    running["containerID"] = f"simulated://{pod.metadata.uid}-{boots}"  # Each boot starts new containers.
     return {
         "phase": "Running",
         "startTime": now,

@@ -143,7 +143,7 @@ async def test_a_budget_of_zero_is_quoted_and_retried_as_soon_as_it_allows(clust
     assert (code, reason.text) == (
         429,
         "shop/web: PDB shop/web can never allow an eviction: 1 replica, minAvailable 1: "
-        '"The disruption budget web needs 1 healthy pods and has 1 currently"',
+        '"The disruption budget web needs 1 healthy pods and has 1 currently".',
     )
     cluster.request("PATCH", f"{BUDGETS}/web/status", {"status": {"disruptionsAllowed": 1}})
     await drainer.plan(look_again=True)

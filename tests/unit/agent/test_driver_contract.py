@@ -144,18 +144,30 @@ def test_a_refused_reboot_is_undone_and_renounced(kind):
 
 
 @every_kind
-def test_once_asked_it_waits(kind):
+@pytest.mark.parametrize("withdrawn", [False, True])
+def test_once_asked_it_waits_and_then_disarms_a_host_that_stays_up(kind, withdrawn):
     rig = started(kind)
     new = rig.publish()
     rig.machine.ignores_reboots = True
     rig.grant(rig.prepare(new))
     rig.run(20)
     rig.kill()
+    rig.run(500)
+    assert (rig.report.may_reboot, rig.report.armed, rig.machine.next_release) == (True, True, new.id)
+    if withdrawn:
+        rig.end_attempt()
+    rig.run(40 if withdrawn else 200)
+    assert (len(rig.machine.requests), rig.machine.next_release) == (1, rig.installed.id)
+    assert (rig.report.may_reboot, rig.report.armed, rig.report.claim.reboot_ignored) == (False, False, True)
+
+
+def test_a_host_that_is_stuck_in_its_shutdown_keeps_its_claim():
+    rig = started(timing=Timing(shutdown=2000))
+    rig.grant(rig.prepare(rig.publish()))
+    rig.run(20)
     rig.end_attempt()
     rig.run(700)
-    assert len(rig.machine.requests) == 1
-    assert (rig.report.may_reboot, rig.report.armed, rig.machine.next_release) == (True, True, new.id)
-    assert "has not rebooted" in rig.report.error.message
+    assert (rig.report.may_reboot, rig.report.armed) == (True, True)
 
 
 @every_kind
