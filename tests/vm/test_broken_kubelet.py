@@ -4,7 +4,7 @@ from tests.vm.harness import swappiness
 from tests.vm.harness.waiting import until
 
 _BROKEN = "KUBELET_ARGS=--no-such-flag\n"
-# Under emulation a sound agent starts within 90 seconds of the timer.
+# Long enough, under emulation, for the kubelet to have started and logged its error.
 _REVERT = {"revertAfterSeconds": 150}
 
 
