@@ -144,17 +144,19 @@ def test_a_bootc_pool_and_a_bottlerocket_pool_roll_side_by_side(sandbox, kubectl
 
 def test_the_next_host_waits_until_an_evicted_deployment_is_ready_again(sandbox, cluster, kubectl):
     """No budget protects it. The real controllers count its replicas, and Haulout's real role reads them."""
-    first, _ = sandbox.add_hosts("workers", 2)
+    nodes = sandbox.add_hosts("workers", 2)
     sandbox.begin()
-    labels, placement = {"app": "pinned"}, {"nodeSelector": {"disk": "fast"}}
-    pod = {"metadata": {"labels": labels}, "spec": {"containers": [{"name": "a", "image": "a"}], **placement}}
-    spec = {"selector": {"matchLabels": labels}, "template": pod}
-    kubectl("label", "node", first, "disk=fast")
-    cluster.apply(
-        {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "pinned"}, "spec": spec}
-    )
-    kubectl("wait", "deployment/pinned", "--for=condition=Available", "--timeout=60s")
-    kubectl("label", "node", first, "disk-")
+    for node in nodes:
+        labels, only_here = {"app": node}, {"nodeSelector": {"disk": node}}
+        pod = {
+            "metadata": {"labels": labels},
+            "spec": {"containers": [{"name": "a", "image": "a"}], **only_here},
+        }
+        spec, metadata = {"selector": {"matchLabels": labels}, "template": pod}, {"name": f"pinned-{node}"}
+        kubectl("label", "node", node, f"disk={node}")
+        cluster.apply({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": spec})
+        kubectl("wait", f"deployment/pinned-{node}", "--for=condition=Available", "--timeout=60s")
+        kubectl("label", "node", node, "disk-")
 
     digest = sandbox.registry.push(TAG)
     sandbox.create_pool("workers")
@@ -165,5 +167,6 @@ def test_the_next_host_waits_until_an_evicted_deployment_is_ready_again(sandbox,
 
     sandbox.until("the pool to name the workload", lambda: "workers" in sandbox.pools.items and held_by())
     assert sum(sandbox.witness.reboots().values()) == 1
-    kubectl("label", "node", first, "disk=fast")
+    for node in nodes:
+        kubectl("label", "node", node, f"disk={node}")
     sandbox.until_ready("workers", digest)

@@ -36,6 +36,8 @@ class Clean(Judge):
                 if after.get(mark) != before[mark]:
                     self._undoes_anothers(entry, mark)
             ours |= after.keys() - before.keys()
+            if not _MEMBERSHIP & after.keys() and self._is_unfit_to_serve(entry.key):
+                ours.discard(CORDON)
         elif CORDON in ours and CORDON not in after:
             self._retaken[entry.key] = entry.revision
         ours.intersection_update(after)
@@ -88,8 +90,6 @@ class Clean(Judge):
                 left = set() if name in busy else left - _MEMBERSHIP
                 if _is_ready(self.world.pool(self.world.host(name).spec.pool)) is False:
                     left -= {("taint", names.OUTDATED_TAINT)}
-            if name in self._left_cordoned():
-                left = left - {CORDON}
             self.require(not left, f"{name} keeps {', '.join(sorted(map(' '.join, left)))}")
         for node in self.world.nodes.values():
             if node.name not in busy and node.name in api.objects["Node"]:
@@ -105,10 +105,11 @@ class Clean(Judge):
                 if pool not in api.objects["HostPool"]:
                     self._orphan(kind, key, pool)
 
-    def _left_cordoned(self):
-        """A host that is let go while it runs on a failed update's files keeps its cordon, with an event."""
-        notes = self.world.events("ReleaseIncomplete")
-        return {note.about.name for note in notes if note.about.KIND == "Node"}
+    def _is_unfit_to_serve(self, name):
+        """A host that is let go before it has recovered, or on a failed update's files, keeps its cordon."""
+        host = self.world.host(name)
+        agent, hold = host and host.status.agent, host and host.spec.hold
+        return bool((hold and not hold.healthy_since) or (agent and agent.unwanted_files))
 
     def _orphan(self, kind, key, pool):
         # A creation cannot be conditional, and a deposed leader's looks like the start of a restore.
