@@ -1,4 +1,4 @@
-"""The one key pair of a sandbox."""
+"""The key pairs of a sandbox."""
 
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address
@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 
 def write_self_signed(certificate: Path, key: Path, address: str = "127.0.0.1") -> None:
-    """A serving certificate for one address that is its own authority."""
+    """A certificate for one address that is its own authority."""
     private = ec.generate_private_key(ec.SECP256R1())
     name = x509.Name.from_rfc4514_string("CN=haulout-sandbox")
     now = datetime.now(UTC)

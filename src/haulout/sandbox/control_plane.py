@@ -55,7 +55,12 @@ class ControlPlane:
         self._token = secrets.token_hex(16)
         self._address, self._port = address, port or supervisor.port()
         self.url = f"https://{address}:{self._port}"
-        self._etcd_url = f"http://127.0.0.1:{supervisor.port()}"
+        self._etcd_url = f"https://127.0.0.1:{supervisor.port()}"
+        # Every user of the machine can reach loopback, so etcd admits only clients that have this key.
+        self._etcd_certificate, self._etcd_key = self.folder / "etcd.crt", self.folder / "etcd.key"
+        write_self_signed(self._etcd_certificate, self._etcd_key)
+        self._etcd_tls = ssl.create_default_context(cafile=self._etcd_certificate)
+        self._etcd_tls.load_cert_chain(self._etcd_certificate, self._etcd_key)
         self.kubeconfig = self.write_kubeconfig("admin", self._token)
         self.http = httpx2.Client(
             base_url=self.url,
@@ -157,8 +162,15 @@ class ControlPlane:
             self._etcd("txn", {"success": [{"request_delete_range": {"key": key}} for key in keys]})
 
     def _etcd(self, verb: str, body: Json) -> Any:
-        request = httpx2.Request("POST", f"{self._etcd_url}/v3/kv/{verb}", json=body)
-        return self.http.send(request).raise_for_status().json()
+        url = f"{self._etcd_url}/v3/kv/{verb}"
+        reply = httpx2.post(url, json=body, verify=self._etcd_tls, trust_env=False, timeout=60)
+        return reply.raise_for_status().json()
+
+    def _etcd_answers(self) -> bool:
+        try:
+            return self.revision() > 0
+        except httpx2.HTTPError:
+            return False
 
     def _answers(self, path: str) -> bool:
         try:
@@ -173,7 +185,7 @@ class ControlPlane:
         return self.supervisor.start(program, binary(program), *flags)
 
     def _start_etcd(self) -> None:
-        peers = f"http://127.0.0.1:{self.supervisor.port()}"
+        peers = f"https://127.0.0.1:{self.supervisor.port()}"
         flags = [
             f"--data-dir={self.folder / 'etcd'}",
             f"--listen-client-urls={self._etcd_url}",
@@ -184,7 +196,14 @@ class ControlPlane:
             "--max-txn-ops=100000",
             "--unsafe-no-fsync",
         ]
-        self._wait_for(self._run("etcd", flags), f"{self._etcd_url}/health")
+        for side in ("--", "--peer-"):
+            flags += [
+                f"{side}client-cert-auth",
+                f"{side}trusted-ca-file={self._etcd_certificate}",
+                f"{side}cert-file={self._etcd_certificate}",
+                f"{side}key-file={self._etcd_key}",
+            ]
+        self._run("etcd", flags).wait_until(self._etcd_answers)
 
     def _start_api_server(self, *, controllers: bool) -> None:
         tokens = self.folder / "tokens.csv"
@@ -193,6 +212,9 @@ class ControlPlane:
         disabled = "ServiceAccount" if controllers else "ServiceAccount,TaintNodesByCondition"
         flags = [
             f"--etcd-servers={self._etcd_url}",
+            f"--etcd-cafile={self._etcd_certificate}",
+            f"--etcd-certfile={self._etcd_certificate}",
+            f"--etcd-keyfile={self._etcd_key}",
             f"--bind-address={self._address}",
             "--advertise-address=127.0.0.1",
             "--endpoint-reconciler-type=none",

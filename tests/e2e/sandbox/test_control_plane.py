@@ -1,5 +1,8 @@
 """The control plane and the stand-in kubelet, on which the other tests rely."""
 
+import httpx2
+import pytest
+
 from tests.support.waiting import eventually
 
 
@@ -35,3 +38,13 @@ def test_erasing_passes_finalizers_and_spares_what_was_there(cluster, kubectl):
     cluster.apply(pod("new", finalizers=["example.com/hold"]))
     cluster.erase_since(revision)
     eventually(lambda: kubectl("get", "pods", "-o", "name").stdout.split() == ["pod/old"])
+
+
+@pytest.mark.parametrize("flag", ["--listen-client-urls=", "--listen-peer-urls="])
+def test_etcd_answers_nobody_who_lacks_the_sandboxs_key(cluster, flag):
+    (etcd,) = (each for each in cluster.supervisor._processes if each.log.stem == "etcd")
+    address = next(word for word in etcd._command if word.startswith(flag)).partition("://")[2]
+    for scheme in ("http", "https"):
+        with pytest.raises(httpx2.TransportError):
+            httpx2.get(f"{scheme}://{address}/version", verify=False, trust_env=False)
+    assert cluster.folder.stat().st_mode & 0o077 == 0
