@@ -32,6 +32,10 @@ def import_bootc_pool(manifest: Manifest, namespace: str) -> Imported:
         raise manifest.error(str(error), "spec") from None
     if advice := secret_to_copy(pool, namespace):
         warnings.append(str(advice))
+    if source.spec.rollout.allows_no_slot:
+        warnings.append(
+            "maxUnavailable is 0, so the pool is paused. Once resumed, it takes one node at a time"
+        )
     ours = pool.spec
     spec: Json = {
         "nodeSelector": msgspec.to_builtins(ours.node_selector),

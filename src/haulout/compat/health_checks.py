@@ -20,6 +20,12 @@ from haulout.integrations.nhc import PAUSE_REQUEST
 
 # NodeHealthCheck gives up on a lone template after three times its ten-minute Lease.
 _LONE_TEMPLATE_SECONDS = 1800
+_ROLE_PREFIX = "node-role.kubernetes.io/"
+_LATER_FENCING = (
+    "fencing can come later than under NodeHealthCheck. Nodes are fenced disruption.maxUnavailable at a time "
+    "(1 by default), and the next waits until a fence succeeds or its step times out. A node that is "
+    "reachable is first drained for up to 120 seconds"
+)
 
 
 class _Step(Model, frozen=True):
@@ -58,6 +64,7 @@ def import_health_check(manifest: Manifest, pools: list[Imported]) -> Imported |
             f"Merge this into it by hand: {msgspec.json.encode(health).decode()}"
         )
         return Imported(HostPool, check.name, None, [manifest], warnings)
+    warnings.append(_LATER_FENCING)
     if twin and twin.spec:
         twin.spec["health"] = health
         twin.sources.append(manifest)
@@ -69,24 +76,53 @@ def import_health_check(manifest: Manifest, pools: list[Imported]) -> Imported |
         warnings.append(f"named {name}, because a pool's name is unique and has at most 63 characters")
     if selector == Selector():
         warnings.append("its selector is empty, so the pool takes every node")
-    warnings.append(
-        "no imported pool has the same selector, so this is an external pool, which only repairs. "
-        "Pools must not overlap: if another pool has any of these nodes, move health to that pool"
-    )
+    if rivals := [pool.name for pool in pools if _overlaps(pool, selector)]:
+        warnings.append(
+            f"it selects nodes of HostPool {' and '.join(rivals)} too. Pools must not overlap, so those "
+            "nodes would not be repaired. First copy health there, and narrow or drop this pool"
+        )
+    else:
+        warnings.append(
+            "no imported pool has the same selector, so this is an external pool, which only repairs. "
+            "Pools must not overlap: if another pool has any of these nodes, move health to that pool"
+        )
     spec = {"nodeSelector": msgspec.to_builtins(selector), "external": {}, "health": health}
     return Imported(HostPool, name, spec, [manifest], warnings)
 
 
+_Terms = set[tuple[str, str, frozenset[str]]]
+
+
 def _selects_the_same(pool: Imported, selector: Selector) -> bool:
-    return pool.spec is not None and _terms(msgspec.convert(pool.spec["nodeSelector"], Selector)) == _terms(
-        selector
+    return _terms_of(pool) == _terms(selector)
+
+
+def _overlaps(pool: Imported, selector: Selector) -> bool:
+    """Whether one of the two certainly selects every node of the other."""
+    theirs, ours = _terms_of(pool), _terms(selector)
+    return theirs is not None and (_implies(theirs, ours) or _implies(ours, theirs))
+
+
+def _implies(narrow: _Terms, wide: _Terms) -> bool:
+    allowed = {key: values for key, operator, values in narrow if operator == "In"}
+    return all(
+        key in allowed and (operator == "Exists" or (operator == "In" and allowed[key] <= values))
+        for key, operator, values in wide - narrow
     )
 
 
-def _terms(selector: Selector) -> set[tuple[str, str, frozenset[str]]]:
-    return {(key, "In", frozenset([value])) for key, value in selector.match_labels.items()} | {
-        (term.key, term.operator, frozenset(term.values)) for term in selector.match_expressions
+def _terms_of(pool: Imported) -> _Terms | None:
+    return _terms(msgspec.convert(pool.spec["nodeSelector"], Selector)) if pool.spec else None
+
+
+def _terms(selector: Selector) -> _Terms:
+    terms = {(key, "In", frozenset([value])) for key, value in selector.match_labels.items()}
+    terms |= {(term.key, term.operator, frozenset(term.values)) for term in selector.match_expressions}
+    # A role label is empty by convention, so both ways of selecting it mean the same nodes.
+    roles = {
+        term for term in terms if term[0].startswith(_ROLE_PREFIX) and term[1:] == ("In", frozenset([""]))
     }
+    return (terms - roles) | {(key, "Exists", frozenset()) for key, _, _ in roles}
 
 
 def _free_name(name: str, taken: set[str]) -> str:

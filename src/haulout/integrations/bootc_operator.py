@@ -64,11 +64,13 @@ def host_pool_for(source: BootcNodePool, namespace: str, pool: HostPool | None =
         ),
         disruption=replace(
             ours.disruption,
-            max_unavailable=_budget(theirs.rollout.max_unavailable),
+            max_unavailable=ours.disruption.max_unavailable
+            if theirs.rollout.allows_no_slot
+            else _budget(theirs.rollout.max_unavailable),
             reboot_policy=theirs.disruption.reboot_policy,
             drain=replace(ours.disruption.drain, timeout_seconds=theirs.rollout.drain_timeout_seconds),
         ),
-        rollout=replace(ours.rollout, paused=theirs.rollout.paused),
+        rollout=replace(ours.rollout, paused=theirs.rollout.stopped),
     )
     elsewhere = secret.namespace if secret and secret.namespace != namespace else None
     return _with_threshold(source, _annotated(replace(pool, spec=spec), SECRET_SOURCE_ANNOTATION, elsewhere))
@@ -157,7 +159,7 @@ def _create(source: BootcNodePool, pool: HostPool, events: tuple[Event, ...]) ->
 
 def _despite_problem(source: BootcNodePool, pool: HostPool) -> HostPool:
     """A mistake in another field must not keep a pause or a deletion from working."""
-    rollout = replace(pool.spec.rollout, paused=pool.spec.rollout.paused or source.spec.rollout.paused)
+    rollout = replace(pool.spec.rollout, paused=pool.spec.rollout.paused or source.spec.rollout.stopped)
     return _with_threshold(source, replace(pool, spec=replace(pool.spec, rollout=rollout)))
 
 
@@ -184,9 +186,7 @@ def _selector(source: BootcNodePool) -> Selector:
 def _budget(share: int | str) -> int | str:
     if share >= 1 if isinstance(share, int) else re.fullmatch("(100|[1-9][0-9]?)%", share):
         return share
-    raise ValueError(
-        f"maxUnavailable is {share!r}, not a number of at least 1 or a percentage from 1% to 100%"
-    )
+    raise ValueError(f"maxUnavailable is {share!r}, not a number of nodes or a percentage from 0% to 100%")
 
 
 def _annotated(pool: HostPool, key: str, value: str | None) -> HostPool:

@@ -1,5 +1,6 @@
 # From BootcNodePool/workers and NodeHealthCheck/worker-health
 # WARNING: Haulout reads pull secrets only from its own namespace. Copy Secret bootc-operator/os-pull to haulout-system/os-pull, and keep the copy current.
+# WARNING: NodeHealthCheck/worker-health: fencing can come later than under NodeHealthCheck. Nodes are fenced disruption.maxUnavailable at a time (1 by default), and the next waits until a fence succeeds or its step times out. A node that is reachable is first drained for up to 120 seconds
 apiVersion: haulout.dev/v1alpha1
 kind: HostPool
 metadata:

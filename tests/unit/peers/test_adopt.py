@@ -77,6 +77,18 @@ def test_every_field_is_mapped_and_follows_edits():
     assert world.pool.spec.bootc.image == "a.example/b:2"
 
 
+@pytest.mark.parametrize("nothing", [0, "0%"])
+@pytest.mark.parametrize("image", ["registry.example/os:2", "docker://invalid"])
+def test_a_budget_of_nothing_pauses_the_pool(nothing, image):
+    world = World(bootc_pool(rollout={"maxUnavailable": 3}))
+    world.edit(BootcNodePool, spec={"rollout": {"maxUnavailable": nothing}, "image": {"ref": image}})
+    assert world.pool.spec.rollout.paused
+    world.edit(
+        BootcNodePool, spec={"rollout": {"maxUnavailable": 2}, "image": {"ref": "registry.example/os:2"}}
+    )
+    assert (world.pool.spec.rollout.paused, world.pool.spec.disruption.max_unavailable) == (False, 2)
+
+
 def test_its_own_fields_are_put_back_and_the_users_stay():
     world = World(bootc_pool())
     mine = {"disruption": {"maxUnavailable": 9, "minReadySeconds": 5}, "deletion": {"thresholdPercent": 70}}
@@ -151,7 +163,7 @@ def test_a_bad_threshold_blocks_the_deletion_and_a_removed_one_is_the_default():
 @pytest.mark.parametrize(
     ("spec", "cause"),
     [
-        ({"rollout": {"maxUnavailable": 0}}, "maxUnavailable is 0"),
+        ({"rollout": {"maxUnavailable": -1}}, "maxUnavailable is -1"),
         ({"image": {"ref": "docker://os"}}, "scheme"),
         ({"nodeSelector": {"matchExpressions": [{"key": "a", "operator": "Is"}]}}, "nodeSelector"),
         ({"nodeSelector": {"matchExpressions": [{"key": "a", "operator": "In"}]}}, "needs values"),

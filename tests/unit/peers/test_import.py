@@ -12,6 +12,8 @@ from tests.unit.peers.support import DATA, NAMESPACE, bootc_pool, health_check, 
 
 SAMPLES = [DATA / "import" / name for name in ("cluster.yaml", "brupop-values.yaml")]
 TEMPLATE = health_check()["spec"]["remediationTemplate"]
+WORKER = "node-role.kubernetes.io/worker"
+FENCING = "fencing can come later"
 GPU = {"matchLabels": {"gpu": "y"}}
 
 
@@ -34,6 +36,10 @@ def drain_rule(name="rule", namespace="blue", drain=None, **spec):
 
 def check(**spec):
     return health_check(**{"minHealthy": None, "maxUnhealthy": 1, **spec})
+
+
+def exists(key):
+    return {"matchExpressions": [{"key": key, "operator": "Exists"}]}
 
 
 def symptom(duration="1s", status="True"):
@@ -64,7 +70,7 @@ def test_a_whole_cluster():
     )
     assert storage.convert(DrainRule).spec.pods[0].selector.match_labels["tier"] == "1e3"
     assert "passed over ConfigMap/unrelated" in result.stderr
-    assert result.stderr.count("warning: ") == result.stdout.count("# WARNING: ") == 3
+    assert result.stderr.count("warning: ") == result.stdout.count("# WARNING: ") == 4
 
 
 # The documents, a path in the last object's spec, its value, and words of a warning, or None for no warning.
@@ -72,6 +78,21 @@ SAME = bootc_pool()
 CASES = {
     "no drain timeout": ([bootc_pool()], "disruption.drain.timeoutSeconds", 0, None),
     "paused": ([bootc_pool(rollout={"paused": True})], "rollout.paused", True, None),
+    "no slots": ([bootc_pool(rollout={"maxUnavailable": 0})], "rollout.paused", True, "is 0"),
+    "no share": ([bootc_pool(rollout={"maxUnavailable": "0%"})], "rollout.paused", True, "is 0"),
+    "a role, written both ways": (
+        [bootc_pool(nodeSelector={"matchLabels": {WORKER: ""}}), check(selector=exists(WORKER))],
+        "bootc.image",
+        "registry.example/os:1",
+        FENCING,
+    ),
+    "a wider check": ([SAME, check(selector=exists("pool"))], "external", {}, "nodes of HostPool workers"),
+    "a narrower check": (
+        [SAME, check(selector={"matchLabels": {"pool": "workers", "gpu": "y"}})],
+        "external",
+        {},
+        "nodes of HostPool workers",
+    ),
     "secret in place": (
         [bootc_pool(pullSecretRef={"name": "s", "namespace": NAMESPACE})],
         "bootc.pullSecretRef.name",
@@ -80,19 +101,19 @@ CASES = {
     ),
     "given twice": ([SAME, SAME], "bootc.image", "registry.example/os:1", None),
     "a later field": ([bootc_pool(sysexts=[])], "bootc.image", "registry.example/os:1", "spec.sysexts"),
-    "lone template": ([SAME, check()], "health.repairs.0.timeoutSeconds", 1800, None),
-    "default conditions": ([SAME, check()], "health.unhealthyConditions.1.forSeconds", 300, None),
+    "lone template": ([SAME, check()], "health.repairs.0.timeoutSeconds", 1800, FENCING),
+    "default conditions": ([SAME, check()], "health.unhealthyConditions.1.forSeconds", 300, FENCING),
     "no pool": ([check()], "external", {}, "must not overlap"),
     "another selector": ([SAME, check(selector=GPU)], "nodeSelector", GPU, "named workers-2"),
     "long name": ([health_check("a" * 62 + ".b")], "external", {}, "at most 63"),
     "no selector": ([check(selector=None)], "nodeSelector", {}, "every node"),
-    "maxUnhealthy": ([SAME, check(maxUnhealthy="05%")], "health.maxUnhealthy", "5%", None),
+    "maxUnhealthy": ([SAME, check(maxUnhealthy="05%")], "health.maxUnhealthy", "5%", FENCING),
     "minHealthy share": ([SAME, health_check()], "health.maxUnhealthy", "25%", "rounds up"),
-    "minHealthy all": ([SAME, health_check(minHealthy="100%")], "health.maxUnhealthy", "0%", None),
-    "minHealthy none": ([SAME, health_check(minHealthy=0)], "health.maxUnhealthy", "100%", None),
+    "minHealthy all": ([SAME, health_check(minHealthy="100%")], "health.maxUnhealthy", "0%", FENCING),
+    "minHealthy none": ([SAME, health_check(minHealthy=0)], "health.maxUnhealthy", "100%", FENCING),
     "minHealthy number": ([SAME, health_check(minHealthy=7)], "health.maxUnhealthy", 1, "pool's size"),
     "their pause": ([SAME, check(pauseRequests=["a\nkind: b"])], "health.paused", True, "pauseRequests"),
-    "our pause": ([SAME, check(pauseRequests=[PAUSE_REQUEST])], "health.paused", None, None),
+    "our pause": ([SAME, check(pauseRequests=[PAUSE_REQUEST])], "health.paused", None, FENCING),
     "storms": ([SAME, check(stormCooldownDuration="1.5h")], "health.settleSeconds", 5400, "also the wait"),
     "healthyDelay": ([SAME, check(healthyDelay="-1s")], "health.maxUnhealthy", 1, "healthyDelay"),
     "fraction": (
@@ -213,7 +234,7 @@ REFUSED = {
     "huge order": ([drain_rule(drain={"behavior": "Drain", "order": 2**31})], "does not fit"),
     "bad label": ([drain_rule(pods=[{"selector": {"matchLabels": {"a b": "c"}}}])], "not a label key"),
     "bad name": ([drain_rule("Rule")], "lower-case"),
-    "bad budget": ([bootc_pool(rollout={"maxUnavailable": "0%"})], "maxUnavailable"),
+    "bad budget": ([bootc_pool(rollout={"maxUnavailable": "101%"})], "maxUnavailable"),
     "two specs": ([bootc_pool(), bootc_pool("a.example/b")], "also at standard input:1"),
     "bad duration": ([check(unhealthyConditions=symptom("1d"))], "not a duration"),
     "both thresholds": ([check(minHealthy=1)], "only one of"),

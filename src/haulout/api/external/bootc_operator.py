@@ -28,6 +28,14 @@ class RolloutSpec(Model, frozen=True):
     drain_timeout_seconds: int = 0
     """0, like none, waits for ever."""
 
+    @property
+    def allows_no_slot(self) -> bool:
+        return self.max_unavailable in (0, "0%")
+
+    @property
+    def stopped(self) -> bool:
+        return self.paused or self.allows_no_slot
+
 
 class DisruptionSpec(Model, frozen=True):
     reboot_policy: Literal["RebootOnly", "AllowSoftReboot"] = "RebootOnly"

@@ -5,7 +5,7 @@ from haulout.api.host import Step
 from haulout.api.pool import HostPool
 from haulout.cli.arguments import Pool
 from haulout.cli.cluster import get_pool, on_cluster
-from haulout.cli.connect import Context, Kubeconfig
+from haulout.cli.connect import Context, Failure, Kubeconfig
 from haulout.cli.output import Format, Output, show, show_json
 from haulout.integrations.bootc_operator import is_adopted
 from haulout.kube.interface import Api, ApiError
@@ -32,6 +32,8 @@ def resume_command(
 async def _set_paused(api: Api, name: str, paused: bool, output: Format) -> None:
     pool = await get_pool(api, name)
     source = await api.get(BootcNodePool, name) if is_adopted(pool) else None
+    if source and source.spec.rollout.allows_no_slot and not paused:
+        raise Failure(f"BootcNodePool {name} has a maxUnavailable of 0, which pauses it. Raise that first")
     patch = {"spec": {"rollout": {"paused": paused}}}
     if source:
         await api.patch(BootcNodePool, name, patch)
