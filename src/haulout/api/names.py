@@ -17,13 +17,28 @@ MARKS_ANNOTATION = f"{GROUP}/marks"
 OUTDATED_TAINT = f"{GROUP}/outdated"
 COVERS_ANNOTATION = f"{GROUP}/covers"
 DRAIN_LABEL = f"{GROUP}/drain"
+STAGE_ANNOTATION = f"{GROUP}/stage"
+NODE_UID_ANNOTATION = f"{GROUP}/node-uid"
+CONTROLLER_POD_LABELS = {"app.kubernetes.io/name": "haulout", "app.kubernetes.io/component": "controller"}
+PULL_SECRETS_ROLE = "haulout-pull-secrets"
 
 # Other projects' names.
 ZONE_LABEL = "topology.kubernetes.io/zone"
-CONTROL_PLANE_LABELS = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
+ETCD_LABEL = "node-role.kubernetes.io/etcd"
+CONTROL_PLANE_LABELS = (
+    "node-role.kubernetes.io/control-plane",
+    "node-role.kubernetes.io/controlplane",
+    "node-role.kubernetes.io/master",
+    ETCD_LABEL,
+)
+OUT_OF_SERVICE_TAINT = "node.kubernetes.io/out-of-service"
 LOAD_BALANCER_LABEL = "node.kubernetes.io/exclude-from-external-load-balancers"
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
-AUTOSCALER_SHIELDS = ("cluster-autoscaler.kubernetes.io/scale-down-disabled", DO_NOT_DISRUPT)
+AUTOSCALER_SHIELDS = (
+    "cluster-autoscaler.kubernetes.io/scale-down-disabled",
+    DO_NOT_DISRUPT,
+    "karpenter.sh/do-not-repair",
+)
 AUTOSCALER_TAINTS = ("ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted")
 MIRROR_ANNOTATION = "kubernetes.io/config.mirror"
 MACHINE_ANNOTATION = "machine.openshift.io/machine"

@@ -10,12 +10,14 @@ from haulout.api.external.medik8s import NodeHealthCheck
 from haulout.api.meta import Model
 from haulout.api.patch import Json
 from haulout.plan.core.actions import Event, Patch, Write
+from haulout.plan.core.objects import fingerprint
 from haulout.plan.core.reasons import some
 from haulout.plan.core.snapshot import Input, Snapshot
 from haulout.plan.model.upgrades import Upgrades, machine_config_upgrade
 
 PAUSE_REQUEST = f"{names.GROUP}/upgrade"
 PAUSE_ANNOTATION = f"{names.GROUP}/pause"
+_STAGES_KEPT = 32
 
 
 class Pause(Model, frozen=True):
@@ -26,7 +28,9 @@ class Pause(Model, frozen=True):
     sources: dict[str, datetime | None] = {}
     """The upgrades that are running or settling, with when each ended."""
     spent: tuple[str, ...] = ()
-    """Those of them that outlasted the longest pause, and get no other."""
+    """Those of them that outlasted the longest pause, and get no other in the same stage."""
+    stages: tuple[str, ...] = ()
+    """Fingerprints of the latest stages that they have reached. Returning to one starts no new pause."""
 
 
 def pause_health_checks(
@@ -71,25 +75,31 @@ def _recorded(check: NodeHealthCheck) -> Pause:
 
 def _covering(
     check: NodeHealthCheck, upgrades: Upgrades, nodes: Input[Node], updating: list[Node]
-) -> set[str]:
+) -> dict[str, str]:
+    """The stage of each upgrade over the check's nodes, by its source."""
     selects = check.spec.selector.matches
     # One source for all nodes, so that a rollout from node to node does not keep starting a new clock.
-    sources = {"MachineConfig"} if any(selects(node.metadata.labels) for node in updating) else set()
+    sources = {"MachineConfig": ""} if any(selects(node.metadata.labels) for node in updating) else {}
     if upgrades.active:
         selected = [node for node in nodes if selects(node.metadata.labels)]
-        sources.update(u.source for u in upgrades.active if nodes.error or any(map(u.covers, selected)))
+        sources |= {u.source: u.stage for u in upgrades.active if nodes.error or any(map(u.covers, selected))}
     return sources
 
 
-def _advance(pause: Pause, running: set[str], now: datetime, settle: timedelta, longest: timedelta) -> Pause:
+def _advance(
+    pause: Pause, running: dict[str, str], now: datetime, settle: timedelta, longest: timedelta
+) -> Pause:
     ended = {source: at or now for source, at in pause.sources.items() if source not in running}
     sources: dict[str, datetime | None] = {source: at for source, at in ended.items() if now < at + settle}
     sources.update(dict.fromkeys(running))
-    spent = sources.keys() & pause.spent
-    since = (pause.since or now) if sources.keys() - spent else None
+    reached = {source: fingerprint(source, stage) for source, stage in sorted(running.items()) if stage}
+    new = {source: stage for source, stage in reached.items() if stage not in pause.stages}
+    spent = (sources.keys() & pause.spent) - new.keys()
+    since = (now if new else pause.since or now) if sources.keys() - spent else None
     if since and now >= since + longest:
         since, spent = None, set(sources)
-    return Pause(since, sources, tuple(sorted(spent)))
+    past = [stage for stage in pause.stages if sources and stage not in reached.values()]
+    return Pause(since, sources, tuple(sorted(spent)), (*past[-_STAGES_KEPT:], *reached.values()))
 
 
 def _write(check: NodeHealthCheck, pause: Pause) -> Patch:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 from haulout.api.external.openshift import (
     HYPERSHIFT,
@@ -23,30 +24,47 @@ _TARGET_CONFIG = f"{HYPERSHIFT}/nodePoolTargetConfigVersion"
 _CURRENT_CONFIG = f"{HYPERSHIFT}/nodePoolCurrentConfigVersion"
 
 
-def control_plane_stages(cluster: HostedCluster, planes: Iterable[HostedControlPlane]) -> list[str]:
-    """The stages that are under way. The HostedControlPlane shows each a little before the HostedCluster."""
+class _Stage(NamedTuple):
+    rank: int
+    """Later stages of an upgrade have higher ranks."""
+    text: str
+
+
+def control_plane_stages(
+    cluster: HostedCluster, planes: Iterable[HostedControlPlane], now: datetime
+) -> list[str]:
+    """The stages that are under way, the furthest last.
+
+    The HostedControlPlane shows each a little before the HostedCluster. A request that HyperShift will not
+    act on yet is not an upgrade.
+    """
     target = cluster.spec.control_plane_release or cluster.spec.release
-    status = cluster.status
-    stages = list(_stages(target.image, status.version, status.control_plane_version, status))
+    status, paused = cluster.status, _is_paused(cluster, now)
+    blocked = paused or status.condition("Progressing").reason == "Blocked"
+    stages = set(
+        _stages("" if blocked else target.image, status.version, status.control_plane_version, status)
+    )
     for plane in planes:
-        image = plane.spec.control_plane_release_image or plane.spec.release_image
-        stages += _stages(
-            image, plane.status.version_status, plane.status.control_plane_version, plane.status
+        image = "" if paused else plane.spec.control_plane_release_image or plane.spec.release_image
+        stages.update(
+            _stages(image, plane.status.version_status, plane.status.control_plane_version, plane.status)
         )
-    return list(dict.fromkeys(stages))
+    return [stage.text for stage in sorted(stages)]
 
 
-def _stages(target: str, operator: Versions, management: Versions, conditions: Conditions) -> Iterator[str]:
+def _stages(
+    target: str, operator: Versions, management: Versions, conditions: Conditions
+) -> Iterator[_Stage]:
     installed = any(update.state == "Completed" for update in operator.history or ())
     requested = _differs(target, operator.desired)
     # `Progressing` only breaks ties: it turns False early in an upgrade, and is True during the install.
     if requested or (requested is None and installed and conditions.has("Progressing")):
-        yield f"release {target} is requested"
+        yield _Stage(1, f"release {target} is requested")
     history = management.history or ()
     if history and history[0].state == "Partial" and (installed or len(history) > 1):
-        yield f"the control plane is moving to {history[0]}"
+        yield _Stage(2, f"the control plane is moving to {history[0]}")
     if update := operator.upgrading_to:
-        yield f"the cluster is upgrading to {update}"
+        yield _Stage(3, f"the cluster is upgrading to {update}")
 
 
 def _differs(image: str, release: ReleaseImage) -> bool | None:
@@ -69,7 +87,7 @@ def node_pool_stages(
     if not pool.status.version:
         return []  # Everything says "updating" while a pool is first created.
     stages = []
-    waiting = (until := paused_until(pool)) is not None and now < until
+    waiting = _is_paused(pool, now)
     for type_, what in (("UpdatingVersion", "version"), ("UpdatingConfig", "configuration")):
         condition = pool.status.condition(type_)
         if condition.reason == "InplaceUpgradeFailed":
@@ -86,11 +104,15 @@ def node_pool_stages(
     return list(dict.fromkeys(stages))
 
 
-def paused_until(pool: NodePool) -> datetime | None:
-    if pool.spec.paused_until.lower() == "true":
+def _is_paused(obj: HostedCluster | NodePool, now: datetime) -> bool:
+    return (until := paused_until(obj)) is not None and now < until
+
+
+def paused_until(obj: HostedCluster | NodePool) -> datetime | None:
+    if obj.spec.paused_until.lower() == "true":
         return datetime.max.replace(tzinfo=UTC)
     try:
-        until = datetime.fromisoformat(pool.spec.paused_until)
+        until = datetime.fromisoformat(obj.spec.paused_until)
     except ValueError:
         return None
     return until if until.tzinfo else None

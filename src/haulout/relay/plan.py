@@ -43,6 +43,12 @@ class ClusterName(NamedTuple):
         return f"{self.namespace}/{self.name}"
 
 
+class _Signal(NamedTuple):
+    spec: UpgradeSignalSpec
+    stage: str = ""
+    """An annotation and not a field, because the tenant may have older CRDs than the relay expects."""
+
+
 @dataclass
 class RelayPlan:
     management: list[Write] = field(default_factory=list)
@@ -60,7 +66,8 @@ def plan_relay(
     all_pools = management.read(NodePool, name.namespace)
     cluster = clusters.get(str(name))
     pools = [pool for pool in all_pools if pool.spec.cluster_name == name.name]
-    plan.deadlines += [until for until in map(hosted.paused_until, pools) if until and now < until]
+    pauses = [*map(hosted.paused_until, pools), hosted.paused_until(cluster) if cluster else None]
+    plan.deadlines += [until for until in pauses if until and now < until]
 
     blind = _problem(HostedCluster, clusters) or _problem(NodePool, all_pools)
     wanted = _signals(name, cluster, pools, management, now)
@@ -84,7 +91,7 @@ def _signals(
     pools: list[NodePool],
     management: Snapshot,
     now: datetime,
-) -> dict[str, UpgradeSignalSpec] | None:
+) -> dict[str, _Signal] | None:
     """By name. None while inputs load."""
     namespace = openshift.control_plane_namespace(*name)
     planes = management.read(HostedControlPlane, namespace)
@@ -100,8 +107,9 @@ def _signals(
         doubt = f"HostedCluster {name} does not exist"
     elif cluster.status.has("ClusterVersionProgressing", "Unknown"):
         doubt = "the management cluster cannot read ClusterVersion, so its copy of the history may be stale"
-    stages = hosted.control_plane_stages(cluster, planes) if cluster else []
-    signals = {CONTROL_PLANE_SIGNAL: _signal(f"HostedCluster {name}", stages, doubt)}
+    stages = hosted.control_plane_stages(cluster, planes, now) if cluster else []
+    signal = _signal(f"HostedCluster {name}", stages, doubt)
+    signals = {CONTROL_PLANE_SIGNAL: signal._replace(stage=stages[-1] if stages else "")}
 
     doubt = _problem(openshift.MachineDeployment, deployments) or _problem(openshift.MachineSet, sets)
     for pool in pools:
@@ -117,17 +125,18 @@ def _either(management: Snapshot, namespace: str, kind: type[T], older: type[T])
     return objects if objects.installed else management.read(older, namespace)
 
 
-def _signal(subject: str, stages: list[str], doubt: str, nodes: Selector | None = None) -> UpgradeSignalSpec:
-    return UpgradeSignalSpec(
+def _signal(subject: str, stages: list[str], doubt: str, nodes: Selector | None = None) -> _Signal:
+    spec = UpgradeSignalSpec(
         state="Active" if stages else "Unknown" if doubt else "Inactive",
         reason=bounded(f"{subject}: {'; '.join(stages)}" if stages else doubt),
         node_selector=nodes or Selector(),
         heartbeat_lease=openshift.RELAY_LEASE,
     )
+    return _Signal(spec)
 
 
 def _send_down(
-    wanted: dict[str, UpgradeSignalSpec],
+    wanted: dict[str, _Signal],
     blind: str,
     tenant: Snapshot,
     reached: datetime | None,
@@ -147,7 +156,7 @@ def _send_down(
         return [] if alive else list(_write_signal(CONTROL_PLANE_SIGNAL, unknown, signals))
 
     ours = [signal for signal in signals if openshift.RELAYED_LABEL in signal.metadata.labels]
-    writes = [write for name, spec in wanted.items() for write in _write_signal(name, spec, signals)]
+    writes = [write for name, each in wanted.items() for write in _write_signal(name, each, signals)]
     writes += [Delete(signal) for signal in ours if signal.name not in wanted and not signal.deleting]
     # The heartbeat says that the signals are current, so it waits for them. Only the first one goes ahead,
     # or installing the relay would read as a moment of Unknown.
@@ -156,13 +165,19 @@ def _send_down(
     return list(_heartbeat(lease, namespace, reached)) or writes
 
 
-def _write_signal(name: str, spec: UpgradeSignalSpec, signals: Input[UpgradeSignal]) -> Iterator[Write]:
-    labels = {openshift.RELAYED_LABEL: "true"}
+def _write_signal(name: str, wanted: _Signal, signals: Input[UpgradeSignal]) -> Iterator[Write]:
+    (spec, stage), labels = wanted, {openshift.RELAYED_LABEL: "true"}
     signal = signals.get(name)
     if signal is None:
-        yield Create(UpgradeSignal(metadata=ObjectMeta(name, labels=labels), spec=spec))
-    elif signal.spec != spec or not labels.items() <= signal.metadata.labels.items():
-        yield Patch(signal, {"metadata": {"labels": labels}, "spec": merge_patch(signal.spec, spec)})
+        meta = ObjectMeta(name, labels=labels, annotations={names.STAGE_ANNOTATION: stage} if stage else {})
+        yield Create(UpgradeSignal(metadata=meta, spec=spec))
+    elif (
+        signal.spec != spec
+        or signal.metadata.annotations.get(names.STAGE_ANNOTATION, "") != stage
+        or not labels.items() <= signal.metadata.labels.items()
+    ):
+        metadata = {"labels": labels, "annotations": {names.STAGE_ANNOTATION: stage or None}}
+        yield Patch(signal, {"metadata": metadata, "spec": merge_patch(signal.spec, spec)})
 
 
 def _heartbeat(lease: Lease | None, namespace: str, reached: datetime | None) -> Iterator[Write]:

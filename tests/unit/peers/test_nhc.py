@@ -72,6 +72,22 @@ def test_a_stuck_upgrade_is_not_paused_again_even_if_it_flickers():
     assert check.paused(411, signal("s"))
 
 
+def test_each_new_stage_gets_a_pause_of_its_own_and_an_earlier_one_does_not():
+    def stage(name):
+        staged = signal("s")
+        staged["metadata"]["annotations"] = {"haulout.dev/stage": name}
+        return staged
+
+    check = Check()
+    assert check.paused(0, stage("requested"))
+    assert not check.paused(100, stage("requested"))
+    assert check.paused(500, stage("control plane"))
+    assert check.paused(590, stage("operators"))
+    assert check.paused(689, stage("operators"))
+    assert not check.paused(690, stage("operators"))
+    assert not check.paused(700, stage("requested"))
+
+
 def test_a_node_that_died_in_mid_update_does_not_keep_later_upgrades_from_pausing():
     check, dead = Check(), node("dead", {"pool": "workers"}, state="Working")
     assert check.paused(0, dead)

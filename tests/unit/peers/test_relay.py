@@ -77,6 +77,13 @@ CONTROL_PLANES = {
     "requested": ([hosted_cluster(NEW)], "Active"),
     "requested but blocked": (
         [hosted_cluster(NEW, conditions=[condition("Progressing", "False", "Blocked")])],
+        "Inactive",
+    ),
+    "requested for next week": ([hosted_cluster(NEW, {"pausedUntil": stamp(later(604800))})], "Inactive"),
+    "requested and paused": ([hosted_cluster(NEW, {"pausedUntil": "true"}), control_plane(NEW)], "Inactive"),
+    "requested, and the pause is over": ([hosted_cluster(NEW, {"pausedUntil": stamp(NOW)})], "Active"),
+    "paused halfway": (
+        [hosted_cluster(spec={"pausedUntil": "true"}, version=versions("Partial", "Completed"))],
         "Active",
     ),
     "requested for the control plane": (
@@ -121,6 +128,18 @@ CONTROL_PLANES = {
 def test_the_control_planes_signal(objects, state):
     spec = signals(*objects)[CONTROL_PLANE_SIGNAL]
     assert (spec.state, spec.heartbeat_lease) == (state, openshift.RELAY_LEASE)
+
+
+def test_the_relay_looks_again_when_a_pause_ends():
+    assert later(60) in relay([hosted_cluster(NEW, {"pausedUntil": stamp(later(60))})]).deadlines
+
+
+def test_the_signal_names_the_furthest_stage():
+    tenant = [HEARTBEAT, *relayed(hosted_cluster(NEW))]
+    [write] = relay([hosted_cluster(NEW, controlPlaneVersion=history("Partial", "Completed"))], tenant).tenant
+    assert write.patch["metadata"]["annotations"] == {
+        "haulout.dev/stage": "the control plane is moving to 4.20.1"
+    }
 
 
 OUTDATED = {"replicas": 4, "upToDateReplicas": 1}

@@ -100,6 +100,8 @@ class MachineConfigPool(Object, frozen=True, kw_only=True):
 class HostedClusterSpec(Model, frozen=True):
     release: ReleaseImage = ReleaseImage()
     control_plane_release: ReleaseImage | None = None
+    paused_until: str = ""
+    """`true`, `false` or a time."""
 
 
 class HostedClusterStatus(Conditions, frozen=True):

@@ -31,6 +31,8 @@ class Upgrade:
     selector: Selector = field(default_factory=Selector)
     node: str = ""
     """Set when it covers only this node."""
+    stage: str = ""
+    """It changes when the upgrade moves on, unlike `detail`, which may change at any time."""
 
     def covers(self, node: Node) -> bool:
         return node.name == self.node if self.node else self.selector.matches(node.metadata.labels)
@@ -134,14 +136,15 @@ def _signalled(signal: UpgradeSignal, heartbeat: _Heartbeat) -> Upgrade | None:
         return _unknown(source, f"its nodeSelector is invalid, so it covers every node: {problem}")
     if heartbeat.problem or spec.state == "Unknown":
         return _unknown(source, heartbeat.problem or spec.reason, spec.node_selector)
-    return Upgrade(source, False, bounded(spec.reason, _DETAIL_LENGTH), spec.node_selector)
+    stage = signal.metadata.annotations.get(names.STAGE_ANNOTATION, "")
+    return Upgrade(source, False, bounded(spec.reason, _DETAIL_LENGTH), spec.node_selector, stage=stage)
 
 
 def _cluster_upgrade(version: ClusterVersion) -> Upgrade | None:
     """By the history, since `Progressing` is also True during the install and after a change of settings."""
     source, status = f"{version.KIND}/{version.name}", version.status
     if target := status.upgrading_to:
-        return Upgrade(source, detail=bounded(f"upgrading to {target}", _DETAIL_LENGTH))
+        return Upgrade(source, detail=bounded(f"upgrading to {target}", _DETAIL_LENGTH), stage=str(target))
     # A request is not an upgrade, but a status from before the request cannot say whether one has begun.
     request = version.spec.desired_update
     stale = 0 < status.observed_generation < version.metadata.generation
@@ -158,4 +161,6 @@ def _config_pool_upgrade(pool: MachineConfigPool) -> Upgrade | None:
     if spec.node_selector is None or not (changing or catching_up):
         return None
     detail = f"rolling out {spec.configuration.name}"
-    return Upgrade(f"{pool.KIND}/{pool.name}", detail=detail, selector=spec.node_selector)
+    return Upgrade(
+        f"{pool.KIND}/{pool.name}", detail=detail, selector=spec.node_selector, stage=spec.configuration.name
+    )
