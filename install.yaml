@@ -372,6 +372,13 @@ spec:
                           - rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
                             message: In and NotIn need values; Exists and DoesNotExist take none
                     x-kubernetes-map-type: atomic
+                  cordonedNodes:
+                    description: For a node that someone else has cordoned. `Wait` neither updates nor repairs it.
+                    type: string
+                    enum:
+                    - Proceed
+                    - Wait
+                    default: Wait
                   drain:
                     description: How long a drain may take. DrainRules say which pods leave when.
                     type: object
@@ -397,6 +404,13 @@ spec:
                         minimum: 0
                         maximum: 2147483647
                         default: 0
+                      unmanagedPods:
+                        description: For a pod that no controller would recreate. `Wait` holds the drain. `Evict` destroys the pod.
+                        type: string
+                        enum:
+                        - Evict
+                        - Wait
+                        default: Wait
                     default: {}
                 default: {}
               rollout:
@@ -681,6 +695,8 @@ spec:
               message: a pool cannot change between bootc, bottlerocket and external; create another pool
             - rule: '!has(self.bootc) || !has(self.bootc.revertAfterSeconds) || self.bootc.revertAfterSeconds < self.disruption.rebootTimeoutSeconds'
               message: bootc.revertAfterSeconds must be below disruption.rebootTimeoutSeconds
+            - rule: '!has(self.external) || !has(self.health) || self.health.repairs.exists(step, step.action == ''Template'')'
+              message: an external pool has no agent to reboot its nodes, so health.repairs needs a Template step
           status:
             description: 'Only a projection: losing it loses nothing.'
             type: object
@@ -743,6 +759,10 @@ spec:
                 minimum: 0
                 maximum: 2147483647
                 default: 0
+              clusterMaxUnavailable:
+                description: The controller's `--max-unavailable`, or 0 if that is not set.
+                x-kubernetes-int-or-string: true
+                maxLength: 4
               hosts:
                 description: The first 20 hosts that are busy or stuck.
                 type: array
@@ -1766,6 +1786,7 @@ spec:
                     - Granted
                     - Rebooting
                     - Remediating
+                    - CleaningUp
                     - Soaking
                     - GivingBack
                   startedAt:
@@ -1885,7 +1906,7 @@ spec:
                     type: string
                     maxLength: 320
                   resumedAt:
-                    description: When the soak last started again.
+                    description: When the soak last started again, or when a repair's remediators had cleaned up.
                     type: string
                     format: date-time
                     maxLength: 35
@@ -2246,6 +2267,12 @@ spec:
                     description: A fingerprint of the pods and PodDisruptionBudgets in the way; a change earns another try.
                     type: string
                     maxLength: 320
+                  deadEnd:
+                    description: The drain could not have finished, so it is not tried again while that is so.
+                    type: boolean
+                  needsRoom:
+                    description: Another drain needed this node for its pods, so the next try waits until no drain is running.
+                    type: boolean
               ailment:
                 description: The host is due for repair. Only a full recovery clears this, not a change of symptom.
                 type: object
@@ -4008,6 +4035,17 @@ rules:
   - secrets
   verbs:
   - get
+- apiGroups:
+  - rbac.authorization.k8s.io
+  resources:
+  - roles
+  verbs:
+  - get
+  - list
+  - watch
+  - patch
+  resourceNames:
+  - haulout-pull-secrets
 ---
 # Source: haulout/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -4019,12 +4057,6 @@ metadata:
     app.kubernetes.io/name: haulout
 rules:
 - apiGroups:
-  - ''
-  resources:
-  - secrets
-  verbs:
-  - get
-- apiGroups:
   - security.openshift.io
   resources:
   - securitycontextconstraints
@@ -4032,6 +4064,15 @@ rules:
   - use
   resourceNames:
   - privileged
+---
+# Source: haulout/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: haulout-pull-secrets
+  namespace: 'haulout-system'
+  labels:
+    app.kubernetes.io/name: haulout
 ---
 # Source: haulout/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -4062,6 +4103,23 @@ roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
   name: haulout-agent
+subjects:
+- kind: ServiceAccount
+  name: haulout-agent
+  namespace: 'haulout-system'
+---
+# Source: haulout/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: haulout-pull-secrets
+  namespace: 'haulout-system'
+  labels:
+    app.kubernetes.io/name: haulout
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: haulout-pull-secrets
 subjects:
 - kind: ServiceAccount
   name: haulout-agent
@@ -4353,6 +4411,14 @@ spec:
       - '*'
       resources:
       - leases
+    - apiGroups:
+      - rbac.authorization.k8s.io
+      apiVersions:
+      - '*'
+      operations:
+      - '*'
+      resources:
+      - roles
   matchConditions:
   - name: haulout-controller
     expression: request.userInfo.username == 'system:serviceaccount:haulout-system:haulout-controller'
@@ -4362,6 +4428,9 @@ spec:
     reason: Forbidden
   - expression: request.kind.kind != 'Namespace' || request.name == 'medik8s-leases'
     message: the controller creates no namespace but medik8s-leases
+    reason: Forbidden
+  - expression: request.kind.kind != 'Role' || !has(object.rules) || object.rules == null || object.rules.all(r, r.verbs == ['get'] && r.resources == ['secrets'] && has(r.resourceNames) && size(r.resourceNames) > 0)
+    message: the controller lets agents only read Secrets by name
     reason: Forbidden
 ---
 # Source: haulout/templates/rbac.yaml

@@ -49,6 +49,7 @@ _EVENTS = {
     "Releasing": "A pool that is being deleted has started to let its hosts go.",
     "RepairEscalated": "A repair step did not help.",
     "RepairExhausted": "No repair step helped.",
+    "RepairInterrupted": "A repair gave up its slot, because it could not go on in time.",
     "Repaired": "The host is healthy after a repair.",
     "RequestAccepted": "A retry, reboot, undo or expedite was accepted.",
     "RequestRefused": "Such a request was refused.",

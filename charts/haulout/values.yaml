@@ -17,6 +17,9 @@ controller:
   # False leaves out the agents, roles and CRDs too, for a release that is only a relay or a gate.
   enabled: true
   replicas: 2
+  # The most slots that all pools may hold together: a number, or a percentage of the managed nodes.
+  # If empty, the largest pool's budget or 25% of the managed nodes, whichever is more.
+  maxUnavailable: ""
   # Keep a HostPool in step with each BootcNodePool.
   adoptBootcPools: false
   # How long NodeHealthChecks stay paused after an upgrade, and at most.

@@ -71,6 +71,7 @@ def test_bad_flags_get_one_line(cluster, haulout, tmp_path):
     for flags, message in [
         (["--metrics-address", "8080"], "is not HOST:PORT"),
         (["--metrics-address", cluster.url.removeprefix("https://")], "Address already in use"),
+        (["--max-unavailable", "0"], "is not a number of at least 1"),
         (["--registry-ca-file", tmp_path / "gone"], "cannot read the registry CA file"),
         (["--context", "\x1b[2J"], r"no context named '\x1b[2J'"),
     ]:

@@ -1,10 +1,12 @@
 """A small random cluster: pools of every kind, with random policies, and workloads that resist a drain."""
 
 from haulout.api import names
+from haulout.plan.core.snapshot import Settings
 from haulout.sandbox.hosts.bootc import Generation
 from tests.simulation.admin import FIRST_IMAGE, STABLE, health
 from tests.simulation.cloud import Cloud
 from tests.simulation.daemon_sets import Daemon
+from tests.simulation.remediator import STYLES
 from tests.simulation.themes import ORDERLY, REPAIRS
 from tests.simulation.workloads import App
 
@@ -18,14 +20,14 @@ def build_cluster(world, rng, theme):
     if rng.random() < 0.2:
         world.admin.install_health_check()
     sizes = rng.choice(([2], [2], [3], [3], [4], [1, 2], [2, 2], [1, 1, 2]))
-    drivers = {}
+    drivers, control_plane_share = {}, rng.choice((0.1, 0.1, 0.1, 0.8))
     for name, size in zip("abc", sizes, strict=False):
         driver = rng.choice(("bootc", "bootc", "bootc", "bottlerocket", "external" if drivers else "bootc"))
         spec = _spec(rng, driver, theme)
         if drivers.get("a") == driver != "external" and not orderly and rng.random() < 0.4:
             spec["rollout"]["after"] = [{"pool": "a", "soakSeconds": 60}]
         for number in range(size):
-            _add_node(world, rng, f"{name}-{number + 1}", name, driver)
+            _add_node(world, rng, f"{name}-{number + 1}", name, driver, control_plane_share)
         world.admin.create_pool(name, driver, **spec)
         drivers[name] = driver
     _add_apps(world, rng, orderly)
@@ -33,15 +35,21 @@ def build_cluster(world, rng, theme):
         world.daemon_sets.add(Daemon("network", static=rng.random() < 0.3))
     if rng.random() < 0.3 and not orderly:
         Cloud(world, replacements=rng.choice((0, 3)))
+    if control_plane_share > 0.5:
+        world.daemon_sets.add(Daemon("etcd", static=True, only_on=names.ETCD_LABEL))
+    world.remediator.style = rng.choice(STYLES)
+    world.settings = Settings(max_unavailable=rng.choice((None, None, None, 1, "100%")))
     return list(drivers)
 
 
-def _add_node(world, rng, name, pool, driver):
+def _add_node(world, rng, name, pool, driver, control_plane_share):
     labels = {"pool": pool, names.ZONE_LABEL: rng.choice("xy")}
-    if rng.random() < 0.1:
-        labels |= {names.CONTROL_PLANE_LABELS[0]: "", names.LOAD_BALANCER_LABEL: ""}
+    if rng.random() < control_plane_share:
+        labels |= {names.ETCD_LABEL: "", names.LOAD_BALANCER_LABEL: ""}
     options = {} if driver == "bottlerocket" else {"generation": rng.choice(_GENERATIONS)}
     machine = world.add_node(name, driver, labels, **options).machine
+    if rng.random() < 0.1:
+        world.admin.patch_node(name, {"metadata": {"annotations": {names.AUTOSCALER_SHIELDS[0]: "false"}}})
     if driver != "bottlerocket":
         machine.has_greenboot = rng.random() < 0.3
 
@@ -52,6 +60,7 @@ def _spec(rng, driver, theme):
 
     disruption = {"maxUnavailable": rng.choice((1, 1, 2, "50%"))}
     disruption |= maybe(0.15, topologyKey=names.ZONE_LABEL) | maybe(0.2, rebootPolicy="AllowSoftReboot")
+    disruption |= maybe(0.3, cordonedNodes="Proceed")
     disruption["drain"] = maybe(0.2, onTimeout="DeletePods") | maybe(0.1, loadBalancerWaitSeconds=5)
     spec = {
         "disruption": disruption,
@@ -69,8 +78,9 @@ def _spec(rng, driver, theme):
         0.1, windows=[{"start": "12:00", "end": "12:02"}, {"start": "12:20", "end": "11:00"}]
     )
     if driver == "external" or theme is REPAIRS or rng.random() < 0.25:
+        actions = rng.sample(("Reboot", "Template"), rng.randint(1, 2))
         spec["health"] = health(
-            *rng.sample(("Reboot", "Template"), rng.randint(1, 2)),
+            *(["Template"] if driver == "external" and actions == ["Reboot"] else actions),
             maxUnhealthy=rng.choice(("20%", "100%")),
             maxRepairsPerDay=rng.choice((1, 3)),
         )
@@ -98,5 +108,7 @@ def _add_apps(world, rng, orderly):
         add(App("job", fate="finishes", labels=labels, prefers=somewhere(), runs_for=rng.choice((30, 300))))
     if rng.random() < 0.1:
         add(App("sticky", prefers=somewhere(), ignores_cordon=True))
+    if rng.random() < 0.07 and not orderly:
+        add(App("bare", fate="finishes", bare=True, prefers=somewhere(), runs_for=rng.choice((None, 200))))
     if rng.random() < 0.07 and not orderly:
         add(App("lonely", 1, 1, prefers=somewhere()))

@@ -10,7 +10,6 @@ from haulout.kube.store import Store
 from haulout.plan import reconcile
 from haulout.plan.core.actions import Evict
 from haulout.plan.core.fetches import Fetch
-from haulout.plan.core.snapshot import Settings
 from haulout.plan.model.member import Memo
 from haulout.registry.resolver import RegistryError, Resolved
 from haulout.runtime.applier import Applier
@@ -55,7 +54,7 @@ class Watch:
 class Controller:
     def __init__(self, world, author, on_death):
         self.link = Link(world, author, on_death)
-        self.applier = Applier(self.link, Settings(), clock=world.timeline.now, resolver=_Resolver(world))
+        self.applier = Applier(self.link, world.settings, clock=world.timeline.now, resolver=_Resolver(world))
         self.plan = None
         self.passes = 0
         self.stalled_until = {}

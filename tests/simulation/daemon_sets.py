@@ -12,10 +12,12 @@ NAMESPACE = "kube-system"
 
 @dataclass
 class Daemon:
-    """It has a pod on every node."""
+    """It has a pod on every node, unless `only_on` is set."""
 
     name: str
     static: bool = False
+    only_on: str = ""
+    """A label that its nodes have."""
     revision: str = "1"
     broken_on: set = field(default_factory=set)
     """Releases, nodes and revisions of its own, on which its pod never becomes ready."""
@@ -59,7 +61,8 @@ class DaemonSets:
     def _reconcile(self):
         for daemon in self.daemons.values():
             for node in self._world.nodes.values():
-                self._keep(daemon, node)
+                if not daemon.only_on or daemon.only_on in node.kubelet.labels:
+                    self._keep(daemon, node)
             if not daemon.static:
                 self._count(daemon)
 

@@ -164,6 +164,30 @@ def autoscaler(world, rng):
     )
 
 
+def refused_cordon(world, rng):
+    name = some_node(world, rng).name
+    world.refuses = lambda what, patch: (
+        what == f"patch Node {name}" and patch.get("spec", {}).get("unschedulable")
+    )
+    world.timeline.after(
+        rng.choice((20, 200, 1500)), lambda: setattr(world, "refuses", lambda what, patch: False)
+    )
+
+
+def flapping_node(world, rng):
+    node = some_node(world, rng)
+    for number in range(5):
+        world.timeline.after(25 * number, lambda: world.node(node.name) and node.blink(5))
+
+
+def sick_etcd_member(world, rng):
+    if etcd := world.daemon_sets.daemons.get("etcd"):
+        name = some_node(world, rng).name
+        etcd.broken_on.add(name)
+        world.wake_pods()
+        world.timeline.after(rng.choice((20, 400)), lambda: (etcd.broken_on.discard(name), world.wake_pods()))
+
+
 def foreign_lease(world, rng):
     world.admin.take_lease(some_node(world, rng).name, 200)
 
@@ -212,6 +236,9 @@ HARMFUL = (
     foreign_uncordon,
     unseen_cordon,
     autoscaler,
+    refused_cordon,
+    flapping_node,
+    sick_etcd_member,
     foreign_lease,
     recreated_node,
     recreated_host,

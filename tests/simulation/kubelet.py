@@ -35,6 +35,8 @@ class Kubelet:
         return self._machine.runs_pods and not self.cut_off
 
     def register(self):
+        if self._node():
+            return
         metadata = {"name": self._machine.name, "labels": self.labels}
         status = {"conditions": [], "nodeInfo": {}}
         self._world.ledger.as_(KUBERNETES).put(

@@ -67,9 +67,14 @@ class Link:
         return await self._write(f"create {obj.KIND} {obj.key}", lambda api: api.create(obj))
 
     async def patch(self, kind, name, patch, **options):
-        return await self._write(
-            f"patch {kind.KIND} {name}", lambda api: api.patch(kind, name, patch, **options)
-        )
+        what = f"patch {kind.KIND} {name}"
+
+        def admit(api):
+            if self._world.refuses(what, patch):
+                raise ApiError(403, "a policy denied the request", reason="Forbidden")
+            return api.patch(kind, name, patch, **options)
+
+        return await self._write(what, admit)
 
     async def delete(self, kind, name, **options):
         return await self._write(f"delete {kind.KIND} {name}", lambda api: api.delete(kind, name, **options))

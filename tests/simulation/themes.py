@@ -53,7 +53,17 @@ CONTENTION = Theme(
     "contention",
     (e.good_release, e.reboot),
     (e.pause, e.pause, e.budget, e.good_release, e.revert),
-    (f.foreign_cordon, f.unseen_cordon, f.foreign_uncordon, f.autoscaler, f.sick_host, f.partitioned_agent),
+    (
+        f.foreign_cordon,
+        f.unseen_cordon,
+        f.foreign_uncordon,
+        f.autoscaler,
+        f.sick_host,
+        f.partitioned_agent,
+        f.refused_cordon,
+        f.flapping_node,
+        f.sick_etcd_member,
+    ),
 )
 PENDING = Theme(
     "pending",

@@ -9,6 +9,7 @@ from tests.support.memory_api import is_ready
 
 KUBERNETES = Author("kubernetes")
 NAMESPACE = "shop"
+FENCE_TAINT = "fence.example/remediating"
 START_SECONDS = 4
 STOP_SECONDS = 2
 
@@ -35,12 +36,19 @@ class App:
     """Whether its pods can be created."""
     counted: bool = False
     """It has a ReplicaSet object, with a status."""
+    bare: bool = False
+    """Its pods have no controller, and are not replaced."""
+    operated: bool = False
+    """Its pods belong to an operator's own kind."""
+    node_selector: dict = field(default_factory=dict)
     made: int = 0
 
 
 class Workloads:
     def __init__(self, world):
         self.apps = {}
+        self.capacity = None
+        """How many of the apps' pods a node can hold."""
         self._world = world
         self._pods = world.api.objects["Pod"]
         self._due = {}
@@ -49,6 +57,11 @@ class Workloads:
         self._busy = False
         world.ledger.listen("Pod", lambda entry: self.wake())
         world.ledger.listen("PodDisruptionBudget", lambda entry: self.wake())
+        world.ledger.listen("Node", self._node_written)
+
+    def _node_written(self, entry):
+        if entry.old and entry.old.raw["spec"].get("unschedulable"):
+            self.wake()
 
     def add(self, app):
         self.apps[app.name] = app
@@ -69,6 +82,11 @@ class Workloads:
     def wake(self):
         if not self._busy:
             self._alarm.set(0.1)
+
+    def on(self, node):
+        """The apps' pods on a node."""
+        ours = (pod for pod in self._pods.values() if pod.meta["namespace"] == NAMESPACE)
+        return [pod for pod in ours if pod.raw["spec"].get("nodeName") == node]
 
     def app_of(self, pod):
         return self.apps.get(pod.metadata.labels.get("app"))
@@ -91,7 +109,7 @@ class Workloads:
         return [pod for pod in self._pods.values() if pod.meta["labels"]["app"] == app.name]
 
     def _replicas(self, app):
-        if app.runs_for is not None:
+        if app.runs_for is not None or app.bare:
             return app.made
         return sum("deletionTimestamp" not in pod.meta for pod in self._pods_of(app))
 
@@ -99,14 +117,16 @@ class Workloads:
         app.made += 1
         kind = "ReplicaSet" if app.runs_for is None else "Job"
         owner = {"apiVersion": "apps/v1", "kind": kind, "name": app.name, "uid": app.name, "controller": True}
+        owner |= {"apiVersion": "db.example/v1", "kind": "Database"} if app.operated else {}
         metadata = {
             "name": f"{app.name}-{app.made}",
             "namespace": NAMESPACE,
             "labels": {"app": app.name, **app.labels},
             "annotations": app.annotations,
-            "ownerReferences": [owner],
+            "ownerReferences": [] if app.bare else [owner],
         }
         spec = {"tolerations": [{"operator": "Exists"}]} if app.ignores_cordon else {}
+        spec |= {"nodeSelector": app.node_selector} if app.node_selector else {}
         status = {"phase": "Pending"}
         if node := self._place(app):
             spec["nodeName"] = node
@@ -118,11 +138,7 @@ class Workloads:
         nodes = self._world.api.objects["Node"]
         if app.ignores_cordon:
             return next((name for name in app.prefers if name in nodes), None)
-        open_ = [
-            name
-            for name, node in nodes.items()
-            if is_ready(node.raw) and not node.raw["spec"].get("unschedulable")
-        ]
+        open_ = [name for name, node in nodes.items() if self._takes(node, app)]
         if app.made <= len(app.prefers) and app.prefers[app.made - 1] in open_:
             return app.prefers[app.made - 1]
         taken = [pod.raw["spec"].get("nodeName") for pod in self._pods_of(app)]
@@ -132,6 +148,18 @@ class Workloads:
             return any(taint["key"] == names.OUTDATED_TAINT for taint in taints), taken.count(name), name
 
         return min(open_, key=cost, default=None)
+
+    def _takes(self, node, app):
+        spec = node.raw["spec"]
+        barred = spec.get("unschedulable") or any(
+            each["key"] == FENCE_TAINT for each in spec.get("taints", ())
+        )
+        return (
+            is_ready(node.raw)
+            and not barred
+            and app.node_selector.items() <= node.meta.get("labels", {}).items()
+            and (self.capacity is None or len(self.on(node.key)) < self.capacity)
+        )
 
     def _advance(self, app, pod):
         name, phase = pod.raw["spec"].get("nodeName"), pod.raw["status"]["phase"]

@@ -9,6 +9,7 @@ from haulout.api.external.core import Node
 from haulout.api.host import ManagedHost
 from haulout.api.pool import HostPool
 from haulout.api.state import HostPoolState
+from haulout.plan.core.snapshot import Settings
 from haulout.sandbox.hosts.bootc import BootcMachine
 from haulout.sandbox.hosts.bottlerocket import BottlerocketMachine
 from haulout.sandbox.hosts.machine import Fate, Timing
@@ -41,6 +42,8 @@ class World:
         self.api = MemoryApi(self.timeline.now, require_namespaces=True)
         self.ledger = Ledger(self.api, self.timeline)
         self.catalog = Catalog()
+        self.settings = Settings()
+        """A controller reads them when it starts."""
         self.updates = {}
         self.nodes = {}
         self.notes = []
@@ -50,6 +53,8 @@ class World:
         """How often Haulout has been about to write, to the API or to a host."""
         self.fate_of_effect = lambda number, author: None
         """May return a Mishap."""
+        self.refuses = lambda what, patch: False
+        """Whether an admission policy refuses a patch, such as `patch Node w-1`."""
         self.depose_at = ""
         """The leader is deposed at its next write that begins so, such as `patch Node`."""
         self.last_write = 0.0

@@ -46,6 +46,9 @@ spec:
             - --metrics-address=:8080
             - --nhc-settle-seconds={{ int $values.nhcSettleSeconds }}
             - --nhc-max-pause-seconds={{ int $values.nhcMaxPauseSeconds }}
+            {{- with $values.maxUnavailable }}
+            - --max-unavailable={{ . }}
+            {{- end }}
             {{- if $values.adoptBootcPools }}
             - --adopt-bootc-pools
             {{- end }}

@@ -327,6 +327,13 @@ spec:
                           - rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
                             message: In and NotIn need values; Exists and DoesNotExist take none
                     x-kubernetes-map-type: atomic
+                  cordonedNodes:
+                    description: For a node that someone else has cordoned. `Wait` neither updates nor repairs it.
+                    type: string
+                    enum:
+                    - Proceed
+                    - Wait
+                    default: Wait
                   drain:
                     description: How long a drain may take. DrainRules say which pods leave when.
                     type: object
@@ -352,6 +359,13 @@ spec:
                         minimum: 0
                         maximum: 2147483647
                         default: 0
+                      unmanagedPods:
+                        description: For a pod that no controller would recreate. `Wait` holds the drain. `Evict` destroys the pod.
+                        type: string
+                        enum:
+                        - Evict
+                        - Wait
+                        default: Wait
                     default: {}
                 default: {}
               rollout:
@@ -636,6 +650,8 @@ spec:
               message: a pool cannot change between bootc, bottlerocket and external; create another pool
             - rule: '!has(self.bootc) || !has(self.bootc.revertAfterSeconds) || self.bootc.revertAfterSeconds < self.disruption.rebootTimeoutSeconds'
               message: bootc.revertAfterSeconds must be below disruption.rebootTimeoutSeconds
+            - rule: '!has(self.external) || !has(self.health) || self.health.repairs.exists(step, step.action == ''Template'')'
+              message: an external pool has no agent to reboot its nodes, so health.repairs needs a Template step
           status:
             description: 'Only a projection: losing it loses nothing.'
             type: object
@@ -698,6 +714,10 @@ spec:
                 minimum: 0
                 maximum: 2147483647
                 default: 0
+              clusterMaxUnavailable:
+                description: The controller's `--max-unavailable`, or 0 if that is not set.
+                x-kubernetes-int-or-string: true
+                maxLength: 4
               hosts:
                 description: The first 20 hosts that are busy or stuck.
                 type: array
@@ -1716,6 +1736,7 @@ spec:
                     - Granted
                     - Rebooting
                     - Remediating
+                    - CleaningUp
                     - Soaking
                     - GivingBack
                   startedAt:
@@ -1835,7 +1856,7 @@ spec:
                     type: string
                     maxLength: 320
                   resumedAt:
-                    description: When the soak last started again.
+                    description: When the soak last started again, or when a repair's remediators had cleaned up.
                     type: string
                     format: date-time
                     maxLength: 35
@@ -2196,6 +2217,12 @@ spec:
                     description: A fingerprint of the pods and PodDisruptionBudgets in the way; a change earns another try.
                     type: string
                     maxLength: 320
+                  deadEnd:
+                    description: The drain could not have finished, so it is not tried again while that is so.
+                    type: boolean
+                  needsRoom:
+                    description: Another drain needed this node for its pods, so the next try waits until no drain is running.
+                    type: boolean
               ailment:
                 description: The host is due for repair. Only a full recovery clears this, not a change of symptom.
                 type: object

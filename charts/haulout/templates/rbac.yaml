@@ -216,6 +216,17 @@ rules:
   - secrets
   verbs:
   - get
+- apiGroups:
+  - rbac.authorization.k8s.io
+  resources:
+  - roles
+  verbs:
+  - get
+  - list
+  - watch
+  - patch
+  resourceNames:
+  - haulout-pull-secrets
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -285,6 +296,14 @@ spec:
       - '*'
       resources:
       - leases
+    - apiGroups:
+      - rbac.authorization.k8s.io
+      apiVersions:
+      - '*'
+      operations:
+      - '*'
+      resources:
+      - roles
   matchConditions:
   - name: haulout-controller
     expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:haulout-controller'
@@ -294,6 +313,9 @@ spec:
     reason: Forbidden
   - expression: request.kind.kind != 'Namespace' || request.name == 'medik8s-leases'
     message: the controller creates no namespace but medik8s-leases
+    reason: Forbidden
+  - expression: request.kind.kind != 'Role' || !has(object.rules) || object.rules == null || object.rules.all(r, r.verbs == ['get'] && r.resources == ['secrets'] && has(r.resourceNames) && size(r.resourceNames) > 0)
+    message: the controller lets agents only read Secrets by name
     reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1
@@ -367,12 +389,6 @@ metadata:
     app.kubernetes.io/name: haulout
 rules:
 - apiGroups:
-  - ''
-  resources:
-  - secrets
-  verbs:
-  - get
-- apiGroups:
   - security.openshift.io
   resources:
   - securitycontextconstraints
@@ -392,6 +408,30 @@ roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
   name: haulout-agent
+subjects:
+- kind: ServiceAccount
+  name: haulout-agent
+  namespace: '{{ .Release.Namespace }}'
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: haulout-pull-secrets
+  namespace: '{{ .Release.Namespace }}'
+  labels:
+    app.kubernetes.io/name: haulout
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: haulout-pull-secrets
+  namespace: '{{ .Release.Namespace }}'
+  labels:
+    app.kubernetes.io/name: haulout
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: haulout-pull-secrets
 subjects:
 - kind: ServiceAccount
   name: haulout-agent

@@ -29,6 +29,7 @@ class Step(StrEnum):
     GRANTED = "Granted"
     REBOOTING = "Rebooting"
     REMEDIATING = "Remediating"
+    CLEANING_UP = "CleaningUp"
     SOAKING = "Soaking"
     GIVING_BACK = "GivingBack"
 
@@ -134,7 +135,7 @@ class Attempt(Model, frozen=True):
     witness_change: Word = ""
     """Its `last_change` at that time."""
     resumed_at: datetime | None = None
-    """When the soak last started again."""
+    """When the soak last started again, or when a repair's remediators had cleaned up."""
     notice: Word = ""
     """What someone else began to do to the node while it was still healthy in its soak."""
     repair_step: Count = 0
@@ -254,6 +255,10 @@ class Backoff(Model, frozen=True):
     revision: Word = ""
     blockers: Word = ""
     """A fingerprint of the pods and PodDisruptionBudgets in the way; a change earns another try."""
+    dead_end: bool = False
+    """The drain could not have finished, so it is not tried again while that is so."""
+    needs_room: bool = False
+    """Another drain needed this node for its pods, so the next try waits until no drain is running."""
 
 
 class Unhealthy(Model, frozen=True):

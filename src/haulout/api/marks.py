@@ -25,8 +25,11 @@ class Marks(Model, frozen=True):
     """The cordon is ours."""
     recordons: int = 0
     """How often someone uncordoned it while it was closed."""
+    recordoned_at: datetime | None = None
     labels: tuple[str, ...] = ()
     annotations: tuple[str, ...] = ()
+    replaced: dict[str, str] = {}
+    """The values that some of `annotations` had before, which are put back."""
     original: Goal | None = None
     """With the next two, carried over from a deleted ManagedHost to the one that replaces it."""
     retry: bool = False
@@ -34,11 +37,11 @@ class Marks(Model, frozen=True):
 
 
 def marks_of(node: Node) -> Marks:
-    return _decode(node.metadata.annotations.get(names.MARKS_ANNOTATION, "{}"))
+    return decode_marks(node.metadata.annotations.get(names.MARKS_ANNOTATION, "{}"))
 
 
 @lru_cache(maxsize=256)
-def _decode(text: str) -> Marks:
+def decode_marks(text: str) -> Marks:
     try:
         return msgspec.json.decode(text, type=Marks)
     except msgspec.DecodeError:

@@ -82,6 +82,12 @@ class DrainPolicy(Model, frozen=True):
     """`GiveBack` uncordons the host and tries it later. `DeletePods` deletes past PodDisruptionBudgets."""
     load_balancer_wait_seconds: Seconds = 0
     """How long the node is out of external load balancers before the first eviction."""
+    unmanaged_pods: Literal["Wait", "Evict"] = "Wait"
+    """For a pod that no controller would recreate. `Wait` holds the drain. `Evict` destroys the pod."""
+
+    @property
+    def deletes_pods(self) -> bool:
+        return self.on_timeout == "DeletePods" and self.timeout_seconds > 0
 
 
 class Disruption(Model, frozen=True):
@@ -101,6 +107,8 @@ class Disruption(Model, frozen=True):
     """Node conditions to verify besides Ready."""
     ignored_pods: Selector | None = None
     """Pods that need not be ready again after a reboot or an eviction. `{}` selects all of them."""
+    cordoned_nodes: Literal["Wait", "Proceed"] = "Wait"
+    """For a node that someone else has cordoned. `Wait` neither updates nor repairs it."""
     drain: DrainPolicy = DrainPolicy()
 
     def budget(self, hosts: int) -> int:
@@ -318,6 +326,8 @@ class PoolStatus(Model, frozen=True):
     """Hosts that have failed, are unhealthy, or whose agent reports an error."""
     skipped_count: Count = 0
     """Selected nodes with the label `haulout.dev/skip`."""
+    cluster_max_unavailable: Share = 0
+    """The controller's `--max-unavailable`, or 0 if that is not set."""
     hosts: Annotated[tuple[HostSummary, ...], Meta(max_length=20)] = ()
     """The first 20 hosts that are busy or stuck."""
     short_messages: Annotated[tuple[ShortMessage, ...], Meta(max_length=16)] = ()

@@ -1,7 +1,8 @@
-"""Pure decisions about other operators' objects. They need no pool of ours."""
+"""Pure decisions about objects of other projects' kinds. Only the controller makes them."""
 
 from haulout.integrations.bootc_operator import adopt_bootc_pools
 from haulout.integrations.nhc import pause_health_checks
+from haulout.integrations.pull_secrets import allow_pull_secrets
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.upgrades import Upgrades
 from haulout.plan.reconcile import Integration
@@ -20,4 +21,8 @@ def _bootc_operator(run: Pass, upgrades: Upgrades) -> None:
             run.write(write)
 
 
-INTEGRATIONS: tuple[Integration, ...] = (_node_health_checks, _bootc_operator)
+def _pull_secrets(run: Pass, upgrades: Upgrades) -> None:
+    run.write(allow_pull_secrets(run.snapshot))
+
+
+INTEGRATIONS: tuple[Integration, ...] = (_node_health_checks, _bootc_operator, _pull_secrets)

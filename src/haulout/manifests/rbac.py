@@ -26,6 +26,7 @@ class Permission(NamedTuple):
     group: str
     resource: str
     namespace: str
+    name: str
 
 
 def _allow(verbs: str, group: str, resources: str, only: str = "") -> Json:
@@ -69,7 +70,10 @@ _AGENT_RULES = [
     _allow("patch", names.GROUP, "managedhosts/status"),
     _allow("get", names.GROUP, "hostrevisions"),
 ]
-_PULL_SECRETS = [_allow("get", "", "secrets")]
+_CONTROLLER_NAMESPACE_RULES = [
+    _allow("get", "", "secrets"),
+    _allow(f"{_READ} patch", _RBAC, "roles", names.PULL_SECRETS_ROLE),
+]
 # OpenShift admits an agent's pod only if its service account may use this.
 _PRIVILEGED_PODS = [_allow("use", "security.openshift.io", "securitycontextconstraints", "privileged")]
 _VIEWER_RULES = [
@@ -87,11 +91,15 @@ def manifests(namespace: str) -> list[Json]:
 def permissions(namespace: str) -> list[Permission]:
     """What the controller and the agents cannot work without."""
     return [
-        Permission(account, verb, group, resource, scope)
-        for account, cluster_rules in ((CONTROLLER, _CONTROLLER_RULES), (AGENT, _AGENT_RULES))
-        for scope, rules in (("", cluster_rules), (namespace, _PULL_SECRETS))
+        Permission(account, verb, group, resource, scope, name)
+        for account, scope, rules in (
+            (CONTROLLER, "", _CONTROLLER_RULES),
+            (CONTROLLER, namespace, _CONTROLLER_NAMESPACE_RULES),
+            (AGENT, "", _AGENT_RULES),
+        )
         for rule in rules
         for verb, group, resource in product(rule["verbs"], rule["apiGroups"], rule["resources"])
+        for name in rule.get("resourceNames", [""])
     ]
 
 
@@ -106,18 +114,23 @@ def controller(namespace: str) -> list[Json]:
     return [
         _account(CONTROLLER, namespace),
         *_granted(_role(CONTROLLER, _CONTROLLER_RULES), CONTROLLER, namespace),
-        *_granted(_role(CONTROLLER, _PULL_SECRETS, namespace), CONTROLLER, namespace),
+        *_granted(_role(CONTROLLER, _CONTROLLER_NAMESPACE_RULES, namespace), CONTROLLER, namespace),
         *_granted(remediation, CONTROLLER, namespace),
         *_confined(
             CONTROLLER,
             namespace,
-            {"": ["namespaces"], "coordination.k8s.io": ["leases"]},
+            {"": ["namespaces"], "coordination.k8s.io": ["leases"], _RBAC: ["roles"]},
             {
                 f"request.kind.kind != 'Lease' || request.namespace in ['{namespace}', '{shared}']": (
                     f"the controller writes Leases only in its own namespace and {shared}"
                 ),
                 f"request.kind.kind != 'Namespace' || request.name == '{shared}'": (
                     f"the controller creates no namespace but {shared}"
+                ),
+                "request.kind.kind != 'Role' || !has(object.rules) || object.rules == null"
+                " || object.rules.all(r, r.verbs == ['get']"
+                " && r.resources == ['secrets'] && has(r.resourceNames) && size(r.resourceNames) > 0)": (
+                    "the controller lets agents only read Secrets by name"
                 ),
             },
         ),
@@ -134,7 +147,9 @@ def agent(namespace: str) -> list[Json]:
     return [
         _account(AGENT, namespace),
         *_granted(_role(AGENT, _AGENT_RULES), AGENT, namespace),
-        *_granted(_role(AGENT, _PULL_SECRETS + _PRIVILEGED_PODS, namespace), AGENT, namespace),
+        *_granted(_role(AGENT, _PRIVILEGED_PODS, namespace), AGENT, namespace),
+        # The controller writes its rules, so neither Helm nor a GitOps tool owns them.
+        *_granted(_role(names.PULL_SECRETS_ROLE, None, namespace), AGENT, namespace),
         *_confined(
             AGENT,
             namespace,

@@ -72,6 +72,11 @@ SPEC: Rules = {
             " || self.bootc.revertAfterSeconds < self.disruption.rebootTimeoutSeconds",
             "bootc.revertAfterSeconds must be below disruption.rebootTimeoutSeconds",
         ),
+        Rule(
+            "!has(self.external) || !has(self.health)"
+            " || self.health.repairs.exists(step, step.action == 'Template')",
+            "an external pool has no agent to reboot its nodes, so health.repairs needs a Template step",
+        ),
     ],
     (Bootc, "files"): [_UNIQUE_PATHS],
     (PlatformConfigSpec, "files"): [_UNIQUE_PATHS],

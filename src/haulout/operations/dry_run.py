@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from haulout.api.meta import Object
 from haulout.api.patch import merged
+from haulout.api.pool import HostPool
 from haulout.plan.core.actions import Create, Patch, Write
 from haulout.plan.core.snapshot import Query, Snapshot
 
@@ -15,7 +16,13 @@ from haulout.plan.core.snapshot import Query, Snapshot
 class DryRun:
     def __init__(self, snapshot: Snapshot, now: datetime) -> None:
         self.now = now
-        self._real = snapshot
+        # A command does not see the controller's flags, but each pool's status repeats this one.
+        cap = next(
+            filter(None, (pool.status.cluster_max_unavailable for pool in snapshot.read(HostPool))), None
+        )
+        self._real = dataclasses.replace(
+            snapshot, settings=dataclasses.replace(snapshot.settings, max_unavailable=cap)
+        )
         self._changed: dict[type[Object], dict[str, Object | None]] = {}
 
     @property

@@ -1,6 +1,6 @@
 """What would follow from an edit, or from things as they stand. The planner decides; nothing is written."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from statistics import median
@@ -17,16 +17,17 @@ from haulout.operations.dry_run import DryRun
 from haulout.operations.waves import play_waves
 from haulout.plan.core.actions import Create, Patch, Write
 from haulout.plan.core.fetches import Fetch
-from haulout.plan.core.reasons import Reason, Reasons
+from haulout.plan.core.reasons import Reason, Reasons, Why
 from haulout.plan.core.result import Plan, PoolReport
 from haulout.plan.core.snapshot import Snapshot
 from haulout.plan.disruption.gates.evaluate import check_gates
 from haulout.plan.disruption.needs import find_needs
-from haulout.plan.drain import forecast
+from haulout.plan.drain import Forecast
 from haulout.plan.drivers import driver_for
 from haulout.plan.drivers.bootc import UNRESOLVED
 from haulout.plan.model.causes import Need
 from haulout.plan.model.cluster import Pass
+from haulout.plan.model.drains import dead_end_of, look_ahead
 from haulout.plan.model.host import Host
 from haulout.plan.model.member import Memo
 from haulout.plan.model.pool import Pool, PoolDecision
@@ -38,6 +39,9 @@ from haulout.plan.reconcile import begin_pass, plan, read_pools
 
 _PASSES = 20
 _DECISIONS = (HostPool, HostPoolState, HostRevision, QuarantinedRelease)
+
+LOSES_POD = Why("PodLost", "The pod {pod} has no controller, so its eviction destroys it")
+LOSES_DATA = Why("EmptyDirLost", "The pod {pod} loses its emptyDir data")
 
 
 @dataclass
@@ -64,6 +68,8 @@ class PoolPreview:
     """Hosts that need a reboot, and would not get it without a person."""
     blockers: list[tuple[str, Reason]] = field(default_factory=list)
     """What each host's drain would meet if it began now."""
+    losses: list[tuple[str, Reason]] = field(default_factory=list)
+    """What each host's drain would destroy."""
     samples: int = 0
     seconds_per_wave: float | None = None
 
@@ -171,9 +177,14 @@ def _preview(real: Snapshot, run: Pass, pool: Pool, report: PoolReport) -> PoolP
         seconds_per_wave=median(seconds) if seconds else None,
     )
     needs = _needs(run, pool, result)
-    ahead = {name: forecast(run.snapshot, run.nodes[name].node, run.now) for name in needs}
+    ahead = {name: look_ahead(run, pool, run.nodes[name]) for name in needs}
     if any(each.loading for each in ahead.values()):
         return result
+    for name, each in ahead.items():
+        if (found := dead_end_of(run, pool, run.nodes[name], each)).certain:
+            result.stuck += [(name, reason) for reason in found.reasons]
+            del needs[name]
+        result.losses += [(name, reason) for reason in _losses(each)]
     holders = {host.name for host in pool.members if host.spec.attempt}
     result.waves, refused = play_waves(run, pool, needs)
     result.under_way = [name for wave in result.waves[:1] for name in wave if name in holders]
@@ -182,6 +193,12 @@ def _preview(real: Snapshot, run: Pass, pool: Pool, report: PoolReport) -> PoolP
         (name, each) for wave in result.waves for name in wave for each in ahead[name].blockers
     ]
     return result
+
+
+def _losses(ahead: Forecast) -> Iterator[Reason]:
+    evicted = [verdict for verdict in ahead.verdicts if verdict.evicts]
+    yield from (LOSES_POD(pod=each.pod.key) for each in evicted if each.unmanaged)
+    yield from (LOSES_DATA(pod=each.pod.key) for each in evicted if each.pod.has_empty_dir)
 
 
 def _needs(run: Pass, pool: Pool, result: PoolPreview) -> dict[str, Need]:

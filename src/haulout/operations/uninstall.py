@@ -197,7 +197,7 @@ class _Abandon:
                 self._result.residue[f"Node {name}"] = f"it {why_left_cordoned(host)}"
             elif node.spec.unschedulable and not marks_of(node).pool:
                 self._result.residue[f"Node {name}"] = "its record was damaged, so its cordon stays"
-            elif host is None and any(taint.key == names.OUTDATED_TAINT for taint in node.spec.taints):
+            elif host is None and names.MANAGED_LABEL in node.metadata.labels:
                 self._result.residue[f"Node {name}"] = (
                     "its ManagedHost is gone; a release may still be staged"
                 )

@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from haulout.api.host import Attempt, Step
 from haulout.plan.core.reasons import Reason
 from haulout.plan.disruption.allocation import Allocator, Candidates
-from haulout.plan.disruption.budget import is_out, turn
+from haulout.plan.disruption.budget import turn
+from haulout.plan.model.availability import is_out
 from haulout.plan.model.causes import Need
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.host import Host
@@ -33,7 +34,8 @@ def play_waves(run: Pass, pool: Pool, needs: dict[str, Need]) -> tuple[list[list
     """The waves, and the hosts that would never get a slot. It uses up the pool's hosts."""
     # Other pools' slots end by themselves, and would otherwise hold this one's for ever.
     nodes = {name: _returned(each) if _is_busy(each) else each for name, each in run.nodes.items()}
-    run = dataclasses.replace(run, nodes=nodes, proofs={})
+    pools = {name: dataclasses.replace(each, hosts=[], gone=[]) for name, each in run.pools.items()}
+    run = dataclasses.replace(run, nodes=nodes, pools=pools, proofs={})
     holders = [host for host in pool.hosts if host.spec.attempt]
     first = [
         host for host in holders if host.name in needs and _is_served_by(host.spec.attempt, needs[host.name])
@@ -55,7 +57,7 @@ def play_waves(run: Pass, pool: Pool, needs: dict[str, Need]) -> tuple[list[list
             allocation = Allocator(run, [candidates], assume_proven=proven).allocate(pool)
             if allocation.given:
                 return [host for host in hosts if host.name in allocation.given]
-        refused.update((host.name, allocation.waits[host.name][-1]) for host in waiting)
+        refused.update((host.name, allocation.reasons[host.name].all[-1]) for host in waiting)
         return []
 
     wave = first or next_wave()
@@ -90,5 +92,5 @@ def _is_busy(member: Member) -> bool:
 
 def _returned(member: Member) -> Member:
     """As it is once its slot has ended well. An administrator's cordon stays."""
-    cordoned = member.cordoned and not member.marks.cordon
+    cordoned = member.cordoned_by_another
     return dataclasses.replace(member, host=None, ready=True, cordoned=cordoned)

@@ -26,11 +26,13 @@ from haulout.plan.disruption.steps.remediation import template_faults
 from haulout.plan.drivers import driver_for
 from haulout.plan.hosts.writes import write_hosts
 from haulout.plan.model.cluster import Pass
+from haulout.plan.model.etcd import control_plane_pods
 from haulout.plan.model.host import HostPlan
 from haulout.plan.model.member import Memo
-from haulout.plan.model.node_lease import node_leases, release_leases
+from haulout.plan.model.node_lease import lease_namespace, node_leases, release_leases
 from haulout.plan.model.pool import Pool, PoolDecision
 from haulout.plan.model.quarantine import quarantines_in
+from haulout.plan.model.remediations import all_objects, machines_of
 from haulout.plan.model.upgrades import Upgrades, read_upgrades
 from haulout.plan.pools.decide import decide_pool
 from haulout.plan.pools.membership import assign_nodes
@@ -77,6 +79,8 @@ def plan(
             run.plan.errors["(other tools)"] = error
     if _has_inputs(run, upgrades):
         stand_ins = read_pools(run, memo or Memo())
+        if _is_reading_about_nodes(run):
+            return run.plan
         _reconcile_hosts(run, stand_ins, _reconcile_pools(run))
         release_leases(run)
         drop_quarantine_finalizers(run)
@@ -126,8 +130,10 @@ def _reconcile_hosts(run: Pass, stand_ins: list[Pool], decisions: Mapping[str, P
         run, pools, lambda name: prepare(run, pools[name], decisions.get(name, PoolDecision()))
     )
     allocator = Allocator(run, [each.candidates for each in prepared.values()])
-    plans = _for_each(run, prepared, lambda name: _act(run, prepared[name], allocator.allocate(pools[name])))
-    reporting = [name for name in plans if name in decisions]
+    turns = allocator.in_turns()
+    plans = _for_each(run, turns, lambda name: _act(run, prepared[name], allocator.allocate(pools[name])))
+    plans = _with_stuck_queues(allocator, plans)
+    reporting = [name for name in decisions if name in plans]
     _for_each(run, reporting, lambda name: _finish(run, pools[name], decisions[name], plans[name]))
 
 
@@ -138,6 +144,16 @@ def _act(run: Pass, prepared: Prepared, allocation: Allocation) -> list[HostPlan
             if reason.until:
                 run.reached(reason.until)
     return plans
+
+
+def _with_stuck_queues(allocator: Allocator, plans: dict[str, list[HostPlan]]) -> dict[str, list[HostPlan]]:
+    """A pool that waits for another pool's stuck host is stuck too."""
+    stuck = {each.host.name for pool in plans.values() for each in pool if each.needs_person}
+
+    def told(each: HostPlan) -> HostPlan:
+        return each._replace(reasons=each.reasons.plus(waits=allocator.behind(stuck, each.reasons.waits)))
+
+    return {name: list(map(told, pool)) for name, pool in plans.items()} if stuck else plans
 
 
 def _finish(run: Pass, pool: Pool, decision: PoolDecision, plans: list[HostPlan]) -> None:
@@ -160,12 +176,19 @@ def _for_each(run: Pass, names: Iterable[str], phase: Callable[[str], T]) -> dic
     return results
 
 
+def _is_reading_about_nodes(run: Pass) -> bool:
+    """Any of these may show that a node must not be touched, so a first answer is worth waiting for."""
+    awaited: list[Input[Any]] = [machines_of(run), *all_objects(run), *control_plane_pods(run).values()]
+    return any(each.loading for each in awaited)
+
+
 def _has_inputs(run: Pass, upgrades: Upgrades) -> bool:
     """Whether enough is known to plan. The other inputs are judged where they are used."""
     snapshot = run.snapshot
     essential: dict[str, Input[Any]] = {kind.KIND: snapshot.read(kind) for kind in ESSENTIAL}
-    awaited = [*essential.values(), snapshot.read(PlatformConfig), snapshot.read(NodeHealthCheck), run.leases]
-    if upgrades.loading or any(each is not None and each.loading for each in awaited):
+    awaited: list[Input[Any]] = [*essential.values(), snapshot.read(PlatformConfig)]
+    awaited += [snapshot.read(NodeHealthCheck), run.leases, lease_namespace(snapshot)]
+    if upgrades.loading or any(each.loading for each in awaited):
         return False
     problems = [
         UNREADABLE(kind=kind, problem=each.error or "their CRD is not installed")

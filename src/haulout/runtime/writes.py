@@ -4,9 +4,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
+import msgspec
+
 from haulout.api.external.core import Node
 from haulout.api.external.workloads import Pod
 from haulout.api.meta import Object
+from haulout.api.patch import merged
 from haulout.kube.backoff import backoff
 from haulout.kube.contact import Contact
 from haulout.kube.interface import Api, ApiError, MalformedError, key_for
@@ -21,6 +24,7 @@ _LONGEST_REREAD_SECONDS = 5
 # A refusal outlives its rest a little, so that status stands still while the write is tried again.
 _REFUSAL_LINGER = timedelta(seconds=30)
 _MESSAGE_LENGTH = 600
+_NO_EFFECT = "Is the CRD up to date, or does a webhook undo the change?"
 
 
 def pods_on(node: str) -> Query:
@@ -47,6 +51,11 @@ async def send(api: Api, write: Write) -> Object | None:
     )
     # If that removed the last finalizer, the server answers with the object that it has just deleted.
     return None if after.deleting and meta.finalizers and not after.metadata.finalizers else after
+
+
+def _has_taken_effect(write: Patch, after: Object) -> bool:
+    again = merged(msgspec.to_builtins(after), write.patch)
+    return msgspec.convert(again, type(after)) == after
 
 
 @dataclass(frozen=True)
@@ -129,11 +138,14 @@ class Writes:
         obj, meta, after = write.object, write.object.metadata, await send(self._api, write)
         if after is None:
             self._cache.remove(obj)
-        elif after.metadata.resource_version == meta.resource_version:
-            # The next pass would ask for it again, at once and for ever.
-            raise ApiError(422, "the API server stored nothing of the change: is the CRD up to date?")
-        else:
+            return
+        unchanged = after.metadata.resource_version == meta.resource_version
+        if not unchanged:
             self._cache.put(after)
+        # The next pass would ask for it again, at once and for ever.
+        if unchanged or (isinstance(write, Patch) and not _has_taken_effect(write, after)):
+            stored = "nothing" if unchanged else "only part"
+            raise ApiError(422, f"the API server stored {stored} of the change. {_NO_EFFECT}")
 
     async def _holds(self, drained: StillDrained) -> bool:
         # The cordon first: once that is confirmed, the scheduler adds no pod behind the list's back.
@@ -182,7 +194,7 @@ class Writes:
         failures = self._failures[key] = self._failures.get(key, 0) + 1
         rest = max(backoff(failures, 1, _LONGEST_REST_SECONDS), min(retry_after or 0, _LONGEST_REST_SECONDS))
         self.refused[key] = RefusedWrite(
-            bounded(message, _MESSAGE_LENGTH), self._clock() + timedelta(seconds=rest)
+            bounded(message, _MESSAGE_LENGTH), self._clock() + timedelta(seconds=rest), failures
         )
 
     def _forget(self, key: ObjectKey) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from haulout.api import names
 from haulout.api.patch import Json
 from haulout.api.pool import HostPool, hosts_in
 from haulout.sandbox.hosts.machine import Machine, Power, Why
@@ -83,21 +84,22 @@ class Witness:
             if name in self._kubelet.nodes and not self._cordoned(name):
                 self.broken.append(f"drained: {name} was rebooted without a cordon")
             # A repair may reboot a host that cannot be drained.
-            pods = sorted(pod.key for pod in self._kubelet.running_on(name) if _drainable(pod))
+            pods = sorted(pod.key for pod in self._kubelet.running_on(name) if self._must_leave(pod))
             if pods and machine.healthy:
                 self.broken.append(f"drained: {name} was rebooted under {', '.join(pods)}")
         if machine.power is Power.BOOTING and machine.requests.count(machine.boot) > 1:
             self.broken.append(f"once: {name} was asked more than once to end one boot")
         self._look()
 
+    def _must_leave(self, pod: WholePod) -> bool:
+        is_controller = names.CONTROLLER_POD_LABELS.items() <= pod.metadata.labels.items()
+        of_daemon_set = any(owner.kind == "DaemonSet" for owner in pod.metadata.owner_references)
+        return not (of_daemon_set or (is_controller and len(self._machines) == 1))
+
 
 def ready_replicas(kubelet: Kubelet) -> int:
     web = (pod for pod in kubelet.pods.values() if WORKLOAD.items() <= pod.metadata.labels.items())
     return sum(map(kubelet.serving, web))
-
-
-def _drainable(pod: WholePod) -> bool:
-    return not any(owner.kind == "DaemonSet" for owner in pod.metadata.owner_references)
 
 
 def _appearance(node: WholeNode) -> Json:

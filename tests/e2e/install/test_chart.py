@@ -23,6 +23,7 @@ EVERYTHING = (
     "relay.tenantAccount=true",
     "upgradeGate.enabled=true",
     "controller.adoptBootcPools=true",
+    "controller.maxUnavailable=30%",
     "controller.registryCAConfigMap=ca",
     "controller.nhcMaxPauseSeconds=2000000",
     "image.pullSecrets={pull}",
@@ -52,6 +53,7 @@ def test_every_containers_arguments_parse(render, tmp_path):
     }
     assert options["controller"]["nhc_max_pause_seconds"] == 2_000_000
     assert options["controller"]["adopt_bootc_pools"]
+    assert options["controller"]["max_unavailable"] == "30%"
     assert options["relay"]["hosted_cluster"] == "clusters/blue.1"
     assert {name: (each["namespace"], each.get("enter_host")) for name, each in options.items()} == {
         "controller": ("elsewhere", None),
@@ -100,6 +102,7 @@ def test_a_digest_wins_over_the_tag(render):
     [
         ("controler.replicas=1", "controler"),
         ("controller.replicas=many", "replicas"),
+        ("controller.maxUnavailable=0", "maxUnavailable"),
         ("agent.drivers={flatcar}", "drivers"),
         ("relay.enabled=true", "hostedCluster"),
         ("relay.hostedCluster=blue", "hostedCluster"),

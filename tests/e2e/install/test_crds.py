@@ -99,6 +99,10 @@ REFUSED = [
         pool(bootc={"image": "os", "revertAfterSeconds": 1800}),
         "bootc.revertAfterSeconds must be below disruption.rebootTimeoutSeconds",
     ),
+    *[
+        (pool(bootc=None, external={}, health=health), "health.repairs needs a Template step")
+        for health in ({}, {"repairs": [{"action": "Reboot"}]})
+    ],
     (repair(), "a Template step needs a templateRef"),
     (repair("Reboot", templateRef=TEMPLATE), "only a Template step has a templateRef"),
     (repair(templateRef=TEMPLATE | {"kind": "Fence"}), "must be a kind whose name ends in Template"),

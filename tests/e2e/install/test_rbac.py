@@ -12,12 +12,14 @@ from haulout.api.host import HostStatus, ManagedHost
 from haulout.api.meta import Object
 from haulout.api.policy import PlatformConfig
 from haulout.manifests import rbac
+from haulout.sandbox.processes import Supervisor
 from tests.e2e.install.objects import TIME, caller, core, manifest, person, pool
 from tests.support.waiting import eventually
 
 NAMESPACE = names.DEFAULT_NAMESPACE
 OURS = f"/apis/{names.API_VERSION}"
 LEASES = "/apis/coordination.k8s.io/v1/namespaces/{}/leases"
+ROLES = f"/apis/rbac.authorization.k8s.io/v1/namespaces/{NAMESPACE}/roles"
 REPORT = {"status": {"agent": {"boot": "1"}}}
 GRANT = {"spec": {"grant": {"id": "1", "boot": "1", "hostUID": "u"}}}
 BLOCKERS = {"status": {"blockers": [{"reason": "R", "message": "m"}]}}
@@ -48,6 +50,10 @@ def installed(shared_control_plane):
     plane.erase_since(revision)
 
 
+def allow(resource, *only):
+    return {"rules": [{"apiGroups": [""], "resources": [resource], "verbs": ["get"], "resourceNames": only}]}
+
+
 def named(name):
     return {"metadata": {"name": name}}
 
@@ -55,7 +61,6 @@ def named(name):
 def test_an_agent_reports_on_its_own_host(installed):
     agent = caller(installed, rbac.AGENT, "one")
     assert agent("PATCH", f"{OURS}/managedhosts/one/status", REPORT).json()["status"] == REPORT["status"]
-    assert agent("GET", f"/api/v1/namespaces/{NAMESPACE}/secrets/s").is_success
 
 
 def test_an_agent_reports_beside_the_controllers_blockers_and_cannot_drop_them(installed):
@@ -95,6 +100,7 @@ def test_an_agents_token_that_is_bound_to_no_node_writes_nothing(installed):
         ("POST", f"/api/v1/namespaces/{NAMESPACE}/pods/two/eviction", named("two"), "cannot create"),
         ("GET", f"/api/v1/namespaces/{NAMESPACE}/secrets", None, "cannot list"),
         ("GET", "/api/v1/namespaces/default/secrets/s", None, "cannot get"),
+        ("GET", f"/api/v1/namespaces/{NAMESPACE}/secrets/s", None, "cannot get"),
     ],
 )
 def test_an_agent_can_do_nothing_else(installed, method, path, body, refusal):
@@ -114,6 +120,9 @@ def test_an_agent_can_do_nothing_else(installed, method, path, body, refusal):
         (rbac.CONTROLLER, "POST", "/api/v1/namespaces", named(names.NODE_LEASE_NAMESPACE), True),
         (rbac.CONTROLLER, "POST", "/api/v1/namespaces", named("other"), False),
         (rbac.CONTROLLER, "PATCH", "/api/v1/nodes/one", {"spec": {"unschedulable": True}}, True),
+        (rbac.CONTROLLER, "PATCH", f"{ROLES}/{names.PULL_SECRETS_ROLE}", allow("secrets"), False),
+        (rbac.CONTROLLER, "PATCH", f"{ROLES}/{names.PULL_SECRETS_ROLE}", allow("pods", "one"), False),
+        (rbac.CONTROLLER, "PATCH", f"{ROLES}/{rbac.AGENT}", allow("secrets", "s"), False),
         (rbac.CONTROLLER, "DELETE", "/api/v1/nodes/one", None, False),
         (rbac.CONTROLLER, "POST", f"/api/v1/namespaces/{NAMESPACE}/pods", named("x"), False),
         (rbac.CONTROLLER, "POST", f"{OURS}/platformconfigs", manifest(PlatformConfig, {}), False),
@@ -162,3 +171,21 @@ def test_the_controller_may_watch_every_kind_that_the_planner_knows():
         for kind, verb in product(vars(import_module(module.name)).values(), ("list", "watch")):
             if isinstance(kind, type) and issubclass(kind, Object) and getattr(kind, "PLURAL", ""):
                 assert (verb, kind.API_VERSION.rpartition("/")[0], kind.PLURAL) in granted, module.name
+
+
+def test_an_agent_reads_a_secret_only_while_a_pool_names_it(installed):
+    """It comes last, because its controller releases the hosts that the other tests use."""
+    agent, secrets = caller(installed, rbac.AGENT, "one"), f"/api/v1/namespaces/{NAMESPACE}/secrets"
+    installed.apply(core("Secret", "pull", NAMESPACE))
+    with Supervisor() as supervisor:
+        kubeconfig = installed.kubeconfig_for(rbac.CONTROLLER)
+        # The pool selects no node, and its registry is a port of loopback on which nothing listens.
+        bootc = {"image": f"127.0.0.1:{supervisor.port()}/os", "pullSecretRef": {"name": "pull"}}
+        installed.apply(pool("named", nodeSelector={"matchLabels": {"no": "node"}}, bootc=bootc))
+        assert agent("GET", f"{secrets}/pull").status_code == 403
+        supervisor.start_haulout("controller", "controller", f"--kubeconfig={kubeconfig}")
+        eventually(lambda: agent("GET", f"{secrets}/pull").is_success)
+        assert agent("GET", f"{secrets}/s").status_code == 403
+        installed.request("PATCH", f"{OURS}/hostpools/named", {"spec": {"bootc": {"pullSecretRef": None}}})
+        eventually(lambda: agent("GET", f"{secrets}/pull").status_code == 403)
+        assert agent("GET", f"{secrets}/s").status_code == 403

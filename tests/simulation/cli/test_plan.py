@@ -5,9 +5,11 @@ import yaml
 
 from haulout.api import names
 from haulout.api.host import Step
+from haulout.plan.core.snapshot import Settings
 from haulout.sandbox.hosts.machine import Fate
 from tests.simulation.admin import FIRST_IMAGE, REPOSITORY, files
 from tests.simulation.cli.scenes import edited, guard, manifest, roll, roll_to_the_end, roll_until
+from tests.simulation.workloads import App
 
 
 def numbers(pool):
@@ -60,11 +62,48 @@ def test_control_plane_nodes_go_one_at_a_time(world, cli):
 def test_a_cordoned_host_uses_up_the_budget(world, cli):
     world.admin.cordon("workers-2")
     pool = cli.plan(new_image(world))["workers"]
+    assert (numbers(pool), pool["stuck"][0]["reason"]) == ([], "CordonedByAnother")
+    pool = cli.plan(new_image(world, disruption={"cordonedNodes": "Proceed"}))["workers"]
     assert numbers(pool) == [[2]]
     assert [(each["node"], each["reason"]) for each in pool["stuck"]] == [
         ("workers-1", "BudgetSpent"),
         ("workers-3", "BudgetSpent"),
     ]
+
+
+def test_it_warns_of_a_drain_that_could_not_finish(world, cli):
+    world.admin.label("workers-1", "gpu", "yes")
+    world.workloads.add(App("model", 2, min_available=1, node_selector={"gpu": "yes"}))
+    world.run(10)
+    pool = cli.plan(new_image(world))["workers"]
+    assert (numbers(pool), [each["reason"] for each in pool["stuck"]]) == ([[2], [3]], ["NoOtherNode"])
+
+
+def test_it_lists_pods_with_no_controller_and_pods_with_local_data(world, cli):
+    world.workloads.add(App("bare", bare=True, prefers=("workers-1",)))
+    world.workloads.add(App("cache", prefers=("workers-2",)))
+    world.admin.api.merge("Pod", "shop/cache-1", {"spec": {"volumes": [{"name": "v", "emptyDir": {}}]}})
+    world.run(10)
+
+    def listed(pool, key):
+        return [(each["node"], each["reason"]) for each in pool[key]]
+
+    pool = cli.plan(new_image(world))["workers"]
+    assert listed(pool, "stuck") == [("workers-1", "PodUnmanaged")]
+    assert listed(pool, "losses") == [("workers-2", "EmptyDirLost")]
+    edit = new_image(world, disruption={"drain": {"unmanagedPods": "Evict"}})
+    assert listed(cli.plan(edit)["workers"], "losses") == [
+        ("workers-1", "PodLost"),
+        ("workers-2", "EmptyDirLost"),
+    ]
+    assert "shop/bare-1 has no controller" in cli("plan", "-f", "-", stdin=yaml.safe_dump(edit)).stdout
+
+
+def test_it_knows_the_controllers_cap(world, cli):
+    world.settings = Settings(max_unavailable=1)
+    world.restart_controller()
+    world.run(10)
+    assert numbers(cli.plan(new_image(world, disruption={"maxUnavailable": 3}))["workers"]) == [[1], [2], [3]]
 
 
 def test_it_names_the_pod_and_budget_that_would_block(world, cli):

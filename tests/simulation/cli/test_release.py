@@ -116,6 +116,7 @@ def test_a_host_that_may_still_revert_keeps_its_cordon(world, cli, step):
 
 def test_an_administrators_cordon_and_other_pools_stay(world, cli):
     world.add_pool("other", 1)
+    world.admin.edit("workers", disruption={"cordonedNodes": "Proceed"})
     world.admin.cordon("workers-2")
     roll_until(world, Step.SOAKING, "workers-2")
     world.stop_controller()

@@ -18,6 +18,10 @@ class Clean(Judge):
     def prepare(self):
         self.ours = {}
         """By node: the marks that Haulout added and that are still there."""
+        self._replaced = {}
+        """By node and mark: the value that one of our shields replaced."""
+        self._deleted, self._lost = {}, {}
+        """Those two for deleted Nodes, whose marks a remediator may restore."""
         self._retaken = {}
         """By node: the revision at which someone lifted our cordon."""
         self._leases = set()
@@ -28,18 +32,43 @@ class Clean(Judge):
 
     def _node_written(self, entry):
         if not (entry.old and entry.new):
+            if entry.old:
+                self._deleted[entry.key] = self.ours[entry.key]
+                self._lost |= {
+                    key: self._replaced.pop(key) for key in list(self._replaced) if key[0] == entry.key
+                }
             self.ours[entry.key] = set()
             return
         before, after, ours = _marks(entry.old.raw), _marks(entry.new.raw), self.ours[entry.key]
         if entry.author.is_haulout:
             for mark in sorted(before.keys() - ours):
-                if after.get(mark) != before[mark]:
+                if mark[1] in names.AUTOSCALER_SHIELDS and after.get(mark) == "true" != before[mark]:
+                    self._replaced[entry.key, mark] = before[mark]
+                    ours.add(mark)
+                elif after.get(mark) != before[mark]:
                     self._undoes_anothers(entry, mark)
+            for mark in [each for each in ours if (entry.key, each) in self._replaced]:
+                if mark in before and after.get(mark) != "true":
+                    earlier = self._replaced.pop((entry.key, mark))
+                    self.require(after.get(mark) == earlier, f"{mark[1]} of {entry.key} is not put back")
+                    ours.discard(mark)
             ours |= after.keys() - before.keys()
             if not _MEMBERSHIP & after.keys() and self._is_unfit_to_serve(entry.key):
                 ours.discard(CORDON)
+        elif entry.author is remediator.REMEDIATOR:
+            restored = (after.keys() - before.keys()) & self._deleted.get(entry.key, set())
+            ours |= restored
+            self._replaced |= {
+                key: was for key, was in self._lost.items() if key[0] == entry.key and key[1] in restored
+            }
         elif CORDON in ours and CORDON not in after:
             self._retaken[entry.key] = entry.revision
+        if not entry.author.is_haulout:
+            ours -= {
+                mark
+                for mark in before
+                if mark[1] in names.AUTOSCALER_SHIELDS and after.get(mark) != before[mark]
+            }
         ours.intersection_update(after)
 
     def _undoes_anothers(self, entry, mark):
@@ -88,8 +117,6 @@ class Clean(Judge):
             left = self.ours[name]
             if self.world.host(name):
                 left = set() if name in busy else left - _MEMBERSHIP
-                if _is_ready(self.world.pool(self.world.host(name).spec.pool)) is False:
-                    left -= {("taint", names.OUTDATED_TAINT)}
             self.require(not left, f"{name} keeps {', '.join(sorted(map(' '.join, left)))}")
         for node in self.world.nodes.values():
             if node.name not in busy and node.name in api.objects["Node"]:
@@ -98,7 +125,11 @@ class Clean(Judge):
             self.require(key.partition("/node-")[2] in busy, f"Lease {key} is left behind")
         for version in api.objects[remediator.KIND].values():
             host = self.world.host(remediator.node_of(version))
-            self.require(host and host.spec.unhealthy, f"remediation {version.key} is left behind")
+            # A remediator keeps its finalizer for as long as the Node is missing.
+            kept = (
+                "deletionTimestamp" in version.meta and self.world.node(remediator.node_of(version)) is None
+            )
+            self.require(kept or (host and host.spec.unhealthy), f"remediation {version.key} is left behind")
         for kind in ("ManagedHost", "HostPoolState", "HostRevision"):
             for key, version in api.objects[kind].items():
                 pool = version.meta["labels"][names.POOL_LABEL]
@@ -140,11 +171,6 @@ class Clean(Judge):
         reports = (note.message for note in self.world.events("ReleaseIncomplete"))
         reported = not host and any(node.name in message for message in reports)
         self.require(not left or reported, f"{node.name} keeps {left}")
-
-
-def _is_ready(pool):
-    ready = pool and pool.status.condition("Ready")
-    return ready and ready.status == "True"
 
 
 def _marks(node):

@@ -1,5 +1,6 @@
 from haulout.api.external.core import Node
 from haulout.api.host import ManagedHost, Result
+from haulout.api.marks import marks_of
 from haulout.api.policy import UpgradeSignal
 from haulout.api.pool import HostPool
 from tests.simulation.promises.judge import Judge
@@ -7,7 +8,10 @@ from tests.simulation.timeline import seconds_of
 
 
 class OneHand(Judge):
-    """A host that Haulout or an upgrade is updating is not repaired before that update's deadline."""
+    """A host that Haulout or an upgrade is updating is not repaired before that update's deadline.
+
+    And a node that someone else has cordoned is left alone.
+    """
 
     promise = "one-hand"
 
@@ -18,6 +22,16 @@ class OneHand(Judge):
     def claimed(self, host, claim):
         if claim.attempt.goal:
             self._updates[host.name] = claim
+
+    def slot_given(self, host, earlier):
+        def objection(view):
+            pool, node = view.get(HostPool, host.spec.pool), view.get(Node, host.name)
+            theirs = node and node.spec.unschedulable and not marks_of(node).cordon
+            if theirs and pool and pool.spec.disruption.cordoned_nodes == "Wait":
+                return f"{host.name} gets a slot although someone else has cordoned it"
+            return None
+
+        self.forbid(objection)
 
     def repairing(self, host):
         self.forbid(lambda view: self._own_update(view, host) or self._upgrade(view, host))

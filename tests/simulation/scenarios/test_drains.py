@@ -20,8 +20,8 @@ def start(world, size, *apps, **spec):
     world.roll_out("w")
 
 
-def lonely(node="w-1"):
-    return App("lonely", min_available=1, prefers=(node,))
+def lonely(node="w-1", **options):
+    return App("lonely", min_available=1, prefers=(node,), **options)
 
 
 def test_pods_leave_in_the_order_of_the_rules_and_some_stay(world, admin):
@@ -36,7 +36,7 @@ def test_pods_leave_in_the_order_of_the_rules_and_some_stay(world, admin):
 
 
 def test_a_blocked_host_is_given_back_three_times_then_left_until_its_budget_changes(world, admin):
-    start(world, 2, lonely())
+    start(world, 2, lonely(operated=True))
     world.settle()
     assert (world.reboots(), world.cordoned(), world.verdict("w")) == ([0, 1], [], "Stalled")
     slots = [each for each in world.events("SlotGiven") if each.about.name == "w-1"]
@@ -49,11 +49,11 @@ def test_a_blocked_host_is_given_back_three_times_then_left_until_its_budget_cha
 
 
 def test_a_retry_tries_a_blocked_host_again(world, admin):
-    start(world, 1, lonely())
+    start(world, 2, lonely(operated=True))
     world.settle()
     admin.request("w", "retry")
     world.finish()
-    assert (len(world.events("SlotGiven")), world.verdict("w")) == (6, "Stalled")
+    assert (len(world.events("SlotGiven")), world.verdict("w")) == (7, "Stalled")
 
 
 def test_delete_pods_goes_past_a_budget_but_not_past_a_pod_that_is_waited_for(world):
@@ -156,16 +156,13 @@ def test_a_broken_rule_holds_the_drain_and_is_named(world, admin):
     assert world.reboots() == [1]
 
 
-def test_shields_and_taints_are_set_for_their_time_and_only_ours_are_removed(world, admin):
+def test_shields_are_set_for_their_time_and_only_ours_are_removed(world, admin):
     start(world, 2, App("web", prefers=("w-1",)), disruption={"drain": {"loadBalancerWaitSeconds": 30}})
     admin.label("w-2", names.LOAD_BALANCER_LABEL, "theirs")
     admin.patch_node("w-2", {"metadata": {"annotations": {names.DO_NOT_DISRUPT: "true"}}})
     world.run_until(world.cordoned)
     cordoned_at = world.timeline.seconds
     assert names.LOAD_BALANCER_LABEL in world.node("w-1").metadata.labels
-    assert [(t.key, t.effect) for t in world.node("w-2").spec.taints] == [
-        (names.OUTDATED_TAINT, "PreferNoSchedule")
-    ]
     world.run_to("w-1", Step.SOAKING)
     world.run(5)
     assert set(names.AUTOSCALER_SHIELDS) <= world.node("w-1").metadata.annotations.keys()

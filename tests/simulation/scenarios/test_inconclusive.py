@@ -91,6 +91,7 @@ def test_nothing_starts_on_a_host_that_already_fails_a_readiness_gate(world, adm
 
 def test_a_gate_that_the_drain_itself_fails_does_not_loop(world):
     (node,) = world.settled_pool("w", 1, disruption={"readinessGates": [{"conditionType": "Storage"}]})
+    node.kubelet.report(Storage="True")
     world.workloads.add(App("storage"))
 
     def follow_cordon(_):

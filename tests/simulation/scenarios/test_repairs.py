@@ -81,7 +81,8 @@ def test_a_deposed_leaders_late_remediation_is_deleted_at_once(world):
 
 
 def test_a_late_copy_of_a_remediation_is_deleted_in_a_later_slot_too(world, admin):
-    (node,) = world.settled_pool("w", 1, "bottlerocket", health=health("Template", maxRepairsPerDay=1))
+    policy = {"health": health("Template", maxRepairsPerDay=1), "disruption": {"minReadySeconds": 3}}
+    (node,) = world.settled_pool("w", 1, "bottlerocket", **policy)
     node.machine.timing = dataclasses.replace(node.machine.timing, boot=1)
     world.depose_at = f"create {remediator.KIND}"
     node.sicken()
@@ -217,7 +218,8 @@ def test_haulouts_own_update_holds_a_repair_until_its_deadline(world):
 def test_a_host_that_sickens_before_its_grant_gives_up_its_slot_and_lease(world, admin):
     admin.install_health_check()
     (node,) = world.settled_pool("w", 1)
-    world.workloads.add(App("lonely", min_available=1))
+    world.add_node("elsewhere")
+    world.workloads.add(App("lonely", min_available=1, prefers=("w-1",)))
     world.run(10)
     world.roll_out("w")
     world.run_until(world.cordoned)

@@ -199,7 +199,7 @@ def test_a_changed_budget_applies_at_once(world, admin):
 
 
 def test_an_administrators_cordon_stays_and_uses_the_budget(world, admin):
-    world.settled_pool("w", 2)
+    world.settled_pool("w", 2, disruption={"cordonedNodes": "Proceed"})
     admin.cordon("w-2")
     world.roll_out("w")
     world.settle()

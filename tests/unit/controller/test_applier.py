@@ -284,3 +284,16 @@ async def test_look_ups_count_failures_and_are_forgotten_with_their_pool(rig):
 def test_which_queries_an_object_fits(query, selected):
     web = Pod(metadata=ObjectMeta("web", "default", labels={"app": "web"}), spec=PodSpec("a"))
     assert selects(query, web) == selected
+
+
+async def test_a_patch_that_a_webhook_partly_undoes_rests_and_is_reported(rig):
+    patch = rig.api.patch
+
+    async def drop_the_cordon(kind, name, body, **options):
+        return await patch(kind, name, body | {"spec": {}}, **options)
+
+    rig.api.patch = drop_the_cordon
+    assert not await rig.perform(Patch(rig.node(), CORDON | {"metadata": {"labels": {"a": "b"}}}))
+    assert rig.node().metadata.labels == {"a": "b"}
+    assert "stored only part of the change" in rig.snapshot().refused[A].message
+    assert not rig.applier.begin(Patch(rig.node(), CORDON))

@@ -9,7 +9,7 @@ from haulout.api.pool import HostPool
 from haulout.api.state import HostPoolState, HostRevision
 from haulout.plan.core.actions import Evict
 from haulout.plan.core.fetches import LookUp, Resolution
-from haulout.plan.core.snapshot import Input
+from haulout.plan.core.snapshot import Input, Settings
 from haulout.plan.model.member import Memo
 from haulout.plan.reconcile import plan
 from tests.support.memory_api import MemoryApi
@@ -35,7 +35,7 @@ class Board:
         self.api.missing |= {"NodeHealthCheck", "ClusterVersion", "MachineConfigPool"}
         self.unreadable, self.tags, self.resolutions = set(), {}, {}
         self.events, self.evicted, self.reboots, self.writes = [], [], [], 0
-        self.strict = True
+        self.settings, self.strict = Settings(), True
         self.silent = set()
         """Hosts whose agents do nothing."""
         self._memo, self._facts = Memo(), {}
@@ -147,7 +147,8 @@ class Board:
         inputs = {kind: Input(installed=False) for kind in self.api.missing}
         inputs |= {kind: Input(error="forbidden") for kind in self.unreadable}
         objects = (each for kind in self.api.objects.values() for each in kind.values())
-        result = plan(snapshot_of(*objects, inputs=inputs, answers=self.resolutions), self.now, self._memo)
+        snapshot = snapshot_of(*objects, inputs=inputs, answers=self.resolutions, settings=self.settings)
+        result = plan(snapshot, self.now, self._memo)
         for error in result.errors.values() if self.strict else ():
             raise error
         return result

@@ -214,7 +214,8 @@ def test_an_attempt_copied_from_a_backup_is_void():
 )
 @pytest.mark.parametrize("finishes", [True, False])
 def test_a_node_ends_as_it_was_found(theirs, finishes):
-    board = Board(0, {**image(B), "disruption": {"drain": {"loadBalancerWaitSeconds": 1}}})
+    disruption = {"cordonedNodes": "Proceed", "drain": {"loadBalancerWaitSeconds": 1}}
+    board = Board(0, {**image(B), "disruption": disruption})
     board.add_node("n1", {"pool": "workers"})
     board.api.merge(Node, "n1", theirs)
     found = board.traces("n1")

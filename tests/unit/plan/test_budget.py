@@ -2,6 +2,7 @@ import pytest
 
 from haulout.api.external.core import Node
 from haulout.api.host import ManagedHost
+from haulout.plan.core.snapshot import Settings
 from tests.unit.plan.board import B, Board, C, image, proven
 
 CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
@@ -13,6 +14,15 @@ def not_ready(board, node):
 
 def cordoned(board, node):
     board.cordon(node)
+
+
+def cordoned_and_allowed(board, node):
+    board.edit({"disruption": {"cordonedNodes": "Proceed"}}).cordon(node)
+
+
+def out_of_service(board, node):
+    taint = {"key": "node.kubernetes.io/out-of-service", "effect": "NoExecute"}
+    board.api.merge(Node, node, {"spec": {"taints": [taint]}})
 
 
 def scaling_down(board, node):
@@ -41,9 +51,13 @@ def control_plane(board, node):
         (1, [(not_ready, "n5")], []),
         (1, [(scaling_down, "n1")], []),
         (1, [(skipped_and_dead, "n1")], ["n2"]),
-        (1, [(cordoned, "n4")], ["n4"]),
-        (1, [(cordoned, "n3"), (cordoned, "n4")], ["n3"]),
-        (2, [(cordoned, "n4")], ["n1", "n4"]),
+        (1, [(cordoned, "n4")], []),
+        (2, [(cordoned, "n4")], ["n1"]),
+        (1, [(cordoned_and_allowed, "n4")], ["n4"]),
+        (1, [(cordoned_and_allowed, "n3"), (cordoned_and_allowed, "n4")], ["n3"]),
+        (2, [(cordoned_and_allowed, "n4")], ["n1", "n4"]),
+        (1, [(out_of_service, "n4")], []),
+        (2, [(out_of_service, "n1")], ["n2"]),
         (3, [(control_plane, "n1"), (control_plane, "n2")], ["n1", "n3", "n4"]),
         (3, [(control_plane, "n1"), (control_plane, "n2"), (not_ready, "n2")], ["n3", "n4"]),
     ],
@@ -93,6 +107,7 @@ def test_slots_stay_in_one_domain():
 def test_an_unproven_release_is_tried_on_one_host_of_the_cluster():
     wide = {"disruption": {"maxUnavailable": 2}}
     board = Board(3, wide)
+    board.settings = Settings(max_unavailable="100%")
     board.add_pool("more", ["x1", "x2"], wide)
     board.edit(image(B)).edit(image(B), "more")
     assert board.slots() == ["n1"]
@@ -128,7 +143,8 @@ def test_a_control_plane_node_is_given_back_if_another_dies_before_its_claim():
         control_plane(board, node)
     assert board.edit(image(B)).at("Granted") == ["n1"]
     not_ready(board, "n2")
-    assert (board.settle().cordoned(), board.says("Stalled")) == ([], "True ControlPlaneUnavailable")
+    assert board.settle().cordoned() == []
+    assert (board.wait(61).cordoned(), board.says("Stalled")) == ([], "True ControlPlaneUnavailable")
 
 
 def joins(board):

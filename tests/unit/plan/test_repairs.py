@@ -152,7 +152,9 @@ def test_an_upgrade_holds_until_it_has_settled_or_its_time_is_up():
     assert board.wait(20).slots() == ["n1"]
 
 
-@pytest.mark.parametrize(("in_zone", "sick", "held"), [(4, 3, True), (6, 3, False), (2, 2, False)])
+@pytest.mark.parametrize(
+    ("in_zone", "sick", "held"), [(4, 3, True), (6, 3, False), (2, 2, True), (2, 1, False), (1, 1, False)]
+)
 def test_a_zone_that_mostly_fails_is_a_storm(in_zone, sick, held):
     board = healthy(7).edit({"health": {"maxUnhealthy": "100%"}})
     for index in range(1, in_zone + 1):

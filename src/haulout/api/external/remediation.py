@@ -49,12 +49,21 @@ class Remediation(Object, frozen=True, kw_only=True):
     def has(self, type_: str, status: str) -> bool:
         return RemediationCondition(type_, status) in (self.status.conditions or ())
 
+    @property
+    def finished(self) -> bool:
+        """Metal3 reports no condition, so its objects never count as finished."""
+        return self.has("Succeeded", "True") or self.has("Succeeded", "False")
+
 
 class Machine(Object, frozen=True, kw_only=True):
     API_VERSION = "machine.openshift.io/v1beta1"
     KIND = "Machine"
     PLURAL = "machines"
     NAMESPACED = True
+
+    def __post_init__(self) -> None:
+        self.metadata.annotations.clear()
+        self.metadata.labels.clear()
 
 
 def template_kind(reference: TemplateReference) -> type[Template]:

@@ -33,8 +33,33 @@ class Toleration(Model, frozen=True, gc=False):
     effect: str = ""
 
 
+class NodeRequirement(Model, frozen=True, gc=False):
+    key: str
+    operator: str
+    values: tuple[str, ...] = ()
+
+
+class NodeTerm(Model, frozen=True):
+    match_expressions: tuple[NodeRequirement, ...] = ()
+    match_fields: tuple[NodeRequirement, ...] = ()
+
+
+class NodeTerms(Model, frozen=True):
+    node_selector_terms: tuple[NodeTerm, ...] = ()
+
+
+class NodeAffinity(Model, frozen=True):
+    required: NodeTerms | None = field(name="requiredDuringSchedulingIgnoredDuringExecution", default=None)
+
+
+class Affinity(Model, frozen=True):
+    node_affinity: NodeAffinity | None = None
+
+
 class PodSpec(Model, frozen=True):
     node_name: str = ""
+    node_selector: dict[str, str] | None = None
+    affinity: Affinity | None = None
     priority_class_name: str = ""
     tolerations: tuple[Toleration, ...] = ()
     volumes: tuple[Volume, ...] = ()
@@ -72,6 +97,19 @@ class Pod(Object, frozen=True, kw_only=True):
         annotations = self.metadata.annotations
         for key in [key for key in annotations if key not in _READ_ANNOTATIONS]:
             del annotations[key]
+
+    @property
+    def is_static(self) -> bool:
+        return names.MIRROR_ANNOTATION in self.metadata.annotations
+
+    @property
+    def is_guard(self) -> bool:
+        """OpenShift mirrors the health of a static pod in such a pod, which its operator recreates."""
+        return self.metadata.namespace.startswith("openshift-") and self.metadata.labels.get("app") == "guard"
+
+    @property
+    def has_empty_dir(self) -> bool:
+        return any(volume.empty_dir for volume in self.spec.volumes)
 
     @property
     def finished(self) -> bool:

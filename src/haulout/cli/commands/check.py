@@ -66,6 +66,7 @@ async def _denied(client: Client, namespace: str) -> tuple[rbac.Permission, ...]
                 "resource": resource,
                 "subresource": subresource,
                 "namespace": need.namespace,
+                "name": need.name,
             },
         }
         path = "/apis/authorization.k8s.io/v1/subjectaccessreviews"

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from haulout.api import names
+from haulout.api.pool import Share
 from haulout.cli.connect import Context, Failure, Kubeconfig, Namespace, run, until_signalled
 from haulout.plan.core.snapshot import Settings
 
@@ -29,6 +30,14 @@ def controller_command(
     adopt_bootc_pools: Annotated[
         bool, typer.Option("--adopt-bootc-pools", help="Keep a HostPool in step with each BootcNodePool.")
     ] = False,
+    max_unavailable: Annotated[
+        str,
+        typer.Option(
+            metavar="N|P%",
+            help="The most slots that all pools may hold together. "
+            "By default the largest pool's budget or 25% of the managed nodes, whichever is more.",
+        ),
+    ] = "",
     nhc_settle_seconds: Annotated[
         int,
         typer.Option(
@@ -49,6 +58,7 @@ def controller_command(
         nhc_settle_seconds=nhc_settle_seconds,
         nhc_max_pause_seconds=nhc_max_pause_seconds,
         adopt_bootc_pools=adopt_bootc_pools,
+        max_unavailable=_share(max_unavailable) if max_unavailable else None,
     )
     run(_control(kubeconfig, context, settings, metrics_address, registry_ca_file))
 
@@ -82,6 +92,14 @@ async def _control(
                     raise Failure(f"cannot listen on {address}: {error.strerror}") from None
             log.info("starting", server=client.server, namespace=settings.namespace)
             await until_signalled(controller.run())
+
+
+def _share(text: str) -> Share:
+    if not re.fullmatch("[1-9][0-9]{0,8}|(100|[1-9][0-9]?)%", text):
+        raise Failure(
+            f"--max-unavailable {text!r} is not a number of at least 1 or a percentage from 1% to 100%"
+        )
+    return text if text.endswith("%") else int(text)
 
 
 def _host_and_port(address: str) -> tuple[str, int]:

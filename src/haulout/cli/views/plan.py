@@ -34,6 +34,7 @@ def preview_json(pool: PoolPreview) -> dict[str, object]:
         "holds": [reason_json(reason) for reason in (*pool.faults, *pool.holds)],
         "stuck": [{"node": node, **reason_json(reason)} for node, reason in pool.stuck],
         "blockers": [{"node": node, **reason_json(reason)} for node, reason in pool.blockers],
+        "losses": [{"node": node, **reason_json(reason)} for node, reason in pool.losses],
         "estimatedSeconds": _seconds(pool),
     }
 
@@ -76,6 +77,7 @@ def _rows(pool: PoolPreview) -> Iterator[tuple[str, str | Text]]:
         yield "Unreported", f"{some(pool.unreported)}: not rebooted if already on the target"
     yield from _by_reason("Left out", pool.stuck)
     yield from _by_reason("Would block", pool.blockers)
+    yield from _by_reason("Would lose", pool.losses)
     if pool.waves:
         yield "Duration", _estimate(pool)
 

@@ -11,10 +11,20 @@ from haulout.plan.core.snapshot import Snapshot
 # Bulk work, such as adopting a fleet, is spread over passes so that it never delays a reboot in progress.
 LOW_PRIORITY_WRITES_PER_PASS = 200
 
+# With the rests between them, this many tries take about a minute.
+_TRIES_OF_A_WRITE = 7
+
 WRITE_REFUSED = Why(
     "WriteRefused",
     "Haulout cannot write {kind} {key}: {message}",
     "Haulout keeps trying",
+    category=Category.NODE_DEGRADED,
+)
+WRITE_STUCK = Why(
+    "WriteRefused",
+    WRITE_REFUSED.text,
+    "Find the policy, webhook or missing permission that stops the write. Haulout keeps trying",
+    stalls=True,
     category=Category.NODE_DEGRADED,
 )
 
@@ -26,6 +36,7 @@ class Context:
     plan: Plan = field(default_factory=Plan)
 
     _written: set[ObjectKey] = field(default_factory=set)
+    _wanted: set[ObjectKey] = field(default_factory=set)
     _low_priority_writes: int = 0
 
     def reached(self, time: datetime, plus_seconds: float = 0) -> bool:
@@ -40,8 +51,7 @@ class Context:
         if write is None:
             return
         key = key_of(write.object)
-        refused = self.snapshot.refused.get(key)
-        if key not in self._written and (refused is None or self.reached(refused.retry_at)):
+        if key not in self._written and not self._rests(key):
             self._written.add(key)
             self.plan.actions.append(write)
 
@@ -50,8 +60,7 @@ class Context:
         if self._low_priority_writes >= LOW_PRIORITY_WRITES_PER_PASS:
             self.reached(self.now, 1)
             return False
-        refused = self.snapshot.refused.get(key)
-        if refused is not None and not self.reached(refused.retry_at):
+        if self._rests(key):
             return False
         self._low_priority_writes += 1
         return True
@@ -59,3 +68,20 @@ class Context:
     def refusal(self, key: ObjectKey) -> Reason | None:
         refused = self.snapshot.refused.get(key)
         return WRITE_REFUSED(kind=key.kind, key=key.key, message=refused.message) if refused else None
+
+    def lasting_refusal(self, key: ObjectKey) -> Reason | None:
+        """Set once so many tries have failed that the cause is not a passing one."""
+        refused = self.snapshot.refused.get(key)
+        if refused is None or refused.failures < _TRIES_OF_A_WRITE:
+            return None
+        return WRITE_STUCK(kind=key.kind, key=key.key, message=refused.message)
+
+    def is_stuck_on(self, key: ObjectKey) -> bool:
+        """Whether this pass still wants a write that keeps being refused."""
+        return key in self._wanted and self.lasting_refusal(key) is not None
+
+    def _rests(self, key: ObjectKey) -> bool:
+        if (refused := self.snapshot.refused.get(key)) is None:
+            return False
+        self._wanted.add(key)
+        return not self.reached(refused.retry_at)

@@ -7,6 +7,7 @@ from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 from haulout.api import names
 from haulout.api.meta import Object
+from haulout.api.pool import Share
 from haulout.plan.core.actions import Evict, ObjectKey
 from haulout.plan.core.fetches import A, Answer, Fetch
 
@@ -69,6 +70,8 @@ class RefusedWrite:
 
     message: str
     retry_at: datetime
+    failures: int = 1
+    """How many tries in a row have failed."""
 
 
 @dataclass(frozen=True)
@@ -77,6 +80,8 @@ class Settings:
     nhc_settle_seconds: int = 300
     nhc_max_pause_seconds: int = 14400
     adopt_bootc_pools: bool = False
+    max_unavailable: Share | None = None
+    """The cap on slots across all pools. Unset, it follows from the pools."""
 
 
 @dataclass(frozen=True)

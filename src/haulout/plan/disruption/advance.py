@@ -9,10 +9,10 @@ from haulout.plan.disruption.gates.evaluate import GateResult, check_gates
 from haulout.plan.disruption.methods import METHODS
 from haulout.plan.disruption.needs import Needs, find_needs
 from haulout.plan.disruption.staging import Staging, stage
-from haulout.plan.disruption.steps.attempts import HostStep, begin
+from haulout.plan.disruption.steps.attempts import HostStep, begin, stall_if_blind
 from haulout.plan.disruption.steps.draining import record_before_drain
 from haulout.plan.disruption.steps.recovery import recover
-from haulout.plan.disruption.steps.remediation import clean_up, has_leftovers, leftover_reason, record_strays
+from haulout.plan.disruption.steps.remediation import clean_up, handle_strays, has_leftovers, leftover_reason
 from haulout.plan.disruption.transitions import Trigger, moved
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.host import ByHost, Host, HostPlan
@@ -45,7 +45,7 @@ def prepare(run: Pass, pool: Pool, decision: PoolDecision) -> Prepared:
 def advance(run: Pass, prepared: Prepared, allocation: Allocation) -> list[HostPlan]:
     """Moves each attempt one step along the transition table."""
     plans = [_advance(run, prepared, allocation, host) for host in prepared.pool.hosts]
-    record_strays(run, prepared.pool)
+    handle_strays(run, prepared.pool)
     return plans
 
 
@@ -62,9 +62,10 @@ def _advance(run: Pass, prepared: Prepared, allocation: Allocation, host: Host) 
         needs.change,
         gates.approved,
         gates.may_stage,
-        reasons.plus(waits=allocation.waits[name]),
+        reasons.plus(*allocation.reasons[name]),
         gates.repair_blockers,
         recovery_expected=name in allocation.repairs_expected,
+        closed_for_pool=gates.closed_for_pool,
     )
     if not (in_progress or name in allocation.given):
         return plan
@@ -76,11 +77,10 @@ def _advance(run: Pass, prepared: Prepared, allocation: Allocation, host: Host) 
         host.leaving,
         host.symptom,
         host.events,
-        has_needs=bool(plan.needs),
+        needs=plan.needs,
         approved=plan.approved,
         may_stage=plan.may_stage,
-        loses_slot=name in allocation.taken_back,
-        counts_blocked_drain=gates.counts_blocked_drain,
+        taken_back=allocation.taken_back.get(name),
         blockers=plan.reasons.blockers,
         waits=plan.reasons.waits,
         recovery_expected=plan.recovery_expected,
@@ -90,7 +90,7 @@ def _advance(run: Pass, prepared: Prepared, allocation: Allocation, host: Host) 
     return plan._replace(
         reasons=Reasons(step.blockers, step.waits),
         recovery_expected=step.recovery_expected,
-        drain_overdue=step.drain_overdue,
+        needs_person=step.needs_person,
         precondition=step.precondition,
     )
 
@@ -104,6 +104,7 @@ def _take_step(run: Pass, pool: Pool, host: HostStep, *, gets_slot: bool) -> Non
         host.update(desired=None, hold=hold)
     elif attempt:
         METHODS[attempt.cause].steps[attempt.step](run, pool, host, attempt)
+        stall_if_blind(run, pool, host, attempt)
     elif gets_slot and host.approved:
         begin(run, host, host.approved)
         if run.traits[host.approved.cause].planned:

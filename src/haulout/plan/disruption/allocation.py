@@ -1,21 +1,26 @@
 """Who gets a slot, and whose is taken back."""
 
-from collections.abc import Container, Mapping
-from datetime import datetime
+from collections.abc import Container, Mapping, Set
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 from haulout.api.host import Attempt, Step
-from haulout.plan.core.reasons import Category, Reason, Why
-from haulout.plan.disruption.budget import AFTER_REPAIR, ClusterSlots, PoolSlots, turn
-from haulout.plan.drain import Forecast, forecast
+from haulout.plan.core.reasons import NO_REASONS, Category, Reason, Reasons, Why
+from haulout.plan.disruption.budget import AFTER_REPAIR, OVER_BUDGET, ClusterSlots, PoolSlots, turn
+from haulout.plan.disruption.room import Room
+from haulout.plan.drain import Forecast
 from haulout.plan.model.causes import Need
 from haulout.plan.model.cluster import Pass
+from haulout.plan.model.drains import dead_end_of, look_ahead
 from haulout.plan.model.host import ByHost, Host
 from haulout.plan.model.pool import Pool
 
 # Pods are read ahead for this many hosts, so that a slot passes on without waiting for a list.
 _READ_AHEAD = 3
 _MOST_PASSED_OVER = 20
+# Each host that is looked at costs a watch.
+_MOST_REFUSED = 100
+_LONG_AGO = datetime.min.replace(tzinfo=UTC)
 
 LOOKING = Why("LookingAhead", "Haulout is checking whether the node can be drained", category=Category.MOVING)
 PASSED_OVER = Why(
@@ -23,6 +28,26 @@ PASSED_OVER = Why(
     "Hosts that can be drained now go first",
     "This host goes after them",
     category=Category.MOVING,
+)
+
+
+NOT_YET_LOOKED_AT = Why(
+    "WaitingForSlot",
+    "Other hosts are ahead of this one",
+    "This host goes after them",
+    category=Category.QUEUED,
+)
+TOO_MANY_REFUSED = Why(
+    "TooManyBlocked",
+    "The drains of {count} other hosts cannot finish, so Haulout has not looked at this one",
+    "Remove what blocks those hosts, or skip them",
+    stalls=True,
+)
+BEHIND_STUCK = Why(
+    "QueuedBehindStuckHost",
+    "The host is waiting for {nodes}, which cannot go on without a person",
+    "Run `haulout explain` on that node",
+    stalls=True,
 )
 
 
@@ -37,6 +62,17 @@ def _seniority(host: Host, attempt: Attempt) -> tuple[datetime, str]:
 
 def _is_revocable(attempt: Attempt) -> bool:
     return attempt.step in (Step.DRAINING, Step.GRANTED) and not attempt.repair_step
+
+
+def _is_before_a_repair_step(attempt: Attempt) -> bool:
+    """A repair that has begun keeps its slot, but may have to wait before it acts again."""
+    return attempt.step in (Step.DRAINING, Step.GRANTED, Step.REMEDIATING) and not _is_revocable(attempt)
+
+
+def _last_turn(pool: Pool) -> datetime:
+    specs = [host.spec for host in pool.hosts]
+    times = [each.started_at for spec in specs if (each := spec.attempt or spec.last_outcome)]
+    return max([_LONG_AGO, *times, *(spec.backoff.at for spec in specs if spec.backoff)])
 
 
 def _is_unconfirmed(host: Host, attempt: Attempt) -> bool:
@@ -54,8 +90,8 @@ class Candidates(NamedTuple):
 
 class Allocation(NamedTuple):
     given: frozenset[str]
-    taken_back: frozenset[str]
-    waits: ByHost[tuple[Reason, ...]]
+    taken_back: Mapping[str, Reason]
+    reasons: ByHost[Reasons]
     repairs_expected: frozenset[str]
     """Those of the candidates' whose slot is also in sight."""
 
@@ -67,32 +103,55 @@ class Allocator:
         self, run: Pass, pools: list[Candidates], assume_proven: Container[tuple[str, str]] = ()
     ) -> None:
         cluster = ClusterSlots(run, {name for each in pools for name in each.repairs_expected}, assume_proven)
-        self._pools = {each.pool.name: _PoolAllocator(run, each, cluster) for each in pools}
+        self._cluster, room = cluster, Room(run)
+        in_the_way = room.in_the_way()
+        self._pools = {each.pool.name: _PoolAllocator(run, each, cluster, room) for each in pools}
         # Pools that do not act in this pass still hold what they hold.
         for member in run.nodes.values():
             if member.host and member.host.spec.attempt and member.host.spec.pool not in self._pools:
                 cluster.take(member, member.host.spec.attempt)
-        unconfirmed = [(*holder, pool) for pool in self._pools.values() for holder in pool.count_held()]
+        unconfirmed = [
+            (*holder, pool) for pool in self._pools.values() for holder in pool.count_held(in_the_way)
+        ]
         for host, attempt, pool in sorted(unconfirmed, key=lambda holder: _seniority(*holder[:2])):
             pool.confirm(host, attempt)
+
+    def in_turns(self) -> list[str]:
+        """The order in which pools should be served, since they share the cap."""
+        if len(self._pools) == 1:
+            return list(self._pools)
+        return sorted(self._pools, key=lambda name: self._pools[name].turn())
 
     def allocate(self, pool: Pool) -> Allocation:
         return self._pools[pool.name].allocate()
 
+    def behind(self, stuck: Set[str], waits: tuple[Reason, ...]) -> tuple[Reason, ...]:
+        """Says so if one of the waits can be ended only by hosts that are stuck, in whatever pool."""
+        queues = (self._cluster.ahead.get(reason) for reason in waits)
+        return tuple(BEHIND_STUCK(nodes=frozenset(ahead)) for ahead in queues if ahead and ahead <= stuck)
+
 
 class _PoolAllocator:
-    def __init__(self, run: Pass, candidates: Candidates, cluster: ClusterSlots) -> None:
-        self._run, self._cluster, self._candidates = run, cluster, candidates
+    def __init__(self, run: Pass, candidates: Candidates, cluster: ClusterSlots, room: Room) -> None:
+        self._run, self._cluster, self._candidates, self._room = run, cluster, candidates, room
         self._pool, self._approved = candidates.pool, candidates.approved
         self._slots = PoolSlots(run, self._pool, cluster)
         self._holders = _holders(self._pool)
         self._given: set[str] = set()
-        self._taken_back: set[str] = set()
-        self._waits = ByHost[tuple[Reason, ...]](())
+        self._taken_back: dict[str, Reason] = {}
+        self._reasons = ByHost(NO_REASONS)
 
-    def count_held(self) -> list[tuple[Host, Attempt]]:
+    def turn(self) -> tuple[int, int, datetime]:
+        """Repairs, then rollbacks; then the pool with the fewest slots; then the longest wait."""
+        traits = [
+            self._run.traits[cause] for cause in {self._approved[h.name].cause for h in self._waiting()}
+        ]
+        urgency = min((1 if each.goes_back else 2 if each.planned else 0 for each in traits), default=3)
+        return urgency, len(self._holders), _last_turn(self._pool) if traits else _LONG_AGO
+
+    def count_held(self, in_the_way: Mapping[str, Reason]) -> list[tuple[Host, Attempt]]:
         """Takes back the slots that the rules no longer allow. Returns those that have no cordon yet."""
-        slots, unconfirmed = self._slots, []
+        slots, quorum, unconfirmed = self._slots, self._cluster.quorum, []
         for host, attempt in self._holders:
             if attempt.step is not Step.GIVING_BACK and not _is_revocable(attempt):
                 slots.take(host, attempt)
@@ -100,11 +159,11 @@ class _PoolAllocator:
             if _is_unconfirmed(host, attempt):
                 unconfirmed.append((host, attempt))
             elif _is_revocable(attempt):
-                if weak := self._cluster.quorum_refusal(host.member):
-                    self._waits[host.name] += (weak,)
-                if weak or len(slots.holders) >= slots.budget:
-                    self._taken_back.add(host.name)
+                over = OVER_BUDGET(budget=slots.budget) if slots.is_over_budget(host, attempt) else None
+                self._take_back(host, quorum.refusal(host.member) or over or in_the_way.get(host.name))
                 slots.take(host, attempt)
+            if _is_before_a_repair_step(attempt):
+                self._take_back(host, quorum.refusal(host.member))
         for host, attempt in self._holders:
             if attempt.step is Step.GIVING_BACK:
                 slots.take(host, attempt)
@@ -112,18 +171,26 @@ class _PoolAllocator:
 
     def confirm(self, host: Host, attempt: Attempt) -> None:
         """A slot is checked once more before its cordon, since a deposed leader may have given it."""
-        if refusal := self._slots.refusal(host, attempt):
-            self._taken_back.add(host.name)
-            self._waits[host.name] += (refusal,)
+        self._take_back(host, self._slots.refusal(host, attempt))
         self._slots.take(host, attempt)
 
-    def allocate(self) -> Allocation:
-        approved = self._approved
-        waiting = [
+    def _take_back(self, host: Host, reason: Reason | None) -> None:
+        if reason:
+            self._taken_back[host.name] = reason
+            self._wait(host, reason)
+
+    def _wait(self, host: Host, reason: Reason) -> None:
+        self._reasons[host.name] = self._reasons[host.name].plus(waits=(reason,))
+
+    def _waiting(self) -> list[Host]:
+        return [
             host
             for host in self._pool.members
-            if host.name in approved and not host.spec.attempt and host.stored.metadata.uid
+            if host.name in self._approved and not host.spec.attempt and host.stored.metadata.uid
         ]
+
+    def allocate(self) -> Allocation:
+        approved, waiting = self._approved, self._waiting()
         waiting.sort(key=lambda host: turn(self._pool, host, approved[host.name]))
         repairs = [host for host in waiting if not self._run.traits[approved[host.name].cause].planned]
         others = waiting[len(repairs) :]
@@ -135,16 +202,16 @@ class _PoolAllocator:
         ]
         if starved:
             for host in others:
-                self._waits[host.name] += (AFTER_REPAIR(node=starved[0].name),)
+                self._wait(host, AFTER_REPAIR(node=starved[0].name))
         elif others:
             self._give_by_forecast(others)
         expected = self._candidates.repairs_expected & self._cluster.repairs_expected
-        return Allocation(frozenset(self._given), frozenset(self._taken_back), self._waits, expected)
+        return Allocation(frozenset(self._given), self._taken_back, self._reasons, expected)
 
     def _give(self, host: Host) -> bool:
         need = self._approved[host.name]
         if refusal := self._slots.refusal(host, need):
-            self._waits[host.name] += (refusal,)
+            self._wait(host, refusal)
             if refusal.stalls or refusal.category is Category.QUEUED:
                 self._cluster.repairs_expected.discard(host.name)
             return False
@@ -168,43 +235,52 @@ class _PoolAllocator:
             return False
         for name in drains:
             if self._slots.refusal(repair, need, without - {name}):
-                taken_back.add(name)
+                taken_back[name] = AFTER_REPAIR(node=repair.name)
             else:
                 without -= {name}
         return True
 
     def _give_by_forecast(self, waiting: list[Host]) -> None:
-        """Hosts that can drain now go first. None is barred, as some budgets lift only after a cordon."""
-
-        def look(host: Host) -> Forecast:
-            return forecast(self._run.snapshot, host.member.node, self._run.now)
-
+        """Hosts that can drain now go first. Blocked ones follow, as some PDBs lift only after a cordon."""
+        run, pool = self._run, self._pool
         contested: set[str] | None = None
-        passed_over: list[tuple[bool, Host]] = []
-        read_ahead = 0
+        passed_over: list[tuple[Host, Forecast]] = []
+        read_ahead = refused = 0
+        most_passed_over = max(_MOST_PASSED_OVER, pool.budget)
         for host in waiting:
             if refusal := self._slots.refusal(host, self._approved[host.name]):
-                self._waits[host.name] += (refusal,)
+                self._wait(host, refusal)
                 if read_ahead < _READ_AHEAD and not refusal.stalls:
                     read_ahead += 1
-                    look(host)
+                    look_ahead(run, pool, host.member)
                 continue
             if contested is None:
-                draining = (holder for holder, attempt in self._holders if attempt.step is Step.DRAINING)
-                contested = {budget for holder in draining for budget in look(holder).budgets}
-            if host.spec.broken_by_update or len(passed_over) >= _MOST_PASSED_OVER:
+                contested = {budget for each in self._room.forecasts.values() for budget in each.budgets}
+            if host.spec.broken_by_update:
                 self._give(host)
-            elif (ahead := look(host)).loading:
+            elif refused >= _MOST_REFUSED:
+                self._wait(host, TOO_MANY_REFUSED(count=refused))
+            elif len(passed_over) >= most_passed_over:
+                self._wait(host, NOT_YET_LOOKED_AT())
+            elif (ahead := look_ahead(run, pool, host.member)).loading:
                 self._slots.take(host, self._approved[host.name])
-                self._waits[host.name] += (LOOKING(),)
-            elif ahead.blockers or ahead.budgets & contested:
-                passed_over.append((bool(ahead.blockers), host))
+                self._wait(host, LOOKING())
+            elif (found := dead_end_of(run, pool, host.member, ahead)).certain:
+                self._reasons[host.name] = Reasons(found.reasons)
+                refused += 1
+            elif ahead.blockers or ahead.budgets & contested or self._room.refusal(host, ahead):
+                passed_over.append((host, ahead))
             else:
-                self._give(host)
+                self._give_if_room(host, ahead)
                 contested |= ahead.budgets
-
-        for _, host in sorted(passed_over, key=lambda entry: entry[0]):
-            if self._candidates.more_to_stage:
-                self._waits[host.name] += (PASSED_OVER(),)
+        for host, ahead in sorted(passed_over, key=lambda entry: bool(entry[1].blockers)):
+            if self._candidates.more_to_stage and len(passed_over) < most_passed_over:
+                self._wait(host, PASSED_OVER())
             else:
-                self._give(host)
+                self._give_if_room(host, ahead)
+
+    def _give_if_room(self, host: Host, ahead: Forecast) -> None:
+        if refusal := self._room.refusal(host, ahead):
+            self._wait(host, self._cluster.behind(refusal[0], self._pool, refusal[1]))
+        elif self._give(host):
+            self._room.take(host.member, ahead)

@@ -1,18 +1,22 @@
 """The rules of the slot. The only place that counts them."""
 
 import dataclasses
-from collections.abc import Container
-from functools import cached_property
+from collections.abc import Container, Set
 
 from haulout.api.host import Attempt, Cause, Goal
+from haulout.api.pool import hosts_in
 from haulout.plan.core.reasons import Category, Reason, Why, short
+from haulout.plan.disruption.quorum import Quorum
+from haulout.plan.model.availability import is_out, is_out_for_a_while_only, is_out_only_by_us
 from haulout.plan.model.causes import Need
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.host import Host
 from haulout.plan.model.member import Member
 from haulout.plan.model.pool import Pool
+from haulout.plan.model.remediations import has_been_fenced, keeps_slot
 from haulout.plan.pools.tolerance import is_proven
 
+_DEFAULT_CAP = "25%"
 _URGENCY = {cause: rank for rank, cause in enumerate(Cause)}
 
 FULL = Why(
@@ -51,10 +55,17 @@ CONTROL_PLANE_BUSY = Why(
     "This host goes after that node has finished",
     category=Category.MOVING,
 )
-_WEAK = "The control-plane node {nodes} is unavailable"
-CONTROL_PLANE_WEAK = Why("ControlPlaneUnavailable", _WEAK, "Repair or uncordon that node", stalls=True)
-CONTROL_PLANE_RECOVERING = Why(
-    "ControlPlaneUnavailable", _WEAK, "This host goes when that node returns or is removed"
+CLUSTER_FULL = Why(
+    "ClusterBudgetSpent",
+    "The host is waiting for a slot, because all pools together may hold {cap}",
+    "Pools take turns as slots become free. The controller's --max-unavailable sets this limit",
+    category=Category.MOVING,
+)
+OVER_BUDGET = Why(
+    "WaitingForSlot",
+    "More hosts hold slots than the budget of {budget} allows",
+    "This host goes when a slot is free",
+    category=Category.QUEUED,
 )
 AFTER_REPAIR = Why(
     "WaitingForSlot",
@@ -79,29 +90,17 @@ def turn(pool: Pool, host: Host, need: Need | None) -> tuple[int, bool, bool, st
     return urgency, not spec.broken_by_update, bool(spec.backoff), domain_of(pool, host.member), host.name
 
 
-def is_out(host: Host) -> bool:
-    """Whether it is unavailable, apart from any slot that it holds."""
-    member = host.member
-    return member.cordoned or member.removing or not member.ready or host.spec.hold is not None
+def slot_cap(run: Pass) -> int:
+    """How many slots all pools may hold together."""
+    pools = [pool for pool in run.pools.values() if pool.name not in run.plan.errors]
+    share = run.snapshot.settings.max_unavailable
+    managed = sum(len(pool.members) for pool in pools)
+    budgets = (pool.budget for pool in pools) if share is None else ()
+    return max(1, hosts_in(share or _DEFAULT_CAP, managed), *budgets)
 
 
-def _is_out_for_a_while_only(
-    run: Pass, member: Member, host: Host | None, repairs_expected: set[str]
-) -> bool:
-    """Whether an unavailable node will return, or go, without a person."""
-    if member.removing or ((until := member.starting_until) and not run.reached(until)):
-        return True
-    if host is None:
-        return False
-    suspect = bool(host.symptom) and not host.spec.unhealthy
-    hold = host.spec.hold
-    returning = member.marks.cordon if hold is None else hold.healthy_since is not None
-    return suspect or host.name in repairs_expected or returning
-
-
-def _is_out_only_by_us(member: Member) -> bool:
-    held = member.host is not None and member.host.spec.hold is not None
-    return member.ready and not member.removing and not held and member.cordoned == member.marks.cordon
+def _switched_off(run: Pass, pool: Pool) -> set[str]:
+    return {stored.name for stored in pool.gone if keeps_slot(run, pool, stored)}
 
 
 def _rejoining_unavailable(run: Pass, pool: Pool) -> set[str]:
@@ -117,7 +116,7 @@ def _rejoining_unavailable(run: Pass, pool: Pool) -> set[str]:
 
 
 class ClusterSlots:
-    """What all pools share: one control-plane node at a time, and one trial of an unproven release."""
+    """What all pools share: the cap, one control-plane node at a time, and one trial of a new release."""
 
     def __init__(
         self, run: Pass, repairs_expected: set[str], assume_proven: Container[tuple[str, str]]
@@ -125,59 +124,45 @@ class ClusterSlots:
         self._run, self._assume_proven = run, assume_proven
         self.repairs_expected = repairs_expected
         """The hosts whose repair will begin without a person."""
+        self.quorum = Quorum(run, repairs_expected)
+        self.ahead: dict[Reason, Set[str]] = {}
+        """For each reason that queues a host behind others: those hosts."""
+        self._cap = slot_cap(run)
+        self._holders = {name for pool in run.pools.values() for name in _switched_off(run, pool)}
         self._control_plane: set[str] = set()
         self._trials: dict[str, set[str]] = {}
-
-    @cached_property
-    def _weak_control_plane(self) -> list[Member]:
-        nodes = (member for member in self._run.nodes.values() if member.control_plane)
-        return [member for member in nodes if member.cordoned or member.removing or not member.ready]
-
-    @cached_property
-    def _control_plane_hosts(self) -> dict[str, Host]:
-        hosts = (host for pool in self._run.pools.values() for host in pool.hosts)
-        return {host.name: host for host in hosts if host.member.control_plane}
 
     def _trial(self, need: Need | Attempt) -> Goal | None:
         goal = need.goal if self._run.traits[need.cause].judges_release else None
         proven = goal is None or goal.content in self._assume_proven or is_proven(self._run, goal)
         return None if proven else goal
 
-    def _behind(self, why: Why, pool: Pool, node: str, **facts: object) -> Reason:
+    def behind(self, why: Why, pool: Pool, node: str, **facts: object) -> Reason:
         ahead = self._run.nodes[node].host
         same_pool = ahead is not None and ahead.spec.pool == pool.name
-        return (_IN_SAME_POOL[why] if same_pool else why)(None, node=node, **facts)
+        reason = (_IN_SAME_POOL.get(why, why) if same_pool else why)(None, node=node, **facts)
+        self.ahead[reason] = {node}
+        return reason
 
     def take(self, member: Member, need: Need | Attempt) -> None:
+        self._holders.add(member.name)
         if member.control_plane:
             self._control_plane.add(member.name)
         if trial := self._trial(need):
             self._trials.setdefault(trial.release.id, set()).add(member.name)
 
-    def refusal(
-        self, pool: Pool, member: Member, need: Need | Attempt, without: frozenset[str]
-    ) -> Reason | None:
+    def refusal(self, pool: Pool, host: Host, need: Need | Attempt, without: frozenset[str]) -> Reason | None:
+        member = host.member
         if (trial := self._trial(need)) and (trying := self._trials.get(trial.release.id)):
-            return self._behind(SLOW_START, pool, min(trying), release=short(trial.release.id))
+            return self.behind(SLOW_START, pool, min(trying), release=short(trial.release.id))
         if member.control_plane and (busy := self._control_plane - without):
-            return self._behind(CONTROL_PLANE_BUSY, pool, min(busy))
-        return self.quorum_refusal(member, without)
-
-    def quorum_refusal(self, member: Member, without: frozenset[str] = _NONE) -> Reason | None:
-        if not (member.control_plane and member.ready):
-            return None
-        weak = [
-            other
-            for other in self._weak_control_plane
-            if other.name != member.name and not (other.name in without and _is_out_only_by_us(other))
-        ]
-        hosts = self._control_plane_hosts
-        passing = all(
-            _is_out_for_a_while_only(self._run, other, hosts.get(other.name), self.repairs_expected)
-            for other in weak
-        )
-        why = CONTROL_PLANE_RECOVERING if passing else CONTROL_PLANE_WEAK
-        return why(nodes=frozenset(other.name for other in weak)) if weak else None
+            return self.behind(CONTROL_PLANE_BUSY, pool, min(busy))
+        if weak := self.quorum.refusal(member, without):
+            return weak
+        if len(self._holders) - len(without) >= self._cap and not host.is_down:
+            self.ahead[full := CLUSTER_FULL(cap=self._cap)] = self._holders
+            return full
+        return None
 
 
 class PoolSlots:
@@ -186,10 +171,12 @@ class PoolSlots:
     def __init__(self, run: Pass, pool: Pool, cluster: ClusterSlots) -> None:
         self._run, self._pool, self._cluster = run, pool, cluster
         self.budget = pool.budget
-        self.holders: set[str] = set(pool.unreadable)
+        self._switched_off = _switched_off(run, pool)
+        self.holders = pool.unreadable | self._switched_off
+        self._fenced = set(self._switched_off)
         self._out = [host for host in pool.members if is_out(host)]
         self._rejoining = _rejoining_unavailable(run, pool)
-        self._unavailable = {host.name for host in self._out} | pool.unreadable | self._rejoining
+        self._unavailable = {host.name for host in self._out} | self.holders | self._rejoining
         self._domains: dict[str, set[str]] = {}
         self._shortage: Reason | None = None
 
@@ -198,16 +185,27 @@ class PoolSlots:
         self._unavailable.add(host.name)
         self._domains.setdefault(domain_of(self._pool, host.member), set()).add(host.name)
         self._cluster.take(host.member, need)
+        if has_been_fenced(self._run, host):
+            self._fenced.add(host.name)
         self._shortage = None
 
     def refusal(self, host: Host, need: Need | Attempt, without: frozenset[str] = _NONE) -> Reason | None:
         """Why it may not have a slot, even if the hosts in `without` gave theirs back."""
-        if self._is_full(host, without):
+        beside = without | self._not_waited_for(host, need)
+        if self._is_full(host, beside):
             self._shortage = self._shortage or self._explain_shortage()
             return self._shortage
-        if others := self._other_domains(host, without):
+        if others := self._other_domains(host, beside):
             return OTHER_DOMAIN(key=self._pool.spec.disruption.topology_key, domain=min(others))
-        return self._cluster.refusal(self._pool, host.member, need, without)
+        return self._cluster.refusal(self._pool, host, need, without)
+
+    def is_over_budget(self, host: Host, attempt: Attempt) -> bool:
+        """For a host that has a slot already, before it is counted."""
+        return len(self.holders) - len(self._not_waited_for(host, attempt)) >= self.budget
+
+    def _not_waited_for(self, host: Host, need: Need | Attempt) -> Set[str]:
+        """Fencing a dead node frees its workloads, so it does not wait to see the result of another fence."""
+        return _NONE if host.member.ready or self._run.traits[need.cause].planned else self._fenced
 
     def waits_for_other_domain(self, host: Host) -> bool:
         return not self._is_full(host, _NONE) and bool(self._other_domains(host, _NONE))
@@ -216,7 +214,11 @@ class PoolSlots:
         # A host that is unavailable already takes nothing more out of service.
         if host.name in self._unavailable:
             return len(self.holders) - len(without) >= self.budget
-        freed = sum(_is_out_only_by_us(self._run.nodes[name]) for name in without) if without else 0
+        freed = (
+            sum(is_out_only_by_us(self._run.nodes[name]) for name in without & self._run.nodes.keys())
+            if without
+            else 0
+        )
         return len(self._unavailable) - freed >= self.budget
 
     def _other_domains(self, host: Host, without: frozenset[str]) -> list[str]:
@@ -226,10 +228,12 @@ class PoolSlots:
         return [each for each, names in self._domains.items() if each != own and not names <= without]
 
     def _explain_shortage(self) -> Reason:
+        if self._switched_off and self.holders <= self._switched_off | self._pool.unreadable:
+            return COMING_BACK(budget=self.budget, hosts=frozenset(self._unavailable))
         if self.holders - self._pool.unreadable:
             return FULL(budget=self.budget, holders=frozenset(self.holders))
         passing = sum(
-            _is_out_for_a_while_only(self._run, host.member, host, self._cluster.repairs_expected)
+            is_out_for_a_while_only(self._run, host.member, host, self._cluster.repairs_expected)
             for host in self._out
         )
         lasting = len(self._unavailable) - passing - len(self._rejoining)

@@ -43,6 +43,9 @@ def find_needs(run: Pass, pool: Pool) -> ByHost[Needs]:
             found[host.name] = (
                 Needs((*needs, need), blockers) if isinstance(need, Need) else Needs(needs, (*blockers, need))
             )
+    for host in hosts:
+        if host.spec.backoff and host.member.agent and not (host.spec.attempt or host.name in found):
+            host.update(backoff=None)  # There is nothing left to try again.
     return found
 
 

@@ -24,6 +24,7 @@ class Trigger(StrEnum):
     CLAIMED = "claimed"
     RENOUNCED = "renounced"
     VERIFIED = "verified"
+    SYMPTOM_GONE = "symptom gone"
     RECOVERED = "recovered"
     ESCALATED = "next repair step"
     FAILED = "failed"
@@ -56,6 +57,12 @@ TRANSITIONS: dict[tuple[Step | None, Trigger], Step | None] = {
     (Step.REMEDIATING, Trigger.RECOVERED): Step.SOAKING,
     (Step.REMEDIATING, Trigger.ESCALATED): Step.DRAINING,
     (Step.REMEDIATING, Trigger.PUT_OFF): Step.DRAINING,
+    (Step.DRAINING, Trigger.SYMPTOM_GONE): Step.CLEANING_UP,
+    (Step.REBOOTING, Trigger.SYMPTOM_GONE): Step.CLEANING_UP,
+    (Step.REMEDIATING, Trigger.SYMPTOM_GONE): Step.CLEANING_UP,
+    (Step.CLEANING_UP, Trigger.RECOVERED): Step.SOAKING,
+    (Step.CLEANING_UP, Trigger.ESCALATED): Step.DRAINING,
+    (Step.CLEANING_UP, Trigger.FAILED): None,
     (Step.SOAKING, Trigger.SOAKED): None,
     (Step.SOAKING, Trigger.FAILED): None,
     (Step.GIVING_BACK, Trigger.RETURNED): None,

@@ -27,6 +27,8 @@ class Forecast:
     fingerprint: str
     """Changes with the pods, PDBs and rules in the way. Empty while an input is unknown."""
     verdicts: tuple[Verdict, ...] = ()
+    covered: tuple[tuple[Pod, list[PodDisruptionBudget]], ...] = ()
+    """The pods to evict that PDBs select, with those PDBs."""
 
 
 def forecast(
@@ -54,9 +56,10 @@ def forecast(
         if findings.require(PodDisruptionBudget, found):
             budgets = index_budgets(found)
     draws: Counter[str] = Counter()
-    allowed = {}
+    allowed, covered = {}, []
     for pod in evicted:
         covering = budgets.covering(pod)
+        covered += [(pod, covering)] if covering else []
         drawn = [budget for budget in covering if draws_on(pod, budget)]
         for budget in drawn:
             draws[budget.key] += 1
@@ -71,6 +74,7 @@ def forecast(
         budgets=frozenset(key for key, count in draws.items() if allowed[key] < 2 * count),
         fingerprint=_fingerprint(survey, leaving, budgets, since) if known else "",
         verdicts=tuple(survey.verdicts),
+        covered=tuple(covered),
     )
 
 

@@ -16,6 +16,12 @@ class DrainOrder:
     """Delete instead of evicting, past PodDisruptionBudgets."""
     unreachable: bool = False
     """The kubelet is gone, so wait neither for terminating pods nor for volumes."""
+    wait_for_unmanaged: bool = False
+    """A pod with no controller is waited for, unless a label or a rule covers it."""
+    staying: frozenset[str] = frozenset()
+    """The keys of Haulout's own controller pods that have nowhere else to run."""
+    only: frozenset[str] | None = None
+    """While the drain cannot finish: the keys of the only pods that may be asked to leave."""
 
     # The rest is for `haulout drain`.
     grace_seconds: int | None = None

@@ -23,6 +23,9 @@ NOT_STARTED = Why("DrainNotStarted", "Evictions begin at {until}")
 LATER = Why(
     "LeavingLater", "{pods}: The pod leaves after those of a lower order", "Wait until those are gone"
 )
+HELD_BACK = Why(
+    "HeldBack", "{pods}: The pod stays while the drain cannot finish", "It leaves once the obstacle is gone"
+)
 FINALIZED = Why(
     "PodStuckTerminating",
     "{pods}: The pod is terminating past its grace period, held by finalizer {finalizers}",
@@ -46,6 +49,8 @@ class Drain:
     """Why it is not done, the most important first."""
     blocked: bool
     """There is an obstacle, and not just pods on their way out."""
+    under_way: bool
+    """Some pod is on its way out, or something is still being read."""
     only_waiting: bool
     """Nothing holds it but `WaitCompleted` pods."""
     left: tuple[Reason, ...]
@@ -85,6 +90,10 @@ def plan_drain(snapshot: Snapshot, node: Node, order: DrainOrder, now: datetime)
         lowest = min(verdict.order for verdict in leaving)
         batch = [verdict for verdict in leaving if verdict.order == lowest]
         due = [verdict.pod for verdict in batch if not note_wait(findings, verdict, now)]
+        if order.only is not None:
+            for pod in (pod for pod in due if pod.key not in order.only):
+                findings.add(Rank.LATER, HELD_BACK(), pod.key)
+            due = [pod for pod in due if pod.key in order.only]
         evictions = Evictor(survey, returns).evictions(due)
         # Without a kubelet no pod can report that it has finished, so that wait must count.
         only_waiting = not (findings.blocked or order.unreachable) and all(v.completing for v in batch)
@@ -99,6 +108,7 @@ def plan_drain(snapshot: Snapshot, node: Node, order: DrainOrder, now: datetime)
         done=not findings.groups,
         reasons=findings.reasons(),
         blocked=findings.blocked,
+        under_way=any(rank is Rank.UNDER_WAY for rank, _ in findings.groups),
         only_waiting=only_waiting,
         left=(CAME_BACK(pods=frozenset(pod.key for pod in left)),) if left else (),
         pod_uids=frozenset(pod.metadata.uid for pod in survey.pods),

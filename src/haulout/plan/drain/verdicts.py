@@ -10,7 +10,7 @@ from haulout.api.durations import exact_seconds
 from haulout.api.external.core import Node
 from haulout.api.external.workloads import DaemonSet, Pod
 from haulout.api.policy import DrainRule
-from haulout.plan.core.reasons import Reason, Why
+from haulout.plan.core.reasons import Category, Reason, Why
 from haulout.plan.core.snapshot import Snapshot
 from haulout.plan.drain.findings import Findings, Rank, quoted
 from haulout.plan.drain.order import DrainOrder
@@ -32,6 +32,14 @@ RULE_BROKEN = Why(
     "Correct or delete the rule",
 )
 UNMANAGED = Why("PodUnmanaged", "{pods}: No controller would replace the pod", "Pass --force to lose it")
+UNMANAGED_WAITS = Why(
+    "PodUnmanaged",
+    "{pods}: No controller would replace the pod, so evicting it would destroy it",
+    f"Delete the pod, label it {names.DRAIN_LABEL}=drain, cover it with a DrainRule, or set "
+    "`drain.unmanagedPods: Evict`",
+    stalls=True,
+    category=Category.NODE_DEGRADED,
+)
 EMPTY_DIR = Why(
     "PodHasEmptyDir", "{pods}: The pod has emptyDir data", "Pass --delete-emptydir-data to lose it"
 )
@@ -65,10 +73,18 @@ class Verdict(NamedTuple):
     stays: bool = False
     wait: Reason | None = None
     """Set while the pod must not be evicted."""
+    by_rule: bool = False
+    unmanaged: bool = False
+    """No controller would replace it."""
 
     @property
     def completing(self) -> bool:
         return self.wait is not None and self.wait.why in (COMPLETING, COMPLETING_UNTIL)
+
+    @property
+    def evicts(self) -> bool:
+        """Whether the drain evicts the pod, now or when its wait is over."""
+        return not (self.stays or self.pod.deleting) and (self.wait is None or self.wait.until is not None)
 
 
 @dataclass
@@ -111,17 +127,23 @@ class Survey:
             if exists:
                 return Verdict(pod, source="DaemonSet", stays=True)
             orphan = owner.api_version == DaemonSet.API_VERSION
-        if names.MIRROR_ANNOTATION in pod.metadata.annotations:
+        if pod.is_static:
             return Verdict(pod, source="static pod", stays=True)
+        if pod.key in self.order.staying:
+            return Verdict(pod, source="Haulout's controller", stays=True)
         if verdict := _by_label(pod):
             return verdict
         verdict = self._by_rule(pod)
         if verdict is None:
             return None
-        if not verdict.completing and (protection := self._do_not_disrupt(pod)):
+        unmanaged = (owner is None or orphan) and not pod.is_guard
+        if unmanaged and self.order.wait_for_unmanaged and not (verdict.by_rule or _may_be_lost(pod)):
+            verdict = Verdict(pod, source="no controller", wait=UNMANAGED_WAITS())
+        elif not verdict.completing and (protection := self._do_not_disrupt(pod)):
             verdict = Verdict(pod, source=names.DO_NOT_DISRUPT, wait=protection)
-        if not verdict.stays and not pod.deleting and (verdict.wait is None or verdict.wait.until):
-            self._protect(pod, unmanaged=owner is None or orphan)
+        verdict = verdict._replace(unmanaged=True) if unmanaged else verdict
+        if verdict.evicts:
+            self._protect(verdict)
         return verdict
 
     def _daemon_set_exists(self, key: str) -> bool | None:
@@ -157,12 +179,12 @@ class Survey:
             return None
         drain, source = match.rule.spec.drain, f"DrainRule {match.name}"
         if drain.behavior != "WaitCompleted":
-            return Verdict(pod, drain.order or 0, source, stays=drain.behavior == "Skip")
+            return Verdict(pod, drain.order or 0, source, stays=drain.behavior == "Skip", by_rule=True)
         if drain.timeout_seconds is None:
-            return Verdict(pod, source=source, wait=COMPLETING(source=source))
+            return Verdict(pod, source=source, wait=COMPLETING(source=source), by_rule=True)
         until = self.order.started + timedelta(seconds=drain.timeout_seconds)
         wait = COMPLETING_UNTIL(until, source=source) if self.now < until else None
-        return Verdict(pod, source=source, wait=wait)
+        return Verdict(pod, source=source, wait=wait, by_rule=True)
 
     def _do_not_disrupt(self, pod: Pod) -> Reason | None:
         """`true`, or a duration from the pod's start. Karpenter ignores any other value."""
@@ -178,15 +200,20 @@ class Survey:
             return DO_NOT_DISRUPT_UNTIL(until) if self.now < until else None
         return DO_NOT_DISRUPT() if duration or value == "true" else None
 
-    def _protect(self, pod: Pod, unmanaged: bool) -> None:
-        if self.order.protect_unmanaged and unmanaged:
+    def _protect(self, verdict: Verdict) -> None:
+        pod = verdict.pod
+        if self.order.protect_unmanaged and verdict.unmanaged and not _may_be_lost(pod):
             self.findings.add(Rank.NEEDS_PERSON, UNMANAGED(), pod.key)
-        if self.order.protect_empty_dirs and any(volume.empty_dir for volume in pod.spec.volumes):
+        if self.order.protect_empty_dirs and pod.has_empty_dir:
             self.findings.add(Rank.NEEDS_PERSON, EMPTY_DIR(), pod.key)
 
 
 def on_node(node: Node) -> str:
     return f"spec.nodeName={node.name}"
+
+
+def _may_be_lost(pod: Pod) -> bool:
+    return pod.metadata.labels.get(names.DRAIN_LABEL, "").lower() == "drain"
 
 
 def _by_label(pod: Pod) -> Verdict | None:

@@ -9,7 +9,7 @@ from haulout.api.patch import merge_patch
 from haulout.plan.core.actions import Event, Patch, key_of
 from haulout.plan.core.objects import drop_finalizer, has_finalizer, remove
 from haulout.plan.core.reasons import Reason, Why, short
-from haulout.plan.disruption.steps.remediation import awaits_replacement, clean_up
+from haulout.plan.disruption.steps.remediation import clean_up
 from haulout.plan.disruption.transitions import Trigger, moved
 from haulout.plan.drivers import driver_for
 from haulout.plan.model.cluster import Pass
@@ -19,6 +19,7 @@ from haulout.plan.model.node_lease import holds_lease
 from haulout.plan.model.node_marks import DesiredNodeState, mark, offboard
 from haulout.plan.model.outcomes import verdict_on_deleted
 from haulout.plan.model.pool import Pool
+from haulout.plan.model.remediations import awaits_replacement, keeps_slot, slot_deadline
 
 _AGENT_PATIENCE = timedelta(minutes=5)
 
@@ -95,11 +96,17 @@ def replace_host(run: Pass, pool: Pool, host: Host) -> Reason:
 
 
 def forget_gone(run: Pass, pool: Pool) -> None:
-    """A deleted Node takes its slot with it. One recreated under the same name is a new host."""
+    """A deleted Node takes its slot with it, unless a remediator is at work on its host.
+
+    One that is recreated under the same name is a new host.
+    """
     for stored in pool.gone:
-        if stored.name not in run.nodes and awaits_replacement(run, stored):
+        held = keeps_slot(run, pool, stored)
+        if stored.name not in run.nodes and (held or awaits_replacement(run, stored)):
             continue
         clean_up(run, stored)
+        if held:
+            continue
         may_revert = (until := stored.may_revert_until) and not run.reached(until)
         if (attempt := stored.spec.attempt) and (may_revert or verdict_on_deleted(run, stored)):
             _end_attempt(run, pool, stored, attempt)
@@ -114,6 +121,9 @@ def forget_gone(run: Pass, pool: Pool) -> None:
             and run.reserve_low_priority_write(key_of(stored))
         ):
             events = _unreached(pool, stored, "Its Node was deleted") if _may_have_leftovers(stored) else ()
+            if slot_deadline(run, pool, stored) and stored.name not in run.nodes:
+                message = f"The Node of {stored.name} was deleted during its repair, and has not come back"
+                events += (Event(pool.object, "RepairInterrupted", message, warning=True),)
             run.write(remove(stored, events))
 
 

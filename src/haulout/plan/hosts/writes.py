@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from haulout.api.host import Blocker, HostSpec, Step
 from haulout.api.patch import merge_patch
 from haulout.plan.core.actions import Create, Patch, key_of
-from haulout.plan.core.reasons import Reason, Reasons
+from haulout.plan.core.reasons import Category, Reason, Reasons, Why
 from haulout.plan.hosts.offboarding import (
     agent_label,
     begin_offboarding,
@@ -13,23 +13,32 @@ from haulout.plan.hosts.offboarding import (
     forget_gone,
     replace_host,
 )
+from haulout.plan.hosts.outdated import hosts_to_taint
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.host import Host, HostPlan
 from haulout.plan.model.node_lease import keep_lease
-from haulout.plan.model.node_marks import DesiredNodeState, is_at_rest, mark, must_be_cordoned
+from haulout.plan.model.node_marks import DesiredNodeState, is_at_rest, mark, must_be_cordoned, next_recordon
 from haulout.plan.model.pool import Pool
 
 _BLOCKERS = 16
+
+CORDON_LIFTED = Why(
+    "CordonLifted",
+    "Something keeps uncordoning the node, which must stay empty",
+    "Find what does that. Haulout cordons the node again at {until}",
+    category=Category.NODE_DEGRADED,
+)
 
 
 def write_hosts(run: Pass, pool: Pool, plans: list[HostPlan]) -> list[HostPlan]:
     """Returns the plans with whatever the writes add to them."""
     forget_gone(run, pool)
-    written = [_write_host(run, pool, plan) for plan in plans]
+    tainted = hosts_to_taint(run, pool, plans)
+    written = [_write_host(run, pool, plan, outdated=plan.host.name in tainted) for plan in plans]
     return [_with_refusals(run, plan) for plan in written] if run.snapshot.refused else written
 
 
-def _write_host(run: Pass, pool: Pool, plan: HostPlan) -> HostPlan:
+def _write_host(run: Pass, pool: Pool, plan: HostPlan, *, outdated: bool) -> HostPlan:
     host = plan.host
     stored = host.stored
     if not stored.metadata.uid:
@@ -50,13 +59,19 @@ def _write_host(run: Pass, pool: Pool, plan: HostPlan) -> HostPlan:
         plan = plan._replace(has_write=True)
     # The Node follows only what is stored, and never a step that this pass is ending.
     if _slot_and_cordon(host.spec) == _slot_and_cordon(stored.spec) and not host.spec.offboarding_since:
-        return _write_node(run, pool, plan)
+        return _write_node(run, pool, plan, outdated=outdated)
     return plan
 
 
 def _with_refusals(run: Pass, plan: HostPlan) -> HostPlan:
-    refusals = map(run.refusal, (key_of(plan.host.stored), key_of(plan.host.member.node)))
-    return plan._replace(reasons=plan.reasons.plus(tuple(filter(None, refusals))))
+    host, node = key_of(plan.host.stored), key_of(plan.host.member.node)
+    # An attempt has its own deadline for the writes of its Node.
+    stuck = [
+        key for key in ((host,) if plan.host.stored.spec.attempt else (host, node)) if run.is_stuck_on(key)
+    ]
+    refusals = (run.lasting_refusal(key) if key in stuck else run.refusal(key) for key in (host, node))
+    reasons = plan.reasons.plus(tuple(filter(None, refusals)))
+    return plan._replace(reasons=reasons, needs_person=plan.needs_person or bool(stuck))
 
 
 def _slot_and_cordon(spec: HostSpec) -> tuple[str, bool]:
@@ -73,7 +88,7 @@ def _write_spec(run: Pass, plan: HostPlan) -> None:
         run.write(Patch(stored, patch, events=host.events, only_if=plan.precondition))
 
 
-def _write_node(run: Pass, pool: Pool, plan: HostPlan) -> HostPlan:
+def _write_node(run: Pass, pool: Pool, plan: HostPlan, *, outdated: bool) -> HostPlan:
     member, spec = plan.host.member, plan.host.stored.spec
     attempt, disruption = spec.attempt, pool.spec.disruption
     if attempt and attempt.step is not Step.GIVING_BACK:
@@ -83,13 +98,16 @@ def _write_node(run: Pass, pool: Pool, plan: HostPlan) -> HostPlan:
     wanted = DesiredNodeState(
         pool=pool.name,
         driver=agent_label(spec),
-        outdated=plan.may_stage,
+        outdated=outdated,
         slot=attempt.id if attempt else "",
         closed=must_be_cordoned(spec),
+        keep_cordon=member.doomed,
         leave_load_balancers=disruption.drain.load_balancer_wait_seconds > 0,
     )
     if is_at_rest(member, wanted):
         return plan
+    if wanted.closed and (until := next_recordon(member)) and until > run.now:
+        return plan._replace(reasons=plan.reasons.plus((CORDON_LIFTED(until),)))
     if wanted.slot or wanted.closed or member.marks.slot or member.marks.closed:
         patch = mark(member.node, wanted, run.now)
         run.write(patch)

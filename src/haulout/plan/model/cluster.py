@@ -18,7 +18,7 @@ from haulout.plan.model.upgrades import Upgrade
 class Pass(Context):
     traits: Mapping[Cause, Traits]
     upgrades: tuple[Upgrade, ...]
-    leases: Input[Lease] | None
+    leases: Input[Lease]
     quarantines: list[Quarantine]
     """One that a pool creates in this pass is added at once, so that it holds every other pool too."""
     nodes: dict[str, Member] = field(default_factory=dict)

@@ -33,6 +33,11 @@ class Host:
     def name(self) -> str:
         return self.member.name
 
+    @property
+    def is_down(self) -> bool:
+        """Whether it serves nothing, so that a slot for it takes nothing more out of service."""
+        return not self.member.ready or self.spec.hold is not None
+
     def update(self, **changes: Any) -> None:
         self.spec = replace(self.spec, **changes)
 
@@ -60,7 +65,10 @@ class HostPlan(NamedTuple):
     repair_blockers: tuple[Reason, ...] = ()
     recovery_expected: bool = False
     """Its recovery or its repair is on the way, whatever else holds it."""
-    drain_overdue: bool = False
+    closed_for_pool: bool = False
+    """A gate of the whole pool holds it, such as a window."""
+    needs_person: bool = False
+    """Its step is past its deadline, or a write keeps being refused, and Haulout cannot end that."""
     precondition: StillDrained | None = None
     has_write: bool = False
     """This pass writes its ManagedHost or its Node."""

@@ -28,15 +28,34 @@ class Member:
     cordoned: bool
     removing: bool
     """An autoscaler, or someone, is removing the Node."""
+    fenced: bool
+    """It has the out-of-service taint, which evicts every pod."""
     control_plane: bool
     tainted_outdated: bool
+    machine: str
+    """The key of its OpenShift Machine, if it has one."""
+    doomed: bool = False
+    """Its Machine is being deleted, which cannot be undone. It is then `removing` too."""
+
+    @property
+    def in_service(self) -> bool:
+        """Whether the Node takes new pods."""
+        return self.ready and not (self.cordoned or self.removing or self.fenced)
+
+    @property
+    def unreachable(self) -> bool:
+        return self.node.has("Ready", "Unknown")
+
+    @property
+    def cordoned_by_another(self) -> bool:
+        return self.cordoned and not self.marks.cordon
 
     @property
     def unavailable(self) -> bool:
         """The budget's meaning of the word, whoever caused it."""
         spec = self.host.spec if self.host else None
         held = spec is not None and (spec.attempt is not None or spec.hold is not None)
-        return held or self.cordoned or self.removing or not self.ready
+        return held or not self.in_service
 
     @property
     def same_boot(self) -> bool:
@@ -56,7 +75,7 @@ class Member:
     @property
     def inhibitor(self) -> str:
         """Who blocks a reboot. The last word of a host that has since gone silent or rebooted is void."""
-        current = self.same_boot and not self.node.has("Ready", "Unknown")
+        current = self.same_boot and not self.unreachable
         return self.agent.inhibitor if self.agent and current else ""
 
     @property
@@ -126,6 +145,8 @@ def _derive(node: Node, host: ManagedHost | None, selectors: Mapping[str, Select
         ready=node.has("Ready"),
         cordoned=node.spec.unschedulable,
         removing=node.deleting or not taints.isdisjoint(names.AUTOSCALER_TAINTS),
+        fenced=names.OUT_OF_SERVICE_TAINT in taints,
         control_plane=not labels.keys().isdisjoint(names.CONTROL_PLANE_LABELS),
         tainted_outdated=names.OUTDATED_TAINT in taints,
+        machine=node.metadata.annotations.get(names.MACHINE_ANNOTATION, ""),
     )

@@ -1,11 +1,11 @@
-"""The medik8s node Lease. Holding it keeps NodeHealthCheck away from a host in a slot."""
+"""The medik8s node Lease. Haulout obeys another's, and its own keeps other tools off a host in a slot."""
 
 from haulout.api import names
 from haulout.api.external.core import Lease, LeaseSpec, Namespace, Node, micro_time
 from haulout.api.external.medik8s import NodeHealthCheck
 from haulout.api.meta import ObjectMeta, OwnerReference
 from haulout.api.patch import merge_patch
-from haulout.plan.core.actions import Create, Delete, Patch, key_of
+from haulout.plan.core.actions import Create, Delete, ObjectKey, Patch, key_of
 from haulout.plan.core.reasons import Reason, Why
 from haulout.plan.core.snapshot import Input, Snapshot
 from haulout.plan.model.cluster import Pass
@@ -24,12 +24,17 @@ UNKNOWN = Why(
 ACQUIRING = Why("AcquiringLease", "Haulout is taking the node's Lease in medik8s-leases")
 
 
-def node_leases(snapshot: Snapshot) -> Input[Lease] | None:
-    """None where NodeHealthCheck is not installed."""
-    checks = snapshot.read(NodeHealthCheck)
-    return (
-        snapshot.read(Lease, names.NODE_LEASE_NAMESPACE) if checks.installed and not checks.loading else None
-    )
+def node_leases(snapshot: Snapshot) -> Input[Lease]:
+    return snapshot.read(Lease, names.NODE_LEASE_NAMESPACE)
+
+
+def lease_namespace(snapshot: Snapshot) -> Input[Namespace]:
+    return snapshot.read(Namespace, fields=f"metadata.name={names.NODE_LEASE_NAMESPACE}")
+
+
+def _are_in_use(run: Pass) -> bool:
+    """Whether some medik8s operator would heed a Lease of ours."""
+    return run.snapshot.read(NodeHealthCheck).installed or bool(lease_namespace(run.snapshot).items)
 
 
 def _name(node: str) -> str:
@@ -45,12 +50,14 @@ def is_ours(lease: Lease | None) -> bool:
 
 
 def lease_gate(run: Pass, node: str) -> Reason | None:
-    leases = run.leases
-    if leases is None:
-        return None
-    if problem := leases.error or leases.malformed.get(_key(node)):
+    if problem := run.leases.error or run.leases.malformed.get(_key(node)):
         return UNKNOWN(problem=problem)
-    lease = leases.get(_key(node))
+    return held_by_another(run, node)
+
+
+def held_by_another(run: Pass, node: str) -> Reason | None:
+    """By what was last known."""
+    lease = run.leases.get(_key(node))
     if lease and lease.spec.expires_at and not is_ours(lease) and lease.spec.is_held(run.now):
         run.reached(lease.spec.expires_at, 1)
         return TAKEN(holder=lease.spec.holder_identity)
@@ -58,12 +65,18 @@ def lease_gate(run: Pass, node: str) -> Reason | None:
 
 
 def holds_lease(run: Pass, node: str) -> bool:
-    return run.leases is not None and is_ours(run.leases.get(_key(node)))
+    return is_ours(run.leases.get(_key(node)))
+
+
+def lease_refusal(run: Pass, node: str) -> Reason | None:
+    """Why the node's Lease cannot be taken, once that has lasted."""
+    keys = ObjectKey(Lease.KIND, _key(node)), ObjectKey(Namespace.KIND, names.NODE_LEASE_NAMESPACE)
+    return next(filter(None, map(run.lasting_refusal, keys)), None)
 
 
 def keep_lease(run: Pass, node: Node, seconds: int) -> Reason | None:
     """Takes or renews it for at least `seconds`, enough for a reboot to outlast a dead controller."""
-    if run.leases is None:
+    if not _are_in_use(run):
         return None
     if held := lease_gate(run, node.name):
         return held
@@ -82,20 +95,19 @@ def keep_lease(run: Pass, node: Node, seconds: int) -> Reason | None:
 
 def _create(run: Pass, node: Node, spec: LeaseSpec) -> Reason:
     namespace = names.NODE_LEASE_NAMESPACE
-    namespaces = run.snapshot.read(Namespace)
+    namespaces = lease_namespace(run.snapshot)
     owner = OwnerReference("v1", "Node", node.name, node.metadata.uid)
     create = Create(
         Lease(metadata=ObjectMeta(_name(node.name), namespace, owner_references=(owner,)), spec=spec)
     )
     if namespaces.known and namespaces.get(namespace) is None:
         create = Create(Namespace(metadata=ObjectMeta(namespace)))
-    if not namespaces.loading:
-        run.write(create)
+    run.write(create)
     return run.refusal(key_of(create.object)) or ACQUIRING()
 
 
 def release_leases(run: Pass) -> None:
-    ours = [lease for lease in run.leases or () if is_ours(lease)]
+    ours = [lease for lease in run.leases if is_ours(lease)]
     if ours:
         busy = {_name(name) for name, member in run.nodes.items() if member.host and member.host.spec.attempt}
         for lease in ours:

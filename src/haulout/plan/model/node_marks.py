@@ -1,6 +1,6 @@
 """The only code that changes Nodes. It follows the stored ManagedHost, and undoes only what it did."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
 import msgspec
@@ -14,7 +14,9 @@ from haulout.plan.core.actions import Event, Patch
 from haulout.plan.model.member import Member
 
 _OUTDATED = Taint(names.OUTDATED_TAINT, "PreferNoSchedule")
-_CORDONED_STEPS = (Step.DRAINING, Step.GRANTED, Step.REBOOTING, Step.REMEDIATING)
+_CORDONED_STEPS = (Step.DRAINING, Step.GRANTED, Step.REBOOTING, Step.REMEDIATING, Step.CLEANING_UP)
+RECORDONS_AT_ONCE = 3
+_LONGEST_RECORDON_REST_SECONDS = 300
 
 
 class DesiredNodeState(NamedTuple):
@@ -25,6 +27,8 @@ class DesiredNodeState(NamedTuple):
     outdated: bool = False
     slot: str = ""
     closed: bool = False
+    keep_cordon: bool = False
+    """Whoever is deleting the node's Machine shares our cordon, which becomes theirs."""
     leave_load_balancers: bool = False
     original: Goal | None = None
     retry: bool = False
@@ -44,6 +48,15 @@ def has_followed(member: Member, spec: HostSpec) -> bool:
     marks = member.marks
     slot = spec.attempt.id if spec.attempt else ""
     return marks.slot == slot and marks.closed == closed and (member.cordoned or not closed)
+
+
+def next_recordon(member: Member) -> datetime | None:
+    """Set while something keeps lifting our cordon. Haulout then answers less and less often."""
+    marks = member.marks
+    if member.cordoned or not marks.recordoned_at or marks.recordons < RECORDONS_AT_ONCE:
+        return None
+    rest = 10 << min(marks.recordons - RECORDONS_AT_ONCE, 8)
+    return marks.recordoned_at + timedelta(seconds=min(rest, _LONGEST_RECORDON_REST_SECONDS))
 
 
 def is_at_rest(member: Member, wanted: DesiredNodeState) -> bool:
@@ -86,15 +99,14 @@ def mark(node: Node, wanted: DesiredNodeState, now: datetime | None) -> Patch | 
     old, meta = marks_of(node), node.metadata
     exclusion_labels = (names.LOAD_BALANCER_LABEL,) if wanted.closed and wanted.leave_load_balancers else ()
     our_labels, labels = _flags(meta.labels, old.labels, exclusion_labels)
-    shields = names.AUTOSCALER_SHIELDS if wanted.slot else ()
-    our_annotations, annotations = _flags(meta.annotations, old.annotations, shields)
+    our_annotations, replaced, annotations = _shields(meta.annotations, old, wanted=bool(wanted.slot))
     if meta.labels.get(names.MANAGED_LABEL) != wanted.driver:
         labels[names.MANAGED_LABEL] = wanted.driver
 
     spec: Json = {}
     if wanted.closed and not node.spec.unschedulable:
         spec["unschedulable"] = True
-    elif old.cordon and node.spec.unschedulable and not wanted.closed:
+    elif old.cordon and node.spec.unschedulable and not (wanted.closed or wanted.keep_cordon):
         spec["unschedulable"] = None
     others = [taint for taint in node.spec.taints if taint.key != _OUTDATED.key]
     if wanted.outdated != (len(others) < len(node.spec.taints)):
@@ -109,8 +121,10 @@ def mark(node: Node, wanted: DesiredNodeState, now: datetime | None) -> Patch | 
         since=(old.since if unchanged else now) if wanted.slot else None,
         cordon=wanted.closed and (old.cordon or not node.spec.unschedulable),
         recordons=old.recordons + again if wanted.closed else 0,
+        recordoned_at=(now if again else old.recordoned_at) if wanted.closed else None,
         labels=our_labels,
         annotations=our_annotations,
+        replaced=replaced,
         original=wanted.original,
         retry=wanted.retry,
         node_pods=wanted.node_pods,
@@ -132,6 +146,17 @@ def _flags(
     patch: Json = {key: None for key in ours if key in present and key not in wanted}
     patch |= {key: "true" for key in wanted if key not in present}
     return tuple(key for key in wanted if key in ours or key not in present), patch
+
+
+def _shields(
+    present: dict[str, str], old: Marks, *, wanted: bool
+) -> tuple[tuple[str, ...], dict[str, str], Json]:
+    """The shields that are ours afterwards, the values that they replace, and the patch."""
+    if not wanted:
+        return (), {}, {key: old.replaced.get(key) for key in old.annotations if present.get(key) == "true"}
+    patch: Json = {key: "true" for key in names.AUTOSCALER_SHIELDS if present.get(key) != "true"}
+    ours = tuple(key for key in names.AUTOSCALER_SHIELDS if key in patch or key in old.annotations)
+    return ours, old.replaced | {key: present[key] for key in patch if key in present}, patch
 
 
 def _filled(**parts: Json) -> Json:

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from haulout.api import names
 from haulout.api.external.workloads import DaemonSet, Pod
 from haulout.api.host import RECORDED_PODS, NodePod, NodePods
 from haulout.plan.core.objects import fingerprint
@@ -39,7 +38,7 @@ def entry_for(pod: Pod) -> NodePod | None:
     owner, meta = pod.controller, pod.metadata
     if owner and (owner.api_version, owner.kind) == (DaemonSet.API_VERSION, DaemonSet.KIND):
         return NodePod("DaemonSet", f"{meta.namespace}/{owner.name}", revision_of(pod))
-    return NodePod("StaticPod", pod.key) if names.MIRROR_ANNOTATION in meta.annotations else None
+    return NodePod("StaticPod", pod.key) if pod.is_static else None
 
 
 def by_title(pods: Iterable[Pod]) -> dict[str, Pod]:

@@ -93,10 +93,11 @@ def recovery_reason(run: Pass, pool: Pool, node: str, moved: Moved | None) -> Re
     return NOT_RECOVERED(None, pool=pool.name, **facts) if run.reached(until) else RECOVERING(until, **facts)
 
 
-def lack_room(run: Pass, host: Host) -> bool:
-    """Whether a pod that replaces one of the evicted fits on no node."""
-    return any(
-        pod.unschedulable and pod.controller is not None and pod.controller.uid == workload.uid
+def unschedulable_replacements(run: Pass, host: Host) -> list[Pod]:
+    """The pods that replace evicted ones, and fit on no node."""
+    return [
+        pod
         for workload in unrecovered(run, host.spec.moved)
         for pod in run.snapshot.read(Pod, workload.namespace, fields="spec.nodeName=")
-    )
+        if pod.unschedulable and pod.controller is not None and pod.controller.uid == workload.uid
+    ]

@@ -35,9 +35,8 @@ def _is_cured(pool: Pool, host: Host) -> bool:
     """A symptom can vanish with the kubelet, so a repair that has acted must also leave the host fit."""
     attempt = host.spec.attempt
     acted = attempt is not None and attempt.started_at in host.spec.repairs
-    return not (
-        host.symptom or (acted and host.member.failing(pool.spec.disruption.readiness_gates, ask_agent=False))
-    )
+    unfit = host.member.failing(pool.spec.disruption.readiness_gates, ask_agent=False)
+    return not (host.symptom or (acted and unfit) or (host.member.doomed and host.spec.remediations))
 
 
 def _keep_past_repairs(run: Pass, pool: Pool) -> None:
@@ -101,16 +100,22 @@ def _track_disturbances(run: Pass, pool: Pool) -> None:
 
 def _storms(run: Pass, pool: Pool, health: Health) -> Iterator[Disturbance]:
     """When many nodes fail together the cause is seldom in the nodes, and repairs only add to the harm."""
-    expected = {host.name for host in pool.hosts if is_rebooting_for_us(run, host)}
+    hosts = (
+        (host for each in run.pools.values() for host in each.hosts)
+        if any(host.symptom for host in pool.members)
+        else ()
+    )
+    expected = {host.name for host in hosts if is_rebooting_for_us(run, host)}
     failing = [host.member for host in pool.members if host.symptom and host.name not in expected]
     if len(failing) > hosts_in(health.max_unhealthy, len(pool.members)):
         yield Disturbance("the pool", "Storm", run.now)
     zones: dict[str | None, list[bool]] = {_zone(member): [] for member in failing if _zone(member)}
     for member in run.nodes.values() if zones else ():
-        if (verdicts := zones.get(_zone(member))) is not None:
-            verdicts.append(member.name not in expected and bool(symptom_of(member.node, health)))
+        if (verdicts := zones.get(_zone(member))) is not None and member.name not in expected:
+            verdicts.append(bool(symptom_of(member.node, health)))
     for zone, verdicts in zones.items():
-        if zone and sum(verdicts) >= _ZONE_QUORUM and 2 * sum(verdicts) > len(verdicts):
+        most = sum(verdicts) >= _ZONE_QUORUM and 2 * sum(verdicts) > len(verdicts)
+        if zone and (most or (len(verdicts) > 1 and all(verdicts))):
             yield Disturbance(f"zone {zone}", "Storm", run.now, None, Selector({names.ZONE_LABEL: zone}))
 
 

@@ -1,5 +1,7 @@
 """Sorts nodes into members, leavers and outsiders."""
 
+from dataclasses import replace
+
 from haulout.api.external.core import Node
 from haulout.api.host import Cause, Hold, HostSpec, ManagedHost
 from haulout.api.meta import ObjectMeta
@@ -15,6 +17,7 @@ from haulout.plan.model.host import Host
 from haulout.plan.model.member import Member, Memo
 from haulout.plan.model.node_marks import undo_marks
 from haulout.plan.model.pool import Pool
+from haulout.plan.model.remediations import await_restore, doomed_nodes, unfinished_by_node
 
 CONFLICT = Why(
     "NodeConflict",
@@ -40,6 +43,11 @@ def assign_nodes(run: Pass, memo: Memo) -> list[Pool]:
         if not pool.spec.node_selector.problem()
     }
     run.nodes = memo.members(nodes.items, hosts.items, selectors)
+    if doomed := doomed_nodes(run):
+        run.nodes = run.nodes | {
+            name: replace(run.nodes[name], removing=True, doomed=True) for name in doomed
+        }
+    unfinished = unfinished_by_node(run)
     stand_ins: dict[str, Pool] = {}
 
     def pool_of(stored: ManagedHost) -> Pool:
@@ -63,6 +71,8 @@ def assign_nodes(run: Pass, memo: Memo) -> list[Pool]:
         elif name in hosts.malformed:
             if keeper := run.pools.get(member.marks.pool):
                 keeper.unreadable.add(name)
+        elif name in unfinished and await_restore(run, member, unfinished[name]):
+            pass
         elif name not in hosts.items and member.marks.pool not in frozen:
             _place(run, member)
 

@@ -45,6 +45,7 @@ _JUST_NOW = {
         "Proceeding", "The agent has claimed its permission to reboot", category=Category.MOVING
     ),
     Step.REMEDIATING: Why("Proceeding", "The remediation is starting", category=Category.MOVING),
+    Step.CLEANING_UP: Why("Proceeding", "The remediation is ending", category=Category.MOVING),
     Step.SOAKING: Why("Proceeding", "The host is verified", category=Category.MOVING),
     Step.GIVING_BACK: Why("Proceeding", "Haulout is returning the node to service", category=Category.MOVING),
 }
@@ -121,6 +122,8 @@ def survey(run: Pass, pool: Pool, plans: list[HostPlan]) -> Progress:
 
 def _outlook(plan: HostPlan, reasons: tuple[Reason, ...], verified: bool) -> Outlook:
     host, attempt = plan.host, plan.host.spec.attempt
+    if plan.needs_person:
+        return Outlook.STUCK
     if plan.has_write or plan.recovery_expected:
         return Outlook.MOVING
     busy = (
@@ -128,8 +131,8 @@ def _outlook(plan: HostPlan, reasons: tuple[Reason, ...], verified: bool) -> Out
     )
     if not busy and (verified or not reasons):
         return Outlook.DONE
-    # Every step has a deadline, except a drain that is past it and the wait between two repair steps.
-    if attempt and not (plan.drain_overdue or (attempt.step is Step.DRAINING and attempt.repair_step)):
+    # Between two repair steps, the gates say whether it will go on.
+    if attempt and not (attempt.step is Step.DRAINING and attempt.repair_step):
         return Outlook.MOVING
     if any(reason.stalls for reason in reasons):
         return Outlook.STUCK

@@ -13,8 +13,8 @@ from haulout.api.release import Release
 from haulout.plan.core.actions import Event, Patch
 from haulout.plan.core.reasons import Reason, bounded, describe
 from haulout.plan.core.result import HostReport, PoolReport
-from haulout.plan.disruption.budget import is_out
 from haulout.plan.hosts.writes import write_blockers
+from haulout.plan.model.availability import is_out
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.host import HostPlan
 from haulout.plan.model.pool import Pool, PoolDecision
@@ -27,7 +27,8 @@ _HOSTS_SHOWN = 20
 def report(run: Pass, pool: Pool, decision: PoolDecision, plans: list[HostPlan]) -> None:
     progress = survey(run, pool, plans)
     repair_blockers = [(plan.host.name, reason) for plan in plans for reason in plan.repair_blockers]
-    status = _figures(pool, decision, progress)
+    cap = run.snapshot.settings.max_unavailable or 0
+    status = replace(_figures(pool, decision, progress), cluster_max_unavailable=cap)
     assessment = Assessment(
         run, pool, decision, progress, repair_blockers, {each.name for each in status.hosts}
     )

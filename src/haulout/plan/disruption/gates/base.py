@@ -62,8 +62,6 @@ class PoolGate(_Gate):
     """It gives the same answer for every host of a pool, so it is asked once."""
 
     check: Callable[[GateInput, Need], Iterable[Reason]]
-    counts_blocked_drain: bool = False
-    """If it closes during a drain that is blocked, that counts as a failed try."""
 
 
 HostCheck = Callable[[GateInput, Host, Need], Iterable[Reason]]

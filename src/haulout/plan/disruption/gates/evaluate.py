@@ -21,7 +21,7 @@ class GateResult(NamedTuple):
     repair_blockers: tuple[Reason, ...] = ()
     repair_expected: bool = False
     """It needs a repair, and nothing that holds the repair calls for a person."""
-    counts_blocked_drain: bool = False
+    closed_for_pool: bool = False
 
 
 class _ForPool(NamedTuple):
@@ -29,7 +29,6 @@ class _ForPool(NamedTuple):
 
     reasons: tuple[Reason, ...]
     holds_staging: bool
-    counts_blocked_drain: bool
     host_gates: tuple[HostGate, ...]
 
 
@@ -94,7 +93,7 @@ class _Gates:
             reasons=earlier.reasons if past else earlier.reasons.plus(new, shared),
             repair_blockers=earlier.repair_blockers if traits.planned else own,
             repair_expected=earlier.repair_expected if traits.planned else not any(r.stalls for r in own),
-            counts_blocked_drain=earlier.counts_blocked_drain or for_pool.counts_blocked_drain,
+            closed_for_pool=earlier.closed_for_pool or bool(for_pool.reasons),
         )
 
     def _check_pool(self, need: Need, expedited: bool) -> _ForPool:
@@ -105,7 +104,6 @@ class _Gates:
             known = self._for_pool[need, expedited] = _ForPool(
                 reasons=tuple(reason for _, reasons in answers for reason in reasons),
                 holds_staging=any(reasons and g.blocks is Blocks.STAGING for g, reasons in answers),
-                counts_blocked_drain=any(reasons and g.counts_blocked_drain for g, reasons in answers),
                 host_gates=tuple(g for g in gates if isinstance(g, HostGate)),
             )
         return known

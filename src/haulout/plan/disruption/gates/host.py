@@ -13,7 +13,7 @@ from haulout.plan.model.causes import Need
 from haulout.plan.model.failures import failure_reason
 from haulout.plan.model.health import upgrades_over
 from haulout.plan.model.host import Host
-from haulout.plan.model.node_lease import lease_gate
+from haulout.plan.model.node_lease import held_by_another, lease_gate
 
 REMOVING = Why(
     "BeingRemoved",
@@ -37,6 +37,18 @@ RIVAL = Why(
     "Stop bootc-operator and remove the label",
     stalls=True,
     category=Category.NODE_DEGRADED,
+)
+CORDONED = Why(
+    "CordonedByAnother",
+    "Someone else has cordoned the node, so Haulout leaves it alone",
+    "Uncordon or skip the node, or set `disruption.cordonedNodes: Proceed`",
+    stalls=True,
+)
+FENCED = Why(
+    "OutOfService",
+    f"The node has the taint {names.OUT_OF_SERVICE_TAINT}, so Haulout leaves it alone",
+    "Remove the taint when the node may run pods again, or skip the node",
+    stalls=True,
 )
 REFUSED = Why(
     "AgentRefused",
@@ -124,13 +136,29 @@ def managed_elsewhere(gate: GateInput, host: Host, need: Need) -> Iterator[Reaso
         yield RIVAL()
 
 
+def cordoned_by_another(gate: GateInput, host: Host, need: Need) -> Iterator[Reason]:
+    member = host.member
+    if (
+        member.cordoned_by_another
+        and not member.removing
+        and gate.pool.spec.disruption.cordoned_nodes == "Wait"
+    ):
+        yield CORDONED()
+
+
+def fenced_by_another(gate: GateInput, host: Host, need: Need) -> Iterator[Reason]:
+    if host.member.fenced and not host.spec.remediations:
+        yield FENCED()
+
+
 def remediation_left_over(gate: GateInput, host: Host, need: Need) -> Iterator[Reason]:
     if has_leftovers(host.spec) and not host.spec.attempt:
         yield leftover_reason(gate.run, host.stored)
 
 
 def lease_held(gate: GateInput, host: Host, need: Need) -> Iterator[Reason]:
-    if held := lease_gate(gate.run, host.name):
+    """A drain that has begun is not abandoned because the Leases cannot be read for a moment."""
+    if held := (held_by_another if host.member.marks.slot else lease_gate)(gate.run, host.name):
         yield held
 
 

@@ -25,6 +25,7 @@ REPAIR = Method(
         Step.GRANTED: repair.granted,
         Step.REBOOTING: repair.rebooting,
         Step.REMEDIATING: repair.remediating,
+        Step.CLEANING_UP: repair.cleaning_up,
         Step.SOAKING: repair.soaking,
         Step.GIVING_BACK: giving_back,
     },

@@ -4,34 +4,46 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
 
+from haulout.api.external.workloads import DaemonSet
 from haulout.api.host import Attempt, Grant, Hold, Revert, Step
-from haulout.plan.core.actions import StillDrained
+from haulout.plan.core.actions import StillDrained, key_of
 from haulout.plan.core.objects import fresh_id
 from haulout.plan.core.reasons import Reason, Why, short
 from haulout.plan.disruption.transitions import TRANSITIONS, Trigger, moved
 from haulout.plan.model.causes import Need
+from haulout.plan.model.checks import PODS_UNKNOWN
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.host import Host
+from haulout.plan.model.node_lease import lease_refusal
 from haulout.plan.model.node_marks import has_followed
+from haulout.plan.model.node_pods import pods_on
 from haulout.plan.model.pool import Pool
 
+_WRITE_SECONDS = 60
+
 GIVING_BACK = Why("GivingBack", "Haulout is returning the node to service")
+BLIND = Why(
+    "WorkloadsUnreadable",
+    "The host cannot be verified, because its pods or their DaemonSets cannot be read: {error}",
+    "Restore access to them",
+    stalls=True,
+)
 
 
 @dataclass(slots=True, kw_only=True)
 class HostStep(Host):
     """A host while its attempt takes one step: what earlier phases decided, and what the handler finds."""
 
-    has_needs: bool
+    needs: tuple[Need, ...]
     approved: Need | None
     may_stage: bool
-    loses_slot: bool
-    counts_blocked_drain: bool
+    taken_back: Reason | None
+    """Why the rules of the slot no longer let it go on."""
 
     blockers: tuple[Reason, ...]
     waits: tuple[Reason, ...]
     recovery_expected: bool
-    drain_overdue: bool = False
+    needs_person: bool = False
     precondition: StillDrained | None = None
 
 
@@ -55,8 +67,22 @@ def fire(run: Pass, host: HostStep, trigger: Trigger, **changes: Any) -> None:
         host.update(hold=host.spec.hold or Hold(before.cause))
 
 
+def refused_for_too_long(run: Pass, host: HostStep, attempt: Attempt) -> Reason | None:
+    """The deadline of a step that waits for a write of the Node."""
+    refusal = run.lasting_refusal(key_of(host.member.node)) or lease_refusal(run, host.name)
+    return refusal if refusal and run.reached(attempt.since, _WRITE_SECONDS) else None
+
+
+def stall_if_blind(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> None:
+    """No other host could be drained either, so this one keeps its slot and calls for a person."""
+    if PODS_UNKNOWN() in host.waits and run.reached(attempt.since + pool.reboot_timeout):
+        error = pods_on(run, host.member).error or run.snapshot.read(DaemonSet).error
+        if error:
+            host.blockers, host.needs_person = (BLIND(error=error), *host.blockers), True
+
+
 def giving_back(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> None:
-    if has_followed(host.member, host.stored.spec):
+    if has_followed(host.member, host.stored.spec) or refused_for_too_long(run, host, attempt):
         fire(run, host, Trigger.RETURNED)
     else:
         host.waits += (GIVING_BACK(),)
@@ -92,19 +118,24 @@ def claim_if_taken(run: Pass, host: HostStep, attempt: Attempt) -> bool:
     return True
 
 
-def may_go_on(host: HostStep, attempt: Attempt) -> bool:
-    """Whether it still wants what it got the slot for, with every gate open."""
-    need = host.approved
+def is_for(attempt: Attempt, need: Need | None) -> bool:
     return (
-        not host.loses_slot
-        and need is not None
+        need is not None
         and need.cause is attempt.cause
         and (need.goal and need.goal.content) == (attempt.goal and attempt.goal.content)
     )
 
 
+def may_go_on(host: HostStep, attempt: Attempt) -> bool:
+    """Whether it still wants what it got the slot for, with every gate open."""
+    return not host.taken_back and is_for(attempt, host.approved)
+
+
+def why_withdrawn(host: HostStep) -> str:
+    reasons = (*filter(None, [host.taken_back]), *host.blockers, *host.waits)
+    return reasons[0].text if reasons else "It no longer needs the disruption."
+
+
 def withdraw(run: Pass, host: HostStep) -> None:
-    reasons = host.blockers + host.waits
-    why = "Its slot is needed elsewhere." if host.loses_slot else "It no longer needs the disruption."
     fire(run, host, Trigger.WITHDRAWN)
-    host.record_event("GivenBack", f"The node returns to service. {reasons[0].text if reasons else why}")
+    host.record_event("GivenBack", f"The node returns to service. {why_withdrawn(host)}")

@@ -8,15 +8,24 @@ from msgspec.structs import replace
 from haulout.api.external.workloads import DaemonSet
 from haulout.api.host import RECORDED_PODS, Attempt, Revert
 from haulout.plan.core.actions import StillDrained
-from haulout.plan.core.reasons import Why, describe
+from haulout.plan.core.reasons import Why
 from haulout.plan.disruption.backoff import back_off
-from haulout.plan.disruption.steps.attempts import HostStep, claim_if_taken, fire, grant, may_go_on, withdraw
+from haulout.plan.disruption.steps.abandon import REST_SECONDS, abandon, give_up
+from haulout.plan.disruption.steps.attempts import (
+    HostStep,
+    claim_if_taken,
+    fire,
+    grant,
+    may_go_on,
+    refused_for_too_long,
+)
 from haulout.plan.disruption.transitions import Trigger
-from haulout.plan.drain import Drain, DrainOrder, forecast, plan_drain
+from haulout.plan.drain import Drain, DrainOrder, plan_drain
 from haulout.plan.drivers import driver_for
 from haulout.plan.model.checks import run_checks
 from haulout.plan.model.cluster import Pass
-from haulout.plan.model.node_marks import has_followed
+from haulout.plan.model.drains import drain_order, held_by_dead_end
+from haulout.plan.model.node_marks import has_followed, next_recordon
 from haulout.plan.model.node_pods import record_last_status, record_node_pods
 from haulout.plan.model.pool import Pool
 from haulout.plan.model.workloads import record_workloads
@@ -24,6 +33,8 @@ from haulout.plan.model.workloads import record_workloads
 _CLAIM_SECONDS = 60
 _ROUTINE_SECONDS = 10
 _DELETING_SECONDS = 600
+# How long an operator gets to relax its PDB after the cordon.
+_DEAD_END_SECONDS = 300
 _MOST_SECONDS = 2**31 - 1
 
 CORDONING = Why("Cordoning", "Haulout is cordoning the node")
@@ -43,22 +54,33 @@ OVERDUE = Why(
 )
 
 
+def why_not_cordoned(run: Pass, host: HostStep, attempt: Attempt) -> str:
+    """Empty unless the time for cordoning the node is up."""
+    if has_followed(host.member, host.stored.spec):
+        return ""
+    if next_recordon(host.member):
+        return "The node does not stay cordoned, because something lifts or drops the cordon."
+    refusal = refused_for_too_long(run, host, attempt)
+    return f"The node could not be cordoned. {refusal.text}" if refusal else ""
+
+
 def drain_start(run: Pass, pool: Pool, host: HostStep) -> datetime | None:
     """When evictions began. None, with a reason, while they may not."""
     since = host.member.marks.since
     if since is None or not has_followed(host.member, host.stored.spec):
         host.waits += (CORDONING(),)
         return None
-    start = since + timedelta(seconds=pool.spec.disruption.drain.load_balancer_wait_seconds)
+    wait = 0 if host.member.unreachable else pool.spec.disruption.drain.load_balancer_wait_seconds
+    start = since + timedelta(seconds=wait)
     if start > run.now:
         host.waits += (LOAD_BALANCERS(start),)
         return None
     return start
 
 
-def order_for(host: HostStep, attempt: Attempt, start: datetime) -> DrainOrder:
+def order_for(run: Pass, pool: Pool, host: HostStep, attempt: Attempt, start: datetime) -> DrainOrder:
     # Pods that landed while someone had uncordoned it must not pass for pods that came back.
-    return DrainOrder(f"{attempt.id}/{host.member.marks.recordons}", start)
+    return drain_order(run, pool, host.member, f"{attempt.id}/{host.member.marks.recordons}", start)
 
 
 def carry_out(run: Pass, host: HostStep, drain: Drain, start: datetime) -> None:
@@ -73,52 +95,59 @@ def carry_out(run: Pass, host: HostStep, drain: Drain, start: datetime) -> None:
 
 def draining(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> None:
     if not may_go_on(host, attempt):
-        if host.counts_blocked_drain:
-            _count_if_blocked(run, host, attempt)
-        _count_if_gate_failed(run, pool, host)
-        withdraw(run, host)
-        return
-    if (start := drain_start(run, pool, host)) is None:
-        return
-    policy, node = pool.spec.disruption.drain, host.member.node
+        abandon(run, pool, host, attempt)
+    elif why := why_not_cordoned(run, host, attempt):
+        back_off(run, host, why, REST_SECONDS)
+        fire(run, host, Trigger.TIMED_OUT)
+    elif start := drain_start(run, pool, host):
+        _drain(run, pool, host, attempt, start)
+
+
+def _drain(run: Pass, pool: Pool, host: HostStep, attempt: Attempt, start: datetime) -> None:
+    policy = pool.spec.disruption.drain
     deadline = start + timedelta(seconds=policy.timeout_seconds + attempt.waited_seconds)
     late = bool(policy.timeout_seconds) and (
         deadline <= attempt.waiting_since if attempt.waiting_since else run.reached(deadline)
     )
-    order = dataclasses.replace(
-        order_for(host, attempt, start), delete_pods=late and policy.on_timeout == "DeletePods"
-    )
-    drain = plan_drain(run.snapshot, node, order, run.now)
+    order = order_for(run, pool, host, attempt, start)
+    order = dataclasses.replace(order, delete_pods=late and policy.deletes_pods)
+    order, dead_end = held_by_dead_end(run, pool, host.member, order)
+    drain = plan_drain(run.snapshot, host.member.node, order, run.now)
     if not record_before_drain(run, pool, host):
         drain = dataclasses.replace(drain, evictions=())
     if drain.done:
-        record_last_status(run, host)
-        failing = tuple(run_checks(run, pool, host).failing)[:RECORDED_PODS]
-        host.update(attempt=replace(attempt, failing_before=failing))
-        desired = host.spec.desired.id if attempt.goal and host.spec.desired else ""
-        grant(
-            run,
-            host,
-            desired=desired,
-            soft=bool(desired) and pool.spec.disruption.reboot_policy != "RebootOnly",
-            revert=_revert(pool) if desired else None,
-        )
-        host.precondition = StillDrained(host.name, node.metadata.uid, drain.pod_uids)
-        for left in drain.left:
-            host.record_event(left.code, left.text, warning=True)
-    elif (
-        late
-        and policy.on_timeout == "GiveBack"
-        and not drain.only_waiting
-        and _give_up(run, pool, host, drain)
-    ):
-        fire(run, host, Trigger.TIMED_OUT)
+        _grant(run, pool, host, attempt, drain)
+        return
+    if dead_end.reasons and not drain.blocked:
+        drain = dataclasses.replace(drain, reasons=dead_end.reasons + drain.reasons, blocked=True)
+    patience = min(policy.timeout_seconds or _DEAD_END_SECONDS, _DEAD_END_SECONDS)
+    if dead_end.certain or (dead_end.reasons and not policy.deletes_pods and run.reached(start, patience)):
+        ended = give_up(run, pool, host, dead_end.reasons, patience, dead_end=True)
     else:
+        timed_out = late and not (policy.deletes_pods or drain.only_waiting)
+        ended = timed_out and give_up(run, pool, host, drain.reasons, policy.timeout_seconds)
+    if not ended:
         carry_out(run, host, drain, start)
         _keep_time(run, host, attempt, drain)
         if order.delete_pods and not drain.only_waiting and run.reached(deadline, _DELETING_SECONDS):
-            host.blockers = (OVERDUE(), *host.blockers)
-            host.drain_overdue = True
+            host.blockers, host.needs_person = (OVERDUE(), *host.blockers), True
+
+
+def _grant(run: Pass, pool: Pool, host: HostStep, attempt: Attempt, drain: Drain) -> None:
+    record_last_status(run, host)
+    failing = tuple(run_checks(run, pool, host).failing)[:RECORDED_PODS]
+    host.update(attempt=replace(attempt, failing_before=failing))
+    desired = host.spec.desired.id if attempt.goal and host.spec.desired else ""
+    grant(
+        run,
+        host,
+        desired=desired,
+        soft=bool(desired) and pool.spec.disruption.reboot_policy != "RebootOnly",
+        revert=_revert(pool) if desired else None,
+    )
+    host.precondition = StillDrained(host.name, host.member.node.metadata.uid, drain.pod_uids)
+    for left in drain.left:
+        host.record_event(left.code, left.text, warning=True)
 
 
 def record_before_drain(run: Pass, pool: Pool, host: HostStep) -> bool:
@@ -129,41 +158,11 @@ def record_before_drain(run: Pass, pool: Pool, host: HostStep) -> bool:
     return record_workloads(run, pool, host)
 
 
-def _count_if_gate_failed(run: Pass, pool: Pool, host: HostStep) -> None:
-    """If the drain itself fails a readiness gate, the host must not be drained and given back for ever."""
-    member = host.member
-    unmet = member.failing(pool.spec.disruption.readiness_gates, ask_agent=False)
-    if unmet and member.ready and not host.spec.hold and host.spec.backoff == host.stored.spec.backoff:
-        back_off(run, host, f"During the drain {next(iter(unmet.values()))}", _CLAIM_SECONDS)
-
-
 def _revert(pool: Pool) -> Revert | None:
     """Any boot that begins before the reboot timeout gets its full time."""
     after = driver_for(pool.spec.driver).revert_after_seconds(pool.spec)
     within = min(after + pool.spec.disruption.reboot_timeout_seconds, _MOST_SECONDS)
     return Revert(after, within) if after else None
-
-
-def _give_up(run: Pass, pool: Pool, host: HostStep, drain: Drain) -> bool:
-    ahead = forecast(run.snapshot, host.member.node, run.now, run.now)
-    if not ahead.loading:
-        seconds = pool.spec.disruption.drain.timeout_seconds
-        why = f"The drain did not finish in {seconds} s: " + describe(
-            ("", reason) for reason in drain.reasons
-        )
-        back_off(run, host, why, seconds, ahead.fingerprint)
-    return not ahead.loading
-
-
-def _count_if_blocked(run: Pass, host: HostStep, attempt: Attempt) -> None:
-    """A drain that is blocked when the window closes is a failed try, so no host uses up every window."""
-    since, node = host.member.marks.since, host.member.node
-    if since is None:
-        return
-    drain = plan_drain(run.snapshot, node, order_for(host, attempt, since), run.now)
-    if drain.blocked:
-        why = "The drain outlasted the window: " + describe(("", reason) for reason in drain.reasons)
-        back_off(run, host, why, _CLAIM_SECONDS, forecast(run.snapshot, node, run.now, run.now).fingerprint)
 
 
 def _keep_time(run: Pass, host: HostStep, attempt: Attempt, drain: Drain) -> None:
@@ -183,9 +182,8 @@ def granted(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> None:
     if member.agent is None and not run.reached(attempt.since, patience):
         host.waits += (UNCLAIMED(attempt.since + timedelta(seconds=patience)),)
     elif not (may_go_on(host, attempt) and member.agent and given and member.agent.boot == given.boot):
-        _count_if_gate_failed(run, pool, host)
-        withdraw(run, host)
-    elif not _is_still_drained(run, host, attempt):
+        abandon(run, pool, host, attempt)
+    elif not _is_still_drained(run, pool, host, attempt):
         fire(run, host, Trigger.DISTURBED, granted_at=None)
     elif run.reached(attempt.since, patience):
         back_off(run, host, f"The agent did not claim its permission to reboot in {patience} s", patience)
@@ -196,8 +194,10 @@ def granted(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> None:
         host.waits += (UNCLAIMED(attempt.since + timedelta(seconds=patience)),)
 
 
-def _is_still_drained(run: Pass, host: HostStep, attempt: Attempt) -> bool:
+def _is_still_drained(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> bool:
     since = host.member.marks.since
     if since is None or not has_followed(host.member, host.spec):
         return False
-    return plan_drain(run.snapshot, host.member.node, order_for(host, attempt, since), run.now).done
+    return plan_drain(
+        run.snapshot, host.member.node, order_for(run, pool, host, attempt, since), run.now
+    ).done

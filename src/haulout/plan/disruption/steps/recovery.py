@@ -5,6 +5,7 @@ from datetime import timedelta
 from haulout.api.host import Hold
 from haulout.plan.core.reasons import Why
 from haulout.plan.disruption.steps.attempts import HostStep
+from haulout.plan.disruption.steps.remediation import has_leftovers
 from haulout.plan.model.checks import PODS_UNKNOWN, run_checks
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.failures import failure_reason
@@ -41,6 +42,8 @@ def recover(run: Pass, pool: Pool, host: HostStep, hold: Hold) -> None:
     elif problem and ended and trusted and ended.deadline > run.now:
         host.blockers += (SETTLING(ended.deadline, problem=problem),)
         host.recovery_expected = True
+    elif has_leftovers(host.spec) and not host.symptom:
+        host.update(hold=Hold(hold.cause))  # The reason for its leftovers says what it waits for.
     elif problem:
         host.update(hold=Hold(hold.cause))
         # Where a repair or another update may fix it, their gates say what it waits for.
@@ -70,6 +73,10 @@ def why_unfit_to_return(run: Pass, pool: Pool, host: HostStep) -> str | None:
         return "it booted with the files of the failed update, and needs one more reboot"
     if host.symptom:
         return f"it is unhealthy ({host.symptom})"
+    if host.member.doomed:
+        return "its Machine is being deleted"
+    if host.spec.remediations or host.member.fenced:
+        return "a remediator has not let go of it"
     checks = run_checks(run, pool, host)
     if checks.node:
         return checks.problem

@@ -1,7 +1,9 @@
 """Remediation objects made from medik8s-style templates, as NodeHealthCheck makes them."""
 
 from collections.abc import Iterator
-from datetime import datetime, timedelta
+from datetime import datetime
+
+import msgspec
 
 from haulout.api import names
 from haulout.api.external.remediation import (
@@ -10,7 +12,6 @@ from haulout.api.external.remediation import (
     NODE_ANNOTATION,
     TEMPLATE_ANNOTATION,
     TIMED_OUT_ANNOTATION,
-    Machine,
     Remediation,
     Template,
     remediation_kind,
@@ -22,14 +23,21 @@ from haulout.api.pool import TemplateReference
 from haulout.plan.core.actions import Create, Delete, Patch, key_of
 from haulout.plan.core.objects import fingerprint
 from haulout.plan.core.reasons import Category, Reason, Why
-from haulout.plan.core.snapshot import Input
 from haulout.plan.disruption.steps.attempts import HostStep
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.host import Host
 from haulout.plan.model.pool import Pool
+from haulout.plan.model.remediations import (
+    belongs_to,
+    is_haulouts,
+    machines_of,
+    node_of,
+    objects_for,
+    objects_of,
+    references_of,
+)
 
-_CLEAN_UP_SECONDS = 900
-_REPLACEMENT_SECONDS = 24 * 3600
+CLEAN_UP_SECONDS = 900
 
 RUNNING = Why(
     "Repairing", "{kind} {key} is repairing the node", "Haulout waits until {until} for the node to recover"
@@ -49,6 +57,11 @@ CLEANING_UP = Why(
     "{objects} of the node's last repair must go first",
     "Haulout goes on when the remediator has cleaned up",
 )
+LETTING_GO = Why(
+    "RemediationPending",
+    "The node stays cordoned until its remediator has let go of it",
+    "Haulout waits for that until {until}",
+)
 STUCK = Why(
     "RemediationStuck",
     "{objects} of the node's last repair will not go, which holds further repairs and updates",
@@ -62,10 +75,6 @@ UNUSABLE = Why(
     "Haulout skips that step until this is corrected",
     category=Category.INVALID_SPEC,
 )
-
-
-def _objects(run: Pass, reference: TemplateReference) -> Input[Remediation]:
-    return run.snapshot.read(remediation_kind(reference), reference.namespace)
 
 
 def _template(run: Pass, reference: TemplateReference) -> Template | Reason | None:
@@ -85,15 +94,10 @@ def _template(run: Pass, reference: TemplateReference) -> Template | Reason | No
     )
 
 
-def _references(pool: Pool) -> list[TemplateReference]:
-    steps = pool.spec.health.repairs if pool.spec.health else ()
-    return [step.template_ref for step in steps if step.template_ref]
-
-
 def template_faults(run: Pass, pool: Pool) -> Iterator[Reason]:
     """Says that a template is of no use before the night on which it is needed."""
     seen = set()
-    for reference in _references(pool):
+    for reference in references_of(pool):
         template, place = _template(run, reference), (reference.kind, reference.namespace)
         if isinstance(template, Reason):
             yield template
@@ -110,24 +114,19 @@ def _is_for(remediation: Remediation, node: str, reference: TemplateReference) -
     return (annotations.get(NODE_ANNOTATION), annotations[TEMPLATE_ANNOTATION]) == (node, reference.name)
 
 
-def _is_ours(remediation: Remediation, node: str) -> bool:
-    meta = remediation.metadata
-    return names.POOL_LABEL in meta.labels and meta.annotations.get(NODE_ANNOTATION) == node
-
-
 def _existing(run: Pass, node: str, reference: TemplateReference) -> Remediation | None:
-    return next((each for each in _objects(run, reference) if _is_for(each, node, reference)), None)
+    return next((each for each in objects_of(run, reference) if _is_for(each, node, reference)), None)
 
 
 def is_still_to_make(run: Pass, host: Host) -> bool:
     reference = host.spec.remediations[-1]
-    return _objects(run, reference).known and _existing(run, host.name, reference) is None
+    return objects_of(run, reference).known and _existing(run, host.name, reference) is None
 
 
 def remediate(run: Pass, pool: Pool, host: HostStep, until: datetime) -> str | None:
     """Keeps the step's remediation object in being. Returns why the step is over, once it is."""
     reference = host.spec.remediations[-1]
-    objects, late = _objects(run, reference), until <= run.now
+    objects, late = objects_of(run, reference), until <= run.now
     existing = _existing(run, host.name, reference)
     if existing is None:
         template = _template(run, reference)
@@ -144,7 +143,7 @@ def remediate(run: Pass, pool: Pool, host: HostStep, until: datetime) -> str | N
         return None
 
     about = f"{existing.KIND} {existing.key}"
-    ours = _is_ours(existing, host.name)
+    ours = belongs_to(existing, host.stored)
     stopped = TIMED_OUT_ANNOTATION in existing.metadata.annotations
     if not (late or (ours and (stopped or existing.has("Succeeded", "False") or not host.spec.unhealthy))):
         host.waits += ((RUNNING if ours else NOT_OURS)(until, kind=existing.KIND, key=existing.key),)
@@ -155,8 +154,7 @@ def remediate(run: Pass, pool: Pool, host: HostStep, until: datetime) -> str | N
         # Some remediators' roles allow no patch. One that cannot be told must not end all repairs.
         return f"{about} did not bring the host back, and could not be marked as timed out"
     # The remediator stops on this annotation, so it is written before the next step begins.
-    stamp = run.now.strftime("%Y-%m-%dT%H:%M:%SZ")
-    run.write(Patch(existing, {"metadata": {"annotations": {TIMED_OUT_ANNOTATION: stamp}}}))
+    run.write(Patch(existing, {"metadata": {"annotations": {TIMED_OUT_ANNOTATION: _stamp(run)}}}))
     host.waits += (RUNNING(until, kind=existing.KIND, key=existing.key),)
     return None
 
@@ -165,9 +163,9 @@ def _create(run: Pass, pool: Pool, host: Host, reference: TemplateReference, tem
     assert template.spec.template is not None
     stored, name = host.stored, host.name
     owners = [OwnerReference(stored.API_VERSION, stored.KIND, name, stored.metadata.uid)]
-    machine_key = host.member.node.metadata.annotations.get(names.MACHINE_ANNOTATION, "")
+    machine_key = host.member.machine
     if machine_key.startswith(f"{reference.namespace}/"):
-        machines = run.snapshot.read(Machine, reference.namespace)
+        machines = machines_of(run)
         if not machines.known:
             return machines.error
         if machine := machines.get(machine_key):
@@ -183,7 +181,12 @@ def _create(run: Pass, pool: Pool, host: Host, reference: TemplateReference, tem
         reference.namespace,
         labels={names.POOL_LABEL: pool.name, "app.kubernetes.io/part-of": "haulout"}
         | ({CONTROL_PLANE_LABEL: ""} if host.member.control_plane else {}),
-        annotations={NODE_ANNOTATION: host.name, TEMPLATE_ANNOTATION: reference.name},
+        annotations={
+            NODE_ANNOTATION: host.name,
+            TEMPLATE_ANNOTATION: reference.name,
+            # For a Node that the remediator deletes, and that registers again.
+            names.MARKS_ANNOTATION: msgspec.json.encode(host.member.marks).decode(),
+        },
         owner_references=tuple(owners),
     )
     remediation = remediation_kind(reference)(metadata=meta, spec=template.spec.template.spec or {})
@@ -192,27 +195,48 @@ def _create(run: Pass, pool: Pool, host: Host, reference: TemplateReference, tem
     return refusal.text if refusal else "creating it"
 
 
-def record_strays(run: Pass, pool: Pool) -> None:
+def handle_strays(run: Pass, pool: Pool) -> None:
     """A create cannot be conditional, so a deposed leader's may land after the repair has ended.
 
     Such an object goes on the host's record, to be deleted like any leftover. That write is conditional, so a
     stale view of the host never cancels a remediation that is wanted.
     """
-    for reference in _references(pool):
-        labelled = (each for each in _objects(run, reference) if names.POOL_LABEL in each.metadata.labels)
-        nodes = {each.metadata.annotations.get(NODE_ANNOTATION) for each in labelled}
-        for host in pool.hosts if nodes else ():
-            if host.name in nodes and not host.spec.remediations:
+    for reference in references_of(pool):
+        strays = {node_of(each): each for each in objects_of(run, reference) if _is_current(run, each)}
+        for host in pool.hosts if strays else ():
+            if host.name in strays and not host.spec.remediations:
                 host.update(remediations=(reference,))
+        for each in objects_of(run, reference):
+            if is_haulouts(each) and not _is_current(run, each):
+                _retire(run, each)
 
 
-def _leftovers(run: Pass, stored: ManagedHost) -> Iterator[Remediation | None]:
-    """None stands for a kind that cannot be read."""
-    for reference in stored.spec.remediations:
-        objects = _objects(run, reference)
-        yield from (each for each in objects if _is_ours(each, stored.name))
-        if not objects.known:
-            yield None
+def _is_current(run: Pass, remediation: Remediation) -> bool:
+    hosts, node = run.snapshot.read(ManagedHost), node_of(remediation)
+    return node in hosts.malformed or (
+        (stored := hosts.get(node)) is not None and belongs_to(remediation, stored)
+    )
+
+
+def _retire(run: Pass, remediation: Remediation) -> None:
+    """For an object whose ManagedHost is gone. It holds no later host of that name.
+
+    Fence Agents and Self Node Remediation keep their finalizers while the Node is missing, and watch none.
+    So the object is marked as timed out, and is changed again when a Node of its name registers.
+    """
+    annotations, member = remediation.metadata.annotations, run.nodes.get(node_of(remediation))
+    wanted = {
+        TIMED_OUT_ANNOTATION: annotations.get(TIMED_OUT_ANNOTATION) or _stamp(run),
+        names.NODE_UID_ANNOTATION: member.node.metadata.uid if member else "",
+    }
+    if not remediation.deleting:
+        run.write(Delete(remediation))
+    elif not wanted.items() <= annotations.items():
+        run.write(Patch(remediation, {"metadata": {"annotations": wanted}}))
+
+
+def _stamp(run: Pass) -> str:
+    return run.now.strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def has_leftovers(spec: HostSpec) -> bool:
@@ -220,29 +244,19 @@ def has_leftovers(spec: HostSpec) -> bool:
 
 
 def leftover_reason(run: Pass, stored: ManagedHost) -> Reason:
-    leftovers = list(filter(None, _leftovers(run, stored)))
+    leftovers = list(filter(None, objects_for(run, stored)))
+    for each in leftovers:
+        if refusal := run.lasting_refusal(key_of(each)):
+            return refusal
     deleted = filter(None, (each.metadata.deletion_timestamp for each in leftovers))
-    why = STUCK if any(run.reached(at, _CLEAN_UP_SECONDS) for at in deleted) else CLEANING_UP
+    why = STUCK if any(run.reached(at, CLEAN_UP_SECONDS) for at in deleted) else CLEANING_UP
     return why(objects=frozenset(f"{each.KIND} {each.key}" for each in leftovers) or "the objects")
 
 
 def clean_up(run: Pass, stored: ManagedHost) -> bool:
     """Deletes the host's remediation objects, which tells remediators to undo. True once all are gone."""
-    leftovers = list(_leftovers(run, stored))
+    leftovers = list(objects_for(run, stored))
     for remediation in leftovers:
         if remediation and not remediation.deleting:
             run.write(Delete(remediation))
     return not leftovers
-
-
-def awaits_replacement(run: Pass, stored: ManagedHost) -> bool:
-    """Whether a remediator has deleted the Node on purpose, and still needs its object."""
-    return any(
-        each is not None
-        and each.has("PermanentNodeDeletionExpected", "True")
-        and not each.has("Succeeded", "True")
-        and not run.reached(
-            (each.metadata.creation_timestamp or run.now) + timedelta(seconds=_REPLACEMENT_SECONDS)
-        )
-        for each in _leftovers(run, stored)
-    ) or any(_objects(run, reference).loading for reference in stored.spec.remediations)

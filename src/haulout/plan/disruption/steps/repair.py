@@ -6,13 +6,24 @@ from datetime import timedelta
 from msgspec.structs import replace
 
 from haulout.api import limits
-from haulout.api.host import Attempt, ErrorReason, Hold
+from haulout.api.host import Attempt, ErrorReason, Hold, Step
 from haulout.api.pool import RepairStep
 from haulout.plan.core.reasons import Why
 from haulout.plan.disruption.steps.attempts import HostStep, claim_if_taken, fire, grant, may_go_on, withdraw
-from haulout.plan.disruption.steps.draining import UNCLAIMED, carry_out, drain_start, order_for
+from haulout.plan.disruption.steps.draining import (
+    UNCLAIMED,
+    carry_out,
+    drain_start,
+    order_for,
+    why_not_cordoned,
+)
 from haulout.plan.disruption.steps.recovery import why_unfit_to_return
-from haulout.plan.disruption.steps.remediation import is_still_to_make, remediate
+from haulout.plan.disruption.steps.remediation import (
+    CLEAN_UP_SECONDS,
+    LETTING_GO,
+    is_still_to_make,
+    remediate,
+)
 from haulout.plan.disruption.steps.soak import has_soaked
 from haulout.plan.disruption.transitions import Trigger
 from haulout.plan.drain import plan_drain
@@ -30,19 +41,44 @@ REBOOTING = Why(
 )
 
 
+NOT_YET_FIT = Why(
+    "Repairing",
+    "The remediator has cleaned up, but the node is not healthy or does not meet its readiness gates",
+    "Haulout waits until {until} for the node to recover",
+)
+
+
 def _step_of(pool: Pool, attempt: Attempt) -> RepairStep | None:
     steps = pool.spec.health.repairs if pool.spec.health else ()
     return steps[attempt.repair_step] if attempt.repair_step < len(steps) else None
 
 
-def _has_recovered(run: Pass, pool: Pool, host: HostStep) -> bool:
-    if host.spec.unhealthy or host.symptom or host.member.may_reboot:
+def _has_recovered(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> bool:
+    """Moves the attempt on if the repair has nothing more to do."""
+    spec, member = host.spec, host.member
+    if member.may_reboot:
+        return False
+    # A remediator's taints can keep a readiness gate from being met, so its objects go before those count.
+    if spec.remediations and (not spec.unhealthy or (member.ready and not (host.symptom or member.doomed))):
+        host.update(unhealthy=spec.unhealthy and replace(spec.unhealthy, remediated=False))
+        latest_step = attempt.repair_step - (attempt.step is Step.DRAINING)
+        fire(run, host, Trigger.SYMPTOM_GONE, repair_step=latest_step, resumed_at=None)
+        return True
+    if spec.unhealthy or host.symptom:
         return False
     if why_unfit_to_return(run, pool, host) == "":
         host.update(hold=None, retry=False)
     fire(run, host, Trigger.RECOVERED)
     host.record_event("Repaired", "The host is healthy again")
     return True
+
+
+def _leave_cordoned(run: Pass, host: HostStep, attempt: Attempt, why: str) -> None:
+    host.update(hold=host.spec.hold or Hold(attempt.cause))
+    fire(run, host, Trigger.FAILED)
+    host.record_event(
+        "RepairInterrupted", f"The host gives up its slot and stays cordoned, because {why}", warning=True
+    )
 
 
 def _escalate(run: Pass, host: HostStep, attempt: Attempt, why: str) -> None:
@@ -55,7 +91,7 @@ def _escalate(run: Pass, host: HostStep, attempt: Attempt, why: str) -> None:
 def draining(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> None:
     """Every step starts from here, so health and the gates are checked again before each."""
     step, unhealthy = _step_of(pool, attempt), host.spec.unhealthy
-    if attempt.repair_step and _has_recovered(run, pool, host):
+    if attempt.repair_step and _has_recovered(run, pool, host, attempt):
         return
     if unhealthy and step is None:
         host.update(
@@ -67,8 +103,14 @@ def draining(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> None:
         )
     elif step is None or not may_go_on(host, attempt):
         # Between steps it keeps its slot and its place, and the gates say what it waits for.
-        if not (attempt.repair_step and unhealthy and host.has_needs):
+        if not (attempt.repair_step and unhealthy and host.needs):
+            if not unhealthy and host.member.marks.slot == attempt.id:
+                _count(run, host, attempt)  # Or a node that flaps would be drained without end.
             withdraw(run, host)
+        elif run.reached(attempt.since + pool.reboot_timeout):
+            _leave_cordoned(run, host, attempt, "its next repair step is still held")
+    elif why := why_not_cordoned(run, host, attempt):
+        _escalate(run, host, attempt, why)
     elif _is_drained_enough(run, pool, host, attempt):
         _begin(run, host, attempt, step)
 
@@ -76,20 +118,26 @@ def draining(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> None:
 def _is_drained_enough(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> bool:
     if (start := drain_start(run, pool, host)) is None:
         return False
-    node = host.member.node
-    order = dataclasses.replace(order_for(host, attempt, start), unreachable=node.has("Ready", "Unknown"))
-    drain = plan_drain(run.snapshot, node, order, run.now)
+    unreachable = host.member.unreachable
+    order = dataclasses.replace(order_for(run, pool, host, attempt, start), unreachable=unreachable)
+    drain = plan_drain(run.snapshot, host.member.node, order, run.now)
     patience = min(pool.spec.disruption.drain.timeout_seconds or _DRAIN_SECONDS, _DRAIN_SECONDS)
-    if drain.done or run.reached(start, patience):
+    # A pod that is refused on a dead node is freed by the fence, and by nothing else.
+    if drain.done or (unreachable and not drain.under_way) or run.reached(start, patience):
         return True
     carry_out(run, host, drain, start)
     return False
 
 
-def _begin(run: Pass, host: HostStep, attempt: Attempt, step: RepairStep) -> None:
-    agent, template = host.member.agent, step.template_ref
+def _count(run: Pass, host: HostStep, attempt: Attempt) -> None:
+    """Toward the daily limit."""
     recent = [at for at in host.spec.repairs if at > run.now - DAY and at != attempt.started_at]
     host.update(repairs=(*recent, attempt.started_at)[-100:])
+
+
+def _begin(run: Pass, host: HostStep, attempt: Attempt, step: RepairStep) -> None:
+    agent, template = host.member.agent, step.template_ref
+    _count(run, host, attempt)
     if step.action == "Template" and template:
         made = (*(other for other in host.spec.remediations if other != template), template)
         assert host.spec.unhealthy is not None
@@ -119,7 +167,7 @@ def granted(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> None:
 
 
 def rebooting(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> None:
-    if _has_recovered(run, pool, host):
+    if _has_recovered(run, pool, host, attempt):
         host.update(
             reboots_served_until=max(host.spec.reboots_served_until, attempt.granted_at or attempt.started_at)
         )
@@ -136,7 +184,7 @@ def rebooting(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> None:
 
 
 def remediating(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> None:
-    if _has_recovered(run, pool, host):
+    if _has_recovered(run, pool, host, attempt):
         return
     if is_still_to_make(run, host) and not (may_go_on(host, attempt) and host.member.cordoned):
         # Nothing has begun, so the step starts over once the gates are open and the Node is drained.
@@ -146,6 +194,24 @@ def remediating(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> None
     until = attempt.since + timedelta(seconds=step.timeout_seconds)
     if over := remediate(run, pool, host, until):
         _escalate(run, host, attempt, over)
+
+
+def cleaning_up(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> None:
+    """Self Node Remediation goes on fencing for minutes after its object is deleted."""
+    if host.spec.remediations or host.member.fenced:
+        until = attempt.since + timedelta(seconds=CLEAN_UP_SECONDS)
+        if until > run.now:
+            host.waits += (LETTING_GO(until),)
+        else:
+            _leave_cordoned(run, host, attempt, "its remediator has not let go of it")
+    elif not _has_recovered(run, pool, host, attempt):
+        cleaned_at, step = attempt.resumed_at or run.now, _step_of(pool, attempt) or RepairStep("Template")
+        host.update(attempt=replace(attempt, resumed_at=cleaned_at))
+        until = cleaned_at + timedelta(seconds=step.timeout_seconds)
+        if until > run.now:
+            host.waits += (NOT_YET_FIT(until),)
+        else:
+            _escalate(run, host, attempt, "the host was not fit to serve once its remediator had cleaned up")
 
 
 def soaking(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> None:

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from haulout.api.host import Attempt, Result
 from haulout.plan.core.reasons import Why
-from haulout.plan.disruption.steps.attempts import HostStep
+from haulout.plan.disruption.steps.attempts import HostStep, refused_for_too_long
 from haulout.plan.disruption.steps.ending import end, end_if_fallen_back, end_on_notice, end_unhealthy
 from haulout.plan.model.checks import PODS_UNKNOWN, Checks, run_checks
 from haulout.plan.model.cluster import Pass
@@ -63,7 +63,7 @@ def _notice(host: HostStep, attempt: Attempt) -> str:
     if machine_config_upgrade(member.node):
         return "the machine-config daemon began to update it"
     # Cluster API and people cordon a node before they take it away.
-    cordoned = member.cordoned and not (member.marks.cordon or attempt.found_cordoned)
+    cordoned = member.cordoned_by_another and not attempt.found_cordoned
     return "someone else cordoned it" if cordoned else ""
 
 
@@ -126,10 +126,13 @@ def _end_interrupted(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) ->
 
 
 def has_soaked(run: Pass, pool: Pool, host: HostStep, resumed_at: datetime | None = None) -> bool:
-    since = host.member.marks.since
+    since, attempt = host.member.marks.since, host.spec.attempt
+    assert attempt is not None
     if since is None or not has_followed(host.member, host.stored.spec):
-        host.waits += (UNCORDONING(),)
-        return False
+        if not refused_for_too_long(run, host, attempt):
+            host.waits += (UNCORDONING(),)
+            return False
+        since = attempt.since  # It gives up its slot, and counts as unavailable until it is uncordoned.
     until = max(since, resumed_at or since) + timedelta(seconds=pool.spec.disruption.min_ready_seconds)
     if until > run.now:
         host.waits += (SOAKING(until),)

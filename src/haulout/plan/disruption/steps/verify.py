@@ -9,6 +9,7 @@ from haulout.plan.core.reasons import Why
 from haulout.plan.disruption.backoff import back_off
 from haulout.plan.disruption.steps.attempts import HostStep, fire
 from haulout.plan.disruption.steps.ending import end, end_unhealthy, runs_instead
+from haulout.plan.disruption.steps.remediation import CLEAN_UP_SECONDS, LETTING_GO
 from haulout.plan.disruption.transitions import Trigger
 from haulout.plan.drivers import driver_for
 from haulout.plan.model.checks import PODS_UNKNOWN, Checks, run_checks
@@ -16,7 +17,7 @@ from haulout.plan.model.cluster import Pass
 from haulout.plan.model.node_pods import have_all_restarted
 from haulout.plan.model.outcomes import after_any_outage, reboot_deadline
 from haulout.plan.model.pool import Pool
-from haulout.plan.model.workloads import lack_room
+from haulout.plan.model.workloads import unschedulable_replacements
 
 _REST_SECONDS = 60
 _CORDONED_WAIT_FOR_PODS = timedelta(minutes=5)
@@ -136,7 +137,14 @@ def _verify(
 ) -> None:
     if attempt.goal and agent.booted is None:
         checks = checks._replace(node={"Release": "its agent cannot tell what it runs", **checks.node})
-    if checks.failing and not _pods_may_need_the_node(run, host, attempt, checks):
+    if host.spec.remediations and not checks.node:
+        # A repair did not help, and this reboot has. The remediator's taints may still keep pods away.
+        until = deadline + timedelta(seconds=CLEAN_UP_SECONDS)
+        if until > run.now:
+            host.waits += (LETTING_GO(until),)
+        else:
+            end(run, pool, host, attempt, Result.INCONCLUSIVE, "a remediator has not let go of it")
+    elif checks.failing and not _pods_may_need_the_node(run, host, attempt, checks):
         if deadline > run.now:
             host.waits += (UNVERIFIED(deadline, problem=checks.problem),)
         else:
@@ -166,4 +174,4 @@ def _pods_may_need_the_node(run: Pass, host: HostStep, attempt: Attempt, checks:
     The node is then uncordoned first, and its soak begins only once its pods are ready.
     """
     waited = (attempt.claimed_at or attempt.since) + _CORDONED_WAIT_FOR_PODS
-    return not checks.node and run.reached(waited) and lack_room(run, host)
+    return not checks.node and run.reached(waited) and bool(unschedulable_replacements(run, host))

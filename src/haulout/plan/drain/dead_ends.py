@@ -1,0 +1,79 @@
+"""Foresees a drain that cannot finish, so that no pod is evicted for nothing."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import NamedTuple
+
+from haulout.api import names
+from haulout.api.external.workloads import Pod, PodDisruptionBudget
+from haulout.plan.core.reasons import Category, Reason, Why
+from haulout.plan.drain.budgets import diagnose, draws_on, up_to_date
+from haulout.plan.drain.findings import Findings, Rank
+from haulout.plan.drain.lookahead import Forecast
+from haulout.plan.drain.returns import tolerates_cordon
+from haulout.plan.drain.verdicts import UNMANAGED_WAITS
+
+_BUILT_IN_OWNERS = ("v1", "apps/v1", "batch/v1")
+
+NO_OTHER_NODE = Why(
+    "NoOtherNode",
+    "{pods}: PDB {budget} keeps the pod running, and no other node can take it",
+    f"Add or uncordon a node, relax the PDB, label the pod {names.DRAIN_LABEL}=skip so that it goes down "
+    "with the host, or set `drain.onTimeout: DeletePods`",
+    stalls=True,
+    category=Category.NODE_DEGRADED,
+)
+
+
+class DeadEnd(NamedTuple):
+    reasons: tuple[Reason, ...] = ()
+    """Empty if the drain may finish."""
+    certain: bool = False
+    """Neither a cordon nor a request to evict could change it, so the drain need not begin."""
+    asked: frozenset[str] = frozenset()
+    """The pods that are still asked to leave, because some operators move a pod only then."""
+
+
+def dead_end(ahead: Forecast, can_move: Callable[[Pod], bool], *, alone: bool, deletes: bool) -> DeadEnd:
+    """`alone` means that the cluster has no other node. A drain that `deletes` gets past PDBs in the end."""
+    findings = Findings()
+    for verdict in ahead.verdicts:
+        if verdict.wait and verdict.wait.why is UNMANAGED_WAITS and not verdict.pod.deleting:
+            findings.add(Rank.NEEDS_PERSON, verdict.wait, verdict.pod.key)
+    unmanaged = bool(findings.groups)
+    covered = [each for each in ahead.covered if alone or not _is_operated(*each)]
+    stranded = _stranded(covered, can_move)
+    asked = set()
+    for pod, budgets in covered:
+        if pod.key in stranded:
+            findings.add(Rank.NEEDS_PERSON, NO_OTHER_NODE(budget=budgets[0].key), pod.key)
+        elif (refusal := diagnose(pod, budgets))[0] is Rank.NEEDS_PERSON:
+            findings.add(*refusal, pod.key)
+            asked.add(pod.key)
+    return DeadEnd(findings.reasons(), unmanaged or (bool(stranded) and not deletes), frozenset(asked))
+
+
+def _is_operated(pod: Pod, budgets: list[PodDisruptionBudget]) -> bool:
+    """Operators such as Longhorn and Rook relax their PDBs only once other pods have left the node."""
+    owner = pod.controller
+    custom = owner is not None and owner.api_version not in _BUILT_IN_OWNERS
+    return custom or pod.is_guard or any(budget.metadata.owner_references for budget in budgets)
+
+
+def _stranded(
+    covered: list[tuple[Pod, list[PodDisruptionBudget]]], can_move: Callable[[Pod], bool]
+) -> set[str]:
+    """The pods with nowhere to go, where they are more than their PDB could ever spare."""
+    budgets = {each[0].key: each[0] for _, each in covered if len(each) == 1 and up_to_date(each[0])}
+    drawing = defaultdict(list)
+    for pod, (budget, *_) in covered:
+        # The replacement of a pod that tolerates the cordon can start on this very node.
+        if budget.key in budgets and draws_on(pod, budget) and not tolerates_cordon(pod):
+            drawing[budget.key].append(pod)
+    stranded = set()
+    for key, pods in drawing.items():
+        status = budgets[key].status
+        spare = max(status.expected_pods - status.desired_healthy, 0)
+        if len(pods) > spare and len(stuck := [pod.key for pod in pods if not can_move(pod)]) > spare:
+            stranded.update(stuck)
+    return stranded

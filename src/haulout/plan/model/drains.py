@@ -1,0 +1,73 @@
+"""A pool's drain of one node: its order, and what it would meet."""
+
+import dataclasses
+from datetime import datetime
+
+from haulout.api import names
+from haulout.api.external.workloads import Pod
+from haulout.plan.drain import DrainOrder, Forecast, forecast
+from haulout.plan.drain.dead_ends import DeadEnd, dead_end
+from haulout.plan.drain.placement import fits
+from haulout.plan.model.cluster import Pass
+from haulout.plan.model.member import Member
+from haulout.plan.model.node_pods import pods_on
+from haulout.plan.model.pool import Pool
+
+
+def drain_order(
+    run: Pass, pool: Pool, member: Member, drain_id: str = "", start: datetime | None = None
+) -> DrainOrder:
+    return DrainOrder(
+        drain_id,
+        start or run.now,
+        wait_for_unmanaged=pool.spec.disruption.drain.unmanaged_pods == "Wait",
+        staying=_stranded_controllers(run, member),
+    )
+
+
+def look_ahead(run: Pass, pool: Pool, member: Member, since: datetime | None = None) -> Forecast:
+    return forecast(run.snapshot, member.node, run.now, since, drain_order(run, pool, member))
+
+
+def dead_end_of(run: Pass, pool: Pool, member: Member, ahead: Forecast) -> DeadEnd:
+    return dead_end(
+        ahead,
+        lambda pod: _can_move(run, pod, member),
+        alone=len(run.nodes) == 1,
+        deletes=pool.spec.disruption.drain.deletes_pods,
+    )
+
+
+def held_by_dead_end(run: Pass, pool: Pool, member: Member, order: DrainOrder) -> tuple[DrainOrder, DeadEnd]:
+    """The order, narrowed so that a drain which cannot finish evicts no other pods."""
+    ahead = forecast(run.snapshot, member.node, run.now, order=order)
+    found = dead_end_of(run, pool, member, ahead)
+    return dataclasses.replace(order, only=found.asked) if found.reasons or ahead.loading else order, found
+
+
+def is_returning(member: Member) -> bool:
+    """Whether Haulout has taken it out of service, and is about to put it back."""
+    spec = member.host.spec if member.host else None
+    if spec is None or member.removing or member.cordoned_by_another:
+        return False
+    return bool(spec.attempt or (spec.hold.healthy_since if spec.hold else member.marks.cordon))
+
+
+def _can_move(run: Pass, pod: Pod, home: Member) -> bool:
+    others = (member for member in run.nodes.values() if member.name != home.name)
+    return any((member.in_service or is_returning(member)) and fits(pod, member.node) for member in others)
+
+
+def _stranded_controllers(run: Pass, member: Member) -> frozenset[str]:
+    """Without a controller the drain would never end, so one that cannot move goes down with its host."""
+    own = [pod for pod in pods_on(run, member) if _is_controller(pod)]
+    if not own:
+        return frozenset()
+    pending = run.snapshot.read(Pod, own[0].metadata.namespace, fields="spec.nodeName=")
+    no_room = any(pod.unschedulable and _is_controller(pod) for pod in pending)
+    others = [other for other in run.nodes.values() if other.name != member.name and other.in_service]
+    return frozenset(pod.key for pod in own if no_room or not any(fits(pod, each.node) for each in others))
+
+
+def _is_controller(pod: Pod) -> bool:
+    return names.CONTROLLER_POD_LABELS.items() <= pod.metadata.labels.items()

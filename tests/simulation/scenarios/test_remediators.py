@@ -1,0 +1,91 @@
+"""Remediators that go on after they are told to stop, or delete the Node."""
+
+import dataclasses
+
+import pytest
+
+from haulout.api import names
+from haulout.api.host import Step
+from haulout.sandbox.hosts.machine import Fate, Power
+from tests.simulation import remediator
+from tests.simulation.admin import FIRST_IMAGE, health
+
+SLOW = health("Template")
+SLOW["repairs"][0]["timeoutSeconds"] = 600
+
+
+def repair_during_a_rollout(world, style, **spec):
+    world.remediator.style = style
+    nodes = world.settled_pool("w", 2, health=SLOW, **spec)
+    nodes[0].sicken()
+    world.run_to("w-1", Step.REMEDIATING)
+    world.admin.request("w", "reboot", "w-2")
+    return nodes
+
+
+@pytest.mark.parametrize("style", remediator.STYLES)
+def test_the_slot_and_the_cordon_stay_until_the_remediator_has_let_go(world, style):
+    repair_during_a_rollout(world, style)
+    world.run(1)
+
+    def is_kept():
+        node = world.node("w-1")
+        new = node is None or node.metadata.uid != world.host("w-1").spec.node_uid
+        return world.step_of("w-1") and not world.step_of("w-2") and (new or node.spec.unschedulable)
+
+    world.run_until(lambda: not (world.api.all(remediator.KIND) and is_kept()))
+    assert world.api.all(remediator.KIND) == []
+    world.finish()
+    assert (world.remediator.fenced, world.reboots(), world.cordoned()) == (["w-1"], [0, 1], [])
+
+
+def test_self_node_remediation_still_fences_a_node_that_is_long_back(world):
+    repair_during_a_rollout(world, remediator.SelfNodeRemediation)
+    world.run(remediator.ASSUMED_REBOOTED_SECONDS + 3)
+    node = world.node("w-1")
+    assert node.has("Ready")
+    assert names.OUT_OF_SERVICE_TAINT in [taint.key for taint in node.spec.taints]
+    assert (world.cordoned(), world.step_of("w-2")) == (["w-1"], None)
+
+
+@pytest.mark.parametrize("late", [False, True])
+def test_metal3_restores_our_marks_and_they_are_still_removed(world, admin, late):
+    world.remediator.style = remediator.Metal3
+    (node,) = world.settled_pool("w", 1, health=SLOW, disruption={"drain": {"loadBalancerWaitSeconds": 1}})
+    theirs = dict(zip(names.AUTOSCALER_SHIELDS, ("false", "true"), strict=False))
+    admin.patch_node("w-1", {"metadata": {"annotations": theirs}})
+    before = world.appearance()
+    node.sicken()
+    world.run_until(lambda: node.machine.power is Power.OFF)
+    if late:
+        node.machine.timing = dataclasses.replace(node.machine.timing, boot=900)
+    world.finish()
+    assert bool(world.events("RepairInterrupted")) == late
+    assert (world.appearance(), world.verdict("w")) == (before, "Ready")
+
+
+def test_a_rollback_that_mends_what_a_repair_could_not_also_waits_for_the_remediator(world):
+    world.settled_pool("w", 1, health=health("Template"))
+    world.roll_out("w", Fate.UNHEALTHY)
+    world.settle()
+    assert world.api.all(remediator.KIND)
+    world.admin.move("w", FIRST_IMAGE)
+    world.finish()
+    assert (world.reboots(), world.remediator.fenced, world.cordoned()) == ([2], ["w-1"], [])
+
+
+def test_a_host_that_is_reinstalled_under_its_name_is_not_held_by_its_old_fence(world, admin):
+    (node,) = world.settled_pool("w", 1, health=health("Template"))
+    node.machine.fates[node.machine.release] = Fate.HANG
+    node.sicken()
+    world.settle()
+    admin.delete("Node", "w-1")
+    world.settle()
+    assert len(world.api.all(remediator.KIND)) == 1, "its finalizer stays while there is no Node"
+    node.machine.fates.clear()
+    node.machine.power_cut()
+    world.run(100)
+    node.kubelet.register()
+    world.roll_out("w")
+    world.finish()
+    assert (world.api.all(remediator.KIND), world.reboots(), world.verdict("w")) == ([], [1], "Ready")
