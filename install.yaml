@@ -4345,6 +4345,10 @@ spec:
             - --metrics-address=:8080
             - --nhc-settle-seconds=300
             - --nhc-max-pause-seconds=14400
+            - --lease-seconds=15
+            - --lease-deadline-seconds=10
+            - --lease-renew-seconds=2
+            - --hang-seconds=600
           ports:
             - name: metrics
               containerPort: 8080

@@ -25,6 +25,15 @@ controller:
   # How long NodeHealthChecks stay paused after an upgrade, and at most.
   nhcSettleSeconds: 300
   nhcMaxPauseSeconds: 14400
+  lease:
+    # How long a standby waits for a silent leader.
+    seconds: 15
+    # How long a leader acts on one renewal: at most 80% of `seconds`. The API server must answer in half of it.
+    deadlineSeconds: 10
+    # How often the leader renews: at most a third of `deadlineSeconds`.
+    renewSeconds: 2
+  # A controller that is stuck for this long gives up the Lease, and is restarted.
+  hangSeconds: 600
   # A ConfigMap whose key ca.crt holds certificates to trust for registries.
   registryCAConfigMap: ""
   env: []

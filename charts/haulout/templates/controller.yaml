@@ -46,6 +46,20 @@ spec:
             - --metrics-address=:8080
             - --nhc-settle-seconds={{ int $values.nhcSettleSeconds }}
             - --nhc-max-pause-seconds={{ int $values.nhcMaxPauseSeconds }}
+            {{- with $values.lease }}
+            {{- if gt (mul 5 .deadlineSeconds) (mul 4 .seconds) }}
+            {{- fail "controller.lease.deadlineSeconds is more than 80% of controller.lease.seconds" }}
+            {{- end }}
+            {{- if gt (mul 3 .renewSeconds) (int64 .deadlineSeconds) }}
+            {{- fail "controller.lease.renewSeconds is more than a third of controller.lease.deadlineSeconds" }}
+            {{- end }}
+            - --lease-seconds={{ int .seconds }}
+            - --lease-deadline-seconds={{ int .deadlineSeconds }}
+            - --lease-renew-seconds={{ int .renewSeconds }}
+            {{- end }}
+            {{- with $values.hangSeconds }}
+            - --hang-seconds={{ int . }}
+            {{- end }}
             {{- with $values.maxUnavailable }}
             - --max-unavailable={{ . }}
             {{- end }}

@@ -14,31 +14,36 @@ _PATIENCE_SECONDS = 10
 
 
 @contextmanager
-def serve(host: str, port: int, registry: CollectorRegistry, problem: Callable[[], str]) -> Iterator[int]:
-    """Yields the port, or raises OSError. The process is ready while `problem` returns nothing.
+def serve(
+    host: str, port: int, registry: CollectorRegistry, hung: Callable[[], str], unready: Callable[[], str]
+) -> Iterator[int]:
+    """Yields the port, or raises OSError. A probe fails while `hung` or `unready` gives a reason.
 
-    The answers are made in the event loop, so a loop that hangs fails /healthz.
+    Probes are answered in a thread of their own, so that they do not wait for a long pass.
     """
     loop = asyncio.get_running_loop()
 
-    async def answer(path: str) -> tuple[HTTPStatus, bytes]:
+    async def collect() -> bytes:
+        return generate_latest(registry)
+
+    def answer(path: str) -> tuple[HTTPStatus, bytes]:
         if path == "/metrics":
-            return HTTPStatus.OK, generate_latest(registry)
-        if path == "/readyz" and problem():
-            return HTTPStatus.SERVICE_UNAVAILABLE, f"{problem()}\n".encode()
-        if path in ("/healthz", "/readyz"):
-            return HTTPStatus.OK, b"ok\n"
-        return HTTPStatus.NOT_FOUND, b"try /metrics, /healthz or /readyz\n"
+            collecting = asyncio.run_coroutine_threadsafe(collect(), loop)
+            try:
+                return HTTPStatus.OK, collecting.result(_PATIENCE_SECONDS)
+            except TimeoutError:
+                return HTTPStatus.SERVICE_UNAVAILABLE, b"the controller is busy\n"
+        if path not in ("/healthz", "/readyz"):
+            return HTTPStatus.NOT_FOUND, b"try /metrics, /healthz or /readyz\n"
+        if problem := hung() or (path == "/readyz" and unready()):
+            return HTTPStatus.SERVICE_UNAVAILABLE, f"{problem}\n".encode()
+        return HTTPStatus.OK, b"ok\n"
 
     class Handler(BaseHTTPRequestHandler):
         timeout = _PATIENCE_SECONDS
 
         def do_GET(self) -> None:
-            answering = asyncio.run_coroutine_threadsafe(answer(self.path.partition("?")[0]), loop)
-            try:
-                status, body = answering.result(_PATIENCE_SECONDS)
-            except TimeoutError:
-                status, body = HTTPStatus.SERVICE_UNAVAILABLE, b"the controller is not responding\n"
+            status, body = answer(self.path.partition("?")[0])
             with suppress(ConnectionError):
                 self.send_response(status)
                 self.send_header("Content-Type", "text/plain; version=0.0.4; charset=utf-8")

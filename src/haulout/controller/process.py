@@ -1,15 +1,27 @@
-"""The controller's process: campaigns for the Lease, and runs the loop for each term that it wins."""
+"""The controller's process: campaigns for the Lease, and runs the loop for each term that it wins.
 
+A planning pass blocks the event loop, so the election has a thread, a loop and a connection of its own.
+It does not campaign again until the last term has ended in the main loop. So a write that was planned in
+one term can never pass the fence in a later one.
+"""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractAsyncContextManager
 from functools import partial
 from typing import NoReturn
 
 from haulout.api import names
 from haulout.controller.loop import Loop
 from haulout.controller.metrics import Metrics
+from haulout.controller.pulse import Pulse
+from haulout.controller.threads import in_loop, in_new_loop
 from haulout.integrations import INTEGRATIONS
-from haulout.kube.client import Client
+from haulout.kube.client import Call, Client
 from haulout.kube.contact import Contact
-from haulout.kube.election import Election
+from haulout.kube.election import Election, Timing
 from haulout.plan.core.snapshot import Settings
 from haulout.plan.model.member import Memo
 from haulout.plan.reconcile import plan
@@ -19,17 +31,38 @@ from haulout.runtime.fetches import Resolves
 
 
 class Controller:
-    def __init__(self, client: Client, settings: Settings, resolver: Resolves) -> None:
+    def __init__(
+        self,
+        client: Client,
+        connect: Callable[[], AbstractAsyncContextManager[Client]],
+        settings: Settings,
+        resolver: Resolves,
+        timing: Timing,
+        pulse: Pulse,
+    ) -> None:
+        """`connect` opens the election's connection, to the same server as `client`."""
+        self._connect = connect
         self._settings = settings
         self._resolver = resolver
-        self._contact = Contact(utc_now)
-        self.election = Election(client, names.LEADER_LEASE, settings.namespace, self._contact)
-        self.metrics = Metrics(client.calls, utc_now)
+        self._pulse = pulse
+        self._contact = Contact(utc_now, time.monotonic)
+        self.election = Election(names.LEADER_LEASE, settings.namespace, self._contact, timing, pulse.problem)
+        self._calls = _AllCalls([client.calls])
+        self.metrics = Metrics(self._calls, utc_now)
         self._api = client.fenced(self.election.fence)
 
-    async def run(self) -> NoReturn:
+    async def run(self) -> None:
         """Until cancelled, when it hands the Lease over."""
-        await self.election.run(self._lead)
+        lead = partial(in_loop, asyncio.get_running_loop(), self._lead)
+
+        async def campaign() -> NoReturn:
+            async with self._connect() as client:
+                self._calls.counters.append(client.calls)
+                await self.election.run(client, lead)
+
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self._pulse.run())
+            await in_new_loop(campaign)
 
     async def _lead(self) -> NoReturn:
         """Only the memory of an outage outlives a term: another leader may have written since the last."""
@@ -41,3 +74,20 @@ class Controller:
             ).run()
         finally:
             self.metrics.lead(False)
+
+
+class _AllCalls(Mapping[Call, int]):
+    """The sum of several clients' counts."""
+
+    def __init__(self, counters: list[Counter[Call]]) -> None:
+        self.counters = counters
+
+    def __getitem__(self, call: Call) -> int:
+        return sum(counter[call] for counter in self.counters)
+
+    def __iter__(self) -> Iterator[Call]:
+        # Each is copied in one step, because another thread may add to it.
+        return iter({call: None for counter in self.counters for call in dict(counter)})
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)

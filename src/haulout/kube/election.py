@@ -4,12 +4,12 @@ import asyncio
 import math
 import socket
 import uuid
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from time import monotonic
-from typing import Any, ClassVar, NoReturn
+from typing import Any, ClassVar, NoReturn, TypeVar
 
 import msgspec
 import structlog
@@ -21,6 +21,7 @@ from haulout.kube.interface import Api, ApiError
 from haulout.kube.meta import Meta
 
 log = structlog.get_logger()
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -32,8 +33,13 @@ class Timing:
     deadline: float = 10
     """How long a leader acts on one renewal. The rest of `lease` lets its last writes land."""
     renew: float = 2
+    """From the start of one renewal to the start of the next."""
     poll: float = 1
-    request: float = 4
+
+    @property
+    def request(self) -> float:
+        """A term lasts only if two replies in a row fit in `deadline`, so a slower one is of no use."""
+        return self.deadline / 2
 
 
 class _Spec(Struct, frozen=True, rename="camel"):
@@ -55,20 +61,27 @@ class _Lease(Struct, frozen=True):
 
 
 class Election:
+    """Any thread may use `problem`, `leading` and `fence`."""
+
     def __init__(
-        self, api: Api, name: str, namespace: str, contact: Contact, timing: Timing | None = None
+        self, name: str, namespace: str, contact: Contact, timing: Timing, unfit: Callable[[], str] = str
     ) -> None:
+        """While `unfit` gives a reason, it neither takes nor renews the Lease."""
         self.identity = f"{socket.gethostname()}_{uuid.uuid4().hex[:8]}"
         self.problem = "the Lease has not been read yet"
         """Why it cannot take part. Empty for a leader and a standby alike."""
-        self._api = api
         self._name = name
         self._namespace = namespace
         self._contact = contact
-        self._timing = timing or Timing()
+        self._timing = timing
+        self._unfit = unfit
         self._leads_until = -math.inf
         self._seen = _Spec()
         self._seen_at = -math.inf
+        self._written: _Lease | None = None
+        """The answer to the latest request, if that was a write. It saves the next renewal a read."""
+        self._written_at = -math.inf
+        """When the latest write that succeeded was sent."""
 
     @property
     def leading(self) -> bool:
@@ -79,71 +92,73 @@ class Election:
         if not self.leading:
             raise ApiError(0, "this process no longer leads")
 
-    async def run(self, lead: Callable[[], Coroutine[Any, Any, object]]) -> NoReturn:
+    async def run(self, api: Api, lead: Callable[[], Coroutine[Any, Any, object]]) -> NoReturn:
         """Runs `lead` anew for each term, and cancels it at the end. When cancelled, it hands over."""
         try:
             while True:
-                await self._campaign()
+                await self._campaign(api)
                 log.info("leading", identity=self.identity)
                 async with asyncio.TaskGroup() as group:
                     term = group.create_task(lead())
                     try:
-                        await self._hold()
+                        await self._hold(api)
                     finally:
                         self._leads_until = -math.inf
                         term.cancel()
-                log.warning("no longer leading", cause=self.problem or "the Lease was not renewed in time")
+                    cause = self.problem or "the Lease was not renewed in time"
+                    log.warning("no longer leading", cause=cause)
         finally:
-            await self._release()
+            await self._release(api)
 
-    async def _campaign(self) -> None:
+    async def _campaign(self, api: Api) -> None:
         failures = 0
-        while not await self._try():
+        while not await self._try(api):
             failures = failures + 1 if self.problem else 0
             await asyncio.sleep(jittered(backoff(failures + 1, self._timing.poll, 4 * self._timing.poll)))
 
-    async def _hold(self) -> None:
+    async def _hold(self, api: Api) -> None:
         renewed = True
         while True:
-            await asyncio.sleep(self._timing.renew if renewed else self._timing.poll / 2)
+            due_in = self._written_at + self._timing.renew - monotonic()
+            await asyncio.sleep(due_in if renewed else self._timing.poll / 2)
             if not self.leading:
                 return
             try:
                 async with asyncio.timeout(self._leads_until - monotonic()):
-                    renewed = await self._try(renewing=True)
+                    renewed = await self._try(api, renewing=True)
             except TimeoutError:
                 return
 
-    async def _try(self, *, renewing: bool = False) -> bool:
-        began = monotonic()
+    async def _try(self, api: Api, *, renewing: bool = False) -> bool:
+        if reason := self._unfit():
+            return self._failed(reason)
         try:
-            async with asyncio.timeout(self._timing.request):
-                won = await self._take()
-        except TimeoutError:
-            return self._failed(ApiError(0, "the API server did not answer in time"))
+            won = await self._take(api)
         except ApiError as error:
-            if error.code != 409:
-                return self._failed(error)
-            return False
+            if error.unavailable:
+                self._contact.lost()
+            return False if error.code == 409 else self._failed(error.message)
+        # Not after the read alone: a server that cannot write does not hear the kubelets either.
         self._contact.reached()
         if self.problem:
             log.info("reached the Lease", lease=f"{self._namespace}/{self._name}")
         self.problem = ""
         # A term that has lapsed stays over: the next one starts from fresh lists.
         won = won and (self.leading or not renewing)
-        self._leads_until = began + self._timing.deadline if won else -math.inf
+        # The others count from when they see the write, which cannot be before it was sent.
+        self._leads_until = self._written_at + self._timing.deadline if won else -math.inf
         return won
 
-    def _failed(self, error: ApiError) -> bool:
-        if error.unavailable:
-            self._contact.lost()
-        if error.message != self.problem:
-            log.warning("cannot use the Lease", lease=f"{self._namespace}/{self._name}", error=error.message)
-        self.problem = error.message
+    def _failed(self, problem: str) -> bool:
+        if problem != self.problem:
+            log.warning("cannot use the Lease", lease=f"{self._namespace}/{self._name}", error=problem)
+        self.problem = problem
         return False
 
-    async def _take(self) -> bool:
-        lease = await self._api.get(_Lease, self._name, self._namespace)
+    async def _take(self, api: Api) -> bool:
+        # The write is conditional, so it fails if the Lease is no longer as it was written.
+        lease, self._written = self._written, None
+        lease = lease or await self._read(api)
         # A Lease that was deleted counts as it last stood, since its holder may not know yet.
         if lease and lease.spec != self._seen:
             if lease.spec.holder_identity not in ("", self.identity, self._seen.holder_identity):
@@ -156,22 +171,32 @@ class Election:
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         transitions = seen.lease_transitions + (lease is not None and not ours)
         spec = _Spec(self.identity, self._timing.lease, seen.acquire_time if ours else now, now, transitions)
+        sent_at = monotonic()
         if lease:
-            await self._write(lease, msgspec.to_builtins(spec))
+            self._written = await self._write(api, lease, msgspec.to_builtins(spec))
         else:
-            await self._api.create(_Lease(Meta(self._name, self._namespace), spec))
-        self._seen, self._seen_at = spec, monotonic()
+            self._written = await self._answer(api.create(_Lease(Meta(self._name, self._namespace), spec)))
+        self._seen, self._seen_at, self._written_at = spec, monotonic(), sent_at
         return True
 
-    async def _release(self) -> None:
+    async def _release(self, api: Api) -> None:
         self._leads_until = -math.inf
-        with suppress(ApiError, TimeoutError):
-            async with asyncio.timeout(self._timing.request):
-                lease = await self._api.get(_Lease, self._name, self._namespace)
-                if lease and lease.spec.holder_identity == self.identity:
-                    await self._write(lease, {"holderIdentity": ""})
-                    log.info("handed over")
+        with suppress(ApiError):
+            lease = await self._read(api)
+            if lease and lease.spec.holder_identity == self.identity:
+                await self._write(api, lease, {"holderIdentity": ""})
+                log.info("handed over")
 
-    async def _write(self, lease: _Lease, spec: dict[str, Any]) -> None:
+    async def _read(self, api: Api) -> _Lease | None:
+        return await self._answer(api.get(_Lease, self._name, self._namespace))
+
+    async def _write(self, api: Api, lease: _Lease, spec: dict[str, Any]) -> _Lease:
         patch = {"metadata": {"resourceVersion": lease.metadata.resource_version}, "spec": spec}
-        await self._api.patch(_Lease, self._name, patch, namespace=self._namespace)
+        return await self._answer(api.patch(_Lease, self._name, patch, namespace=self._namespace))
+
+    async def _answer(self, request: Awaitable[T]) -> T:
+        try:
+            async with asyncio.timeout(self._timing.request):
+                return await request
+        except TimeoutError:
+            raise ApiError(0, "the API server did not answer in time") from None

@@ -26,6 +26,10 @@ EVERYTHING = (
     "controller.maxUnavailable=30%",
     "controller.registryCAConfigMap=ca",
     "controller.nhcMaxPauseSeconds=2000000",
+    "controller.lease.seconds=60",
+    "controller.lease.deadlineSeconds=48",
+    "controller.lease.renewSeconds=16",
+    "controller.hangSeconds=2000000",
     "image.pullSecrets={pull}",
     "monitoring.dashboard=true",
 )
@@ -54,6 +58,8 @@ def test_every_containers_arguments_parse(render, tmp_path):
     assert options["controller"]["nhc_max_pause_seconds"] == 2_000_000
     assert options["controller"]["adopt_bootc_pools"]
     assert options["controller"]["max_unavailable"] == "30%"
+    timings = ("lease_seconds", "lease_deadline_seconds", "lease_renew_seconds", "hang_seconds")
+    assert [options["controller"][name] for name in timings] == [60, 48, 16, 2_000_000]
     assert options["relay"]["hosted_cluster"] == "clusters/blue.1"
     assert {name: (each["namespace"], each.get("enter_host")) for name, each in options.items()} == {
         "controller": ("elsewhere", None),
@@ -103,6 +109,8 @@ def test_a_digest_wins_over_the_tag(render):
         ("controler.replicas=1", "controler"),
         ("controller.replicas=many", "replicas"),
         ("controller.maxUnavailable=0", "maxUnavailable"),
+        ("controller.lease.seconds=12", "deadlineSeconds is more than 80%"),
+        ("controller.lease.renewSeconds=4", "renewSeconds is more than a third"),
         ("agent.drivers={flatcar}", "drivers"),
         ("relay.enabled=true", "hostedCluster"),
         ("relay.hostedCluster=blue", "hostedCluster"),

@@ -1,4 +1,5 @@
 import asyncio
+import selectors
 import time
 from datetime import UTC, datetime
 
@@ -13,8 +14,8 @@ from tests.support.memory_api import MemoryApi
 from tests.support.running import running
 from tests.support.waiting import eventually_async
 
-QUICK = Timing(lease=2, deadline=1.5, renew=0.05, poll=0.05, request=1)
-UNHURRIED = Timing(lease=600, deadline=400, renew=0.05, poll=0.05, request=30)
+QUICK = Timing(lease=2, deadline=1.5, renew=0.05, poll=0.05)
+UNHURRIED = Timing(lease=600, deadline=400, renew=0.05, poll=0.05)
 
 
 class Candidate:
@@ -22,8 +23,9 @@ class Candidate:
 
     def __init__(self, api, timing):
         self.api, self.cut, self.terms, self.working = api, False, 0, False
-        self.contact = Contact(lambda: datetime.now(UTC))
-        self.election = Election(self, "leader", "default", self.contact, timing)
+        pace = Timing().deadline / timing.deadline  # An outage is as much shorter as the deadline is.
+        self.contact = Contact(lambda: datetime.now(UTC), lambda: pace * election.monotonic())
+        self.election = Election("leader", "default", self.contact, timing)
 
     def __getattr__(self, verb):
         if self.cut:
@@ -31,7 +33,7 @@ class Candidate:
         return getattr(self.api, verb)
 
     def campaigning(self):
-        return running(self.election.run(self._lead))
+        return running(self.election.run(self, self._lead))
 
     async def _lead(self):
         self.terms, self.working = self.terms + 1, True
@@ -107,3 +109,112 @@ async def test_a_first_contact_that_fails_counts_as_an_outage():
         candidate.cut, mended = False, datetime.now(UTC)
         await eventually_async(lambda: candidate.working)
     assert candidate.contact.regained_at >= mended
+
+
+class Late:
+    """An API server whose every reply takes `seconds`."""
+
+    def __init__(self, seconds):
+        self.api, self.seconds = MemoryApi(), seconds
+
+    def __getattr__(self, verb):
+        async def call(*arguments, **options):
+            reply = await getattr(self.api, verb)(*arguments, **options)
+            await asyncio.sleep(self.seconds)
+            return reply
+
+        return call
+
+
+class HurriedLoop(asyncio.SelectorEventLoop):
+    """Skips ahead to its next timer instead of waiting for it."""
+
+    def __init__(self):
+        self.now = 0.0
+        loop = self
+
+        class Selector(selectors.DefaultSelector):
+            def select(self, timeout=None):
+                loop.now += timeout or 0
+                return super().select(0)
+
+        super().__init__(Selector())
+
+    def time(self):
+        return self.now
+
+
+@pytest.fixture
+def hurry(monkeypatch):
+    with asyncio.Runner(loop_factory=HurriedLoop) as runner:
+        monkeypatch.setattr(election, "monotonic", runner.get_loop().time)
+        yield runner.run
+
+
+@pytest.mark.parametrize("seconds", [2.1, 4.9])
+def test_it_leads_without_a_break_when_every_reply_is_late(hurry, seconds):
+    api = Late(seconds)
+    candidate = Candidate(api, Timing())
+
+    async def watch():
+        async with candidate.campaigning():
+            await asyncio.sleep(600)
+            assert (candidate.terms, candidate.working, candidate.contact.lost_at) == (1, True, None)
+        assert api.api.peek(Lease, "default/leader").spec.holder_identity == ""
+
+    hurry(watch())
+
+
+@pytest.mark.parametrize("mishap", ["no reply", "edited", "deleted"])
+def test_one_failed_renewal_does_not_end_the_term(hurry, mishap):
+    api = Late(0.1)
+    candidate = Candidate(api, Timing())
+
+    async def watch():
+        async with candidate.campaigning():
+            await asyncio.sleep(11)
+            if mishap == "edited":
+                api.api.merge(Lease, "default/leader", {"metadata": {"labels": {"a": "b"}}})
+            elif mishap == "deleted":
+                api.api.remove(Lease, "default/leader")
+            else:
+                api.seconds = 1000
+                await asyncio.sleep(2)
+                api.seconds = 0.1
+            await asyncio.sleep(60)
+            assert (candidate.terms, candidate.working) == (1, True)
+
+    hurry(watch())
+
+
+def test_a_leader_stops_at_its_next_renewal_when_the_lease_names_another(hurry):
+    api = MemoryApi()
+    candidate = Candidate(api, Timing())
+
+    async def watch():
+        async with candidate.campaigning():
+            await asyncio.sleep(1)
+            api.merge(Lease, "default/leader", {"spec": {"holderIdentity": "another"}})
+            await asyncio.sleep(5)
+            assert not candidate.election.leading
+            assert api.peek(Lease, "default/leader").spec.holder_identity == "another"
+
+    hurry(watch())
+
+
+def test_a_server_that_reads_but_cannot_write_is_lost(hurry):
+    api = MemoryApi()
+    candidate = Candidate(api, Timing())
+
+    def refuse_writes(verb, *_):
+        if verb != "get":
+            raise ApiError(500, "etcd is full")
+
+    async def watch():
+        async with candidate.campaigning():
+            await asyncio.sleep(1)
+            api.intercept = refuse_writes
+            await asyncio.sleep(60)
+            assert candidate.contact.is_lost
+
+    hurry(watch())

@@ -1,7 +1,9 @@
 """`haulout controller`."""
 
 import re
+import sys
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -10,10 +12,15 @@ import typer
 from haulout.api import names
 from haulout.api.pool import Share
 from haulout.cli.connect import Context, Failure, Kubeconfig, Namespace, run, until_signalled
+from haulout.controller.pulse import HANG_SECONDS, Pulse
+from haulout.kube.election import Timing
 from haulout.plan.core.snapshot import Settings
 
 _DEFAULTS = Settings()
+_TIMING = Timing()
+_HOUR_SECONDS = 3600
 _YEAR_SECONDS = 365 * 86400
+_SWITCH_SECONDS = 0.0005
 
 
 def controller_command(
@@ -51,20 +58,53 @@ def controller_command(
         Path | None,
         typer.Option(metavar="FILE", help="PEM certificates to trust for registries, besides the system's."),
     ] = None,
+    lease_seconds: Annotated[
+        int, typer.Option(min=1, max=_HOUR_SECONDS, help="How long a standby waits for a silent leader.")
+    ] = _TIMING.lease,
+    lease_deadline_seconds: Annotated[
+        int,
+        typer.Option(
+            min=1,
+            max=_HOUR_SECONDS,
+            help="How long a leader acts on one renewal. The API server must answer in half of it.",
+        ),
+    ] = int(_TIMING.deadline),
+    lease_renew_seconds: Annotated[
+        int, typer.Option(min=1, max=_HOUR_SECONDS, help="How often the leader renews its Lease.")
+    ] = int(_TIMING.renew),
+    hang_seconds: Annotated[
+        int,
+        typer.Option(
+            min=10,
+            max=_YEAR_SECONDS,
+            help="A controller that is stuck for this long gives up the Lease and fails /healthz.",
+        ),
+    ] = HANG_SECONDS,
 ) -> None:
     """Run the controller, which makes every decision. Of several, one leads and the others stand by."""
-    settings = Settings(
-        namespace=namespace,
-        nhc_settle_seconds=nhc_settle_seconds,
-        nhc_max_pause_seconds=nhc_max_pause_seconds,
-        adopt_bootc_pools=adopt_bootc_pools,
-        max_unavailable=_share(max_unavailable) if max_unavailable else None,
-    )
-    run(_control(kubeconfig, context, settings, metrics_address, registry_ca_file))
+
+    async def control() -> None:
+        settings = Settings(
+            namespace=namespace,
+            nhc_settle_seconds=nhc_settle_seconds,
+            nhc_max_pause_seconds=nhc_max_pause_seconds,
+            adopt_bootc_pools=adopt_bootc_pools,
+            max_unavailable=_share(max_unavailable) if max_unavailable else None,
+        )
+        timing = _timing(lease_seconds, lease_deadline_seconds, lease_renew_seconds)
+        await _control(kubeconfig, context, settings, metrics_address, registry_ca_file, timing, hang_seconds)
+
+    run(control())
 
 
 async def _control(
-    kubeconfig: Path | None, context: str | None, settings: Settings, address: str, ca_file: Path | None
+    kubeconfig: Path | None,
+    context: str | None,
+    settings: Settings,
+    address: str,
+    ca_file: Path | None,
+    timing: Timing,
+    hang_seconds: int,
 ) -> None:
     import structlog
 
@@ -75,6 +115,8 @@ async def _control(
     from haulout.registry.resolver import RegistryError, Resolver
 
     logs.configure()
+    # During a pass, the election's thread waits this long for its turn after each of its system calls.
+    sys.setswitchinterval(_SWITCH_SECONDS)
     log = structlog.get_logger()
     listen = _host_and_port(address) if address else None
     try:
@@ -82,16 +124,35 @@ async def _control(
     except RegistryError as error:
         raise Failure(str(error)) from None
     async with connect(kubeconfig, context) as client:
-        controller = Controller(client, settings, resolver)
+        pulse = Pulse(hang_seconds)
+        controller = Controller(
+            client, partial(connect, kubeconfig, context), settings, resolver, timing, pulse
+        )
         with ExitStack() as stack:
             if listen:
-                endpoints = serve(*listen, controller.metrics.registry, lambda: controller.election.problem)
+                endpoints = serve(
+                    *listen, controller.metrics.registry, pulse.problem, lambda: controller.election.problem
+                )
                 try:
                     log.info("serving metrics", port=stack.enter_context(endpoints))
                 except OSError as error:
                     raise Failure(f"cannot listen on {address}: {error.strerror}") from None
             log.info("starting", server=client.server, namespace=settings.namespace)
             await until_signalled(controller.run())
+
+
+def _timing(lease: int, deadline: int, renew: int) -> Timing:
+    if 5 * deadline > 4 * lease:
+        raise Failure(
+            f"--lease-deadline-seconds {deadline} is more than 80% of --lease-seconds {lease}, "
+            "so a leader's last writes could land after another has taken over"
+        )
+    if 3 * renew > deadline:
+        raise Failure(
+            f"--lease-renew-seconds {renew} is more than a third of --lease-deadline-seconds {deadline}, "
+            "so one failed renewal would cost the Lease"
+        )
+    return Timing(lease, deadline, renew)
 
 
 def _share(text: str) -> Share:
