@@ -36,6 +36,12 @@ controller:
   hangSeconds: 600
   # A ConfigMap whose key ca.crt holds certificates to trust for registries.
   registryCAConfigMap: ""
+  # Where tags are looked up instead, such as {quay.io/team: mirror.example:5000/team}.
+  registryMirrors: {}
+  # Registries and mirrors to reach without TLS, as HOST or HOST:PORT.
+  plainHTTPRegistries: []
+  # Send a pull secret's login to those too, unencrypted.
+  plainHTTPLogins: false
   env: []
   podLabels: {}
   priorityClassName: system-cluster-critical

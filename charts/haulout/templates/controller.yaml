@@ -69,6 +69,18 @@ spec:
             {{- if $values.registryCAConfigMap }}
             - --registry-ca-file=/etc/haulout/registry/ca.crt
             {{- end }}
+            {{- range $source, $mirror := $values.registryMirrors }}
+            - {{ printf "--registry-mirror=%s=%s" $source $mirror | quote }}
+            {{- end }}
+            {{- range $values.plainHTTPRegistries }}
+            - {{ printf "--plain-http-registry=%s" . | quote }}
+            {{- end }}
+            {{- if $values.plainHTTPLogins }}
+            {{- if not $values.plainHTTPRegistries }}
+            {{- fail "controller.plainHTTPLogins needs controller.plainHTTPRegistries" }}
+            {{- end }}
+            - --plain-http-logins
+            {{- end }}
           {{- with $values.env }}
           env:
             {{- toYaml . | nindent 12 }}

@@ -16,12 +16,15 @@ from haulout.api.images import ImageReference, parse_image
 from haulout.registry.auth import access_denied, authorize
 from haulout.registry.credentials import Credentials, Login
 from haulout.registry.manifests import IMAGE_TYPES, INDEX_TYPES, children_of, is_digest, verified_digest
+from haulout.registry.proxies import ProxyChooser
+from haulout.registry.routes import Routes
 from haulout.registry.transport import NoConnection, RegistryError, Reply, Transport, is_loopback, same_origin
 
 __all__ = ["RegistryError", "Resolved", "Resolver"]
 
 _ACCEPT = ", ".join(INDEX_TYPES + IMAGE_TYPES)
-_HEAD_REFUSED = (400, 403, 405, 501)
+_HEAD_REFUSED = (400, 403, 404, 405, 501)
+_MAY_HIDE = (401, 403, 404)
 
 
 class Resolved(NamedTuple):
@@ -46,10 +49,12 @@ class Resolver:
         self,
         ca_file: Path | None = None,
         *,
+        routes: Routes | None = None,
         timeout_seconds: float = 30,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         """`ca_file` holds PEM certificates to trust besides the system's. May raise RegistryError."""
+        self._routes = routes or Routes()
         self._timeout_seconds = timeout_seconds
         self._clock = clock
         self._memory = lru_cache(maxsize=2 * limits.POOLS)(lambda image, login: _Memory())
@@ -62,57 +67,78 @@ class Resolver:
 
     @cached_property
     def _tls(self) -> ssl.SSLContext:
-        return ssl.create_default_context()
+        context = ssl.create_default_context()
+        # Python 3.13 made this the default. It refuses private authorities that the hosts accept.
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        return context
 
     async def resolve(self, image: str, credentials: Credentials | None = None) -> Resolved:
         """Raises RegistryError."""
         try:
-            reference = parse_image(image)
+            named = parse_image(image)
+            # The source is no fallback: it may be ahead of its mirror, and a tag would swing between the two.
+            asked = self._routes.mirrored(named)
         except ValueError as error:
             raise RegistryError(str(error)) from None
+        notes = [f"it is the mirror of {named.name}"] if asked != named else []
+        login = credentials.login_for(asked) if credentials else None
+        if login and self._routes.is_plain_http(asked.registry) and not self._routes.plain_http_logins:
+            login = None
+            notes.append("the pull secret's login is sent over plain HTTP only with --plain-http-logins")
+        try:
+            return await self._look_up_in_time(asked, login)
+        except RegistryError as error:
+            if not notes:
+                raise
+            raise RegistryError(f"{error} ({'; '.join(notes)})", error.retry_after) from None
+
+    async def _look_up_in_time(self, image: ImageReference, login: Login | None) -> Resolved:
         try:
             async with asyncio.timeout(self._timeout_seconds):
-                return await self._look_up(
-                    reference, credentials.login_for(reference) if credentials else None
-                )
+                return await self._look_up(image, login)
         except TimeoutError:
             problem = f"did not answer within {self._timeout_seconds:g} s"
         except (httpx2.InvalidURL, UnicodeError, OverflowError):
             problem = "has, or points to, an invalid address"
-        raise RegistryError(f"{reference.registry} {problem}")
+        raise RegistryError(f"{image.registry} {problem}")
 
     async def _look_up(self, image: ImageReference, login: Login | None) -> Resolved:
-        url, memory = registry_url(image), self._memory(image, login)
+        memory = self._memory(image, login)
         if self._clock() >= memory.expires:
             memory.authorization = ""
-        local = is_loopback(url)
         async with httpx2.AsyncClient(
-            verify=self._tls, timeout=None, trust_env=not local, headers={"User-Agent": "haulout"}
+            transport=ProxyChooser(self._tls),
+            timeout=None,
+            trust_env=False,
+            headers={"User-Agent": "haulout"},
         ) as client:
-            try:
-                return await _LookUp(client, url, image, login, memory, self._clock).resolve()
-            except NoConnection:
-                if not local:
-                    raise
-            return await _LookUp(
-                client, url.copy_with(scheme="http"), image, login, memory, self._clock
-            ).resolve()
+
+            async def over(scheme: str) -> Resolved:
+                transport = Transport(client, registry_url(image, scheme), self._routes)
+                return await _LookUp(transport, image, login, memory, self._clock).resolve()
+
+            if not self._routes.is_plain_http(image.registry):
+                try:
+                    return await over("https")
+                except NoConnection:
+                    if not is_loopback(registry_url(image)):
+                        raise
+            return await over("http")
 
 
-def registry_url(image: ImageReference) -> httpx2.URL:
-    return httpx2.URL(
-        f"https://{'registry-1.docker.io' if image.registry == 'docker.io' else image.registry}"
-    )
+def registry_url(image: ImageReference, scheme: str = "https") -> httpx2.URL:
+    host = "registry-1.docker.io" if image.registry == "docker.io" else image.registry
+    return httpx2.URL(f"{scheme}://{host}")
 
 
 @dataclass
 class _LookUp:
-    client: httpx2.AsyncClient
-    registry: httpx2.URL
+    transport: Transport
     image: ImageReference
     login: Login | None
     memory: _Memory
     clock: Callable[[], float]
+    has_sought_challenge: bool = False
 
     async def resolve(self) -> Resolved:
         # Docker Hub counts a GET as a pull, and a HEAD not.
@@ -138,16 +164,29 @@ class _LookUp:
         return image.pinned(image.digest) if image.digest else f"{image.name}:{image.tag}"
 
     async def _request(self, method: str, tag_or_digest: str) -> Reply:
-        transport, memory = Transport(self.client, self.registry), self.memory
-        url = self.registry.join(f"/v2/{self.image.repository}/manifests/{tag_or_digest}")
+        transport, memory = self.transport, self.memory
+        url = transport.registry.join(f"/v2/{self.image.repository}/manifests/{tag_or_digest}")
         reply = await transport.send(method, url, self._headers())
-        # Only the registry itself may ask for the login, not a host that it redirects to.
-        if reply.status != 401 or not same_origin(reply.url, url):
+        if (challenge := await self._challenge(reply)) is None:
             return reply
-        challenge = reply.headers.get("WWW-Authenticate", "")
         granted = await authorize(transport, challenge, self.image, self.login)
         memory.authorization, memory.expires = granted.header, self.clock() + granted.lifetime_seconds
         return await transport.send(method, url, self._headers())
+
+    async def _challenge(self, reply: Reply) -> str | None:
+        """How to authenticate, if that may get a better reply."""
+        registry = self.transport.registry
+        # Only the registry itself may ask for the login, not a host that it redirects to.
+        if reply.status not in _MAY_HIDE or not same_origin(reply.url, registry):
+            return None
+        is_first, self.has_sought_challenge = not self.has_sought_challenge, True
+        challenge = reply.headers.get("WWW-Authenticate", "") if reply.status == 401 else None
+        if self.login and is_first and not challenge:
+            # Some registries hide a private repository, and ask for a login only at their root.
+            root = await self.transport.send("GET", registry.join("/v2/"), {})
+            if root.status == 401 and same_origin(root.url, registry):
+                return root.headers.get("WWW-Authenticate") or challenge
+        return challenge
 
     def _headers(self) -> dict[str, str]:
         authorization = self.memory.authorization

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import httpx2
 
 from haulout.api import limits
+from haulout.registry.routes import Routes
 
 _REDIRECTS = 5
 _LONGEST_WAIT_SECONDS = 24 * 3600
@@ -65,25 +66,31 @@ def same_origin(one: httpx2.URL, other: httpx2.URL) -> bool:
     return (one.scheme, one.host, one.port) == (other.scheme, other.host, other.port)
 
 
-def permitted(registry: httpx2.URL, url: httpx2.URL) -> bool:
-    """Plain HTTP never leaves this machine, and no remote registry can ask for it."""
-    return url.scheme == "https" or (url.scheme == "http" and is_loopback(registry) and is_loopback(url))
+def permitted(registry: httpx2.URL, url: httpx2.URL, routes: Routes | None = None) -> bool:
+    """Plain HTTP stays on this machine, or among the hosts named for it. No other registry can ask for it."""
+    if url.scheme != "http":
+        return url.scheme == "https"
+    both = (registry, url)
+    return all(map(is_loopback, both)) or all(
+        routes and each.scheme == "http" and routes.is_plain_http(each.netloc.decode()) for each in both
+    )
 
 
 class Transport:
     """Requests on behalf of one registry: to itself, its token service and wherever they redirect."""
 
-    def __init__(self, client: httpx2.AsyncClient, registry: httpx2.URL) -> None:
+    def __init__(self, client: httpx2.AsyncClient, registry: httpx2.URL, routes: Routes) -> None:
         self._client = client
-        self._registry = registry
+        self.registry = registry
+        self._routes = routes
 
     async def send(
         self, method: str, url: httpx2.URL, headers: Mapping[str, str], form: Mapping[str, str] | None = None
     ) -> Reply:
         origin = url
         for _ in range(_REDIRECTS + 1):
-            if not permitted(self._registry, url):
-                raise RegistryError(f"{_name(self._registry)} points to {_name(url)} without HTTPS")
+            if not permitted(self.registry, url, self._routes):
+                raise RegistryError(f"{_name(self.registry)} points to {_name(url)} without HTTPS")
             if not same_origin(origin, url):
                 if form:
                     raise RegistryError(f"{_name(origin)} redirects a login to another host, {_name(url)}")
@@ -121,7 +128,7 @@ def _explain(who: str, error: Exception) -> RegistryError:
         if isinstance(cause, socket.gaierror):
             return RegistryError(f"cannot find {who} in DNS")
         if isinstance(cause, ssl.SSLError) and isinstance(error, httpx2.ConnectError):
-            return NoConnection(f"the TLS handshake with {who} failed")
+            return NoConnection(f"the TLS handshake with {who} failed; it may need --plain-http-registry")
     if isinstance(error, httpx2.ConnectError):
         return NoConnection(f"cannot connect to {who}")
     if isinstance(error, httpx2.ProxyError):

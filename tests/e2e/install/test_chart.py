@@ -9,6 +9,7 @@ import yaml
 from haulout.api import names
 from haulout.manifests import rbac
 from haulout.manifests.crds import crds
+from haulout.registry.routes import Routes
 from haulout.sandbox.binaries import binary
 from haulout.sandbox.control_plane import control_plane
 from tests.conftest import Program
@@ -30,6 +31,9 @@ EVERYTHING = (
     "controller.lease.deadlineSeconds=48",
     "controller.lease.renewSeconds=16",
     "controller.hangSeconds=2000000",
+    r"controller.registryMirrors.quay\.io/team=mirror.example:5000/team",
+    "controller.plainHTTPRegistries={mirror.example:5000}",
+    "controller.plainHTTPLogins=true",
     "image.pullSecrets={pull}",
     "monitoring.dashboard=true",
 )
@@ -60,6 +64,10 @@ def test_every_containers_arguments_parse(render, tmp_path):
     assert options["controller"]["max_unavailable"] == "30%"
     timings = ("lease_seconds", "lease_deadline_seconds", "lease_renew_seconds", "hang_seconds")
     assert [options["controller"][name] for name in timings] == [60, 48, 16, 2_000_000]
+    routes = ("registry_mirrors", "plain_http_registries", "plain_http_logins")
+    assert Routes.parse(*(options["controller"][name] for name in routes)) == Routes(
+        {"quay.io/team": "mirror.example:5000/team"}, frozenset({"mirror.example:5000"}), True
+    )
     assert options["relay"]["hosted_cluster"] == "clusters/blue.1"
     assert {name: (each["namespace"], each.get("enter_host")) for name, each in options.items()} == {
         "controller": ("elsewhere", None),
@@ -111,6 +119,7 @@ def test_a_digest_wins_over_the_tag(render):
         ("controller.maxUnavailable=0", "maxUnavailable"),
         ("controller.lease.seconds=12", "deadlineSeconds is more than 80%"),
         ("controller.lease.renewSeconds=4", "renewSeconds is more than a third"),
+        ("controller.plainHTTPRegistries={http://mirror.example}", "plainHTTPRegistries"),
         ("agent.drivers={flatcar}", "drivers"),
         ("relay.enabled=true", "hostedCluster"),
         ("relay.hostedCluster=blue", "hostedCluster"),

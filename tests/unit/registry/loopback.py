@@ -21,6 +21,7 @@ from haulout.registry.credentials import Credentials
 
 OCI_IMAGE = "application/vnd.oci.image.manifest.v1+json"
 OCI_INDEX = "application/vnd.oci.image.index.v1+json"
+_LOOPBACK = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
 
 
 def b64(text):
@@ -137,20 +138,32 @@ class _Handler(BaseHTTPRequestHandler):
 
 def self_signed(folder):
     """A server's TLS context for 127.0.0.1, and the file that makes a client trust it."""
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
-    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "registry")])
-    certificate = (
-        x509.CertificateBuilder(name, name, key.public_key(), 1, now - timedelta(1), now + timedelta(1))
-        .add_extension(
-            x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]), False
-        )
-        .sign(key, hashes.SHA256())
-    )
+    key = ec.generate_private_key(ec.SECP256R1())
+    certificate = _certificate("registry", key, _LOOPBACK, "registry", key)
+    return _served(folder, key, certificate, certificate)
+
+
+def signed_by_plain_ca(folder):
+    """The same, from an authority with no key usage, as `openssl req -x509` makes it."""
+    key, ca_key = (ec.generate_private_key(ec.SECP256R1()) for _ in range(2))
+    authority = _certificate("ca", ca_key, x509.BasicConstraints(True, None), "ca", ca_key)
+    return _served(folder, key, _certificate("registry", key, _LOOPBACK, "ca", ca_key), authority)
+
+
+def _certificate(subject, key, extension, issuer, issuer_key):
+    now = datetime.now(UTC)
+    names = (x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, name)]) for name in (issuer, subject))
+    builder = x509.CertificateBuilder(*names, key.public_key(), 1, now - timedelta(1), now + timedelta(1))
+    return builder.add_extension(extension, False).sign(issuer_key, hashes.SHA256())
+
+
+def _served(folder, key, certificate, authority):
     pem = serialization.Encoding.PEM
-    (folder / "ca.pem").write_bytes(certificate.public_bytes(pem))
-    (folder / "key.pem").write_bytes(
-        key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    (folder / "ca.pem").write_bytes(authority.public_bytes(pem))
+    (folder / "server.pem").write_bytes(
+        certificate.public_bytes(pem)
+        + key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
     )
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(folder / "ca.pem", folder / "key.pem")
+    context.load_cert_chain(folder / "server.pem")
     return context, folder / "ca.pem"

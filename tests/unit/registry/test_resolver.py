@@ -10,7 +10,14 @@ from haulout.api.images import parse_image
 from haulout.registry.auth import parse_challenges
 from haulout.registry.resolver import RegistryError, Resolver, registry_url
 from haulout.registry.transport import permitted
-from tests.unit.registry.loopback import OCI_INDEX, Registry, b64, credentials, digest_of, self_signed
+from tests.unit.registry.loopback import (
+    OCI_INDEX,
+    b64,
+    credentials,
+    digest_of,
+    self_signed,
+    signed_by_plain_ca,
+)
 
 AMD, ARM, ATTESTATION = (f"sha256:{digit * 64}" for digit in "123")
 CHILDREN = [
@@ -18,29 +25,6 @@ CHILDREN = [
     {"digest": ARM, "platform": {"os": "linux", "architecture": "arm64", "variant": "v8"}},
     {"digest": ATTESTATION, "platform": {"os": "unknown", "architecture": "unknown"}},
 ]
-
-
-@pytest.fixture
-def serve():
-    started = []
-
-    def start(tls=None):
-        started.append(Registry(tls))
-        return started[-1]
-
-    yield start
-    for registry in started:
-        registry.close()
-
-
-@pytest.fixture
-def registry(serve):
-    return serve()
-
-
-@pytest.fixture(scope="module")
-def resolver():
-    return Resolver()
 
 
 async def failure(resolver, image, logins=None):
@@ -74,7 +58,7 @@ async def test_a_digest_wins_over_the_tag_beside_it(resolver, registry):
     assert await resolver.resolve(f"{registry.image}@{pinned}") == (pinned, (AMD, ARM))
 
 
-@pytest.mark.parametrize("status", [405, 403, 200])
+@pytest.mark.parametrize("status", [405, 404, 403, 200])
 async def test_without_a_usable_head_the_body_is_hashed(resolver, registry, status):
     digest = registry.push(layers=[])
     body = registry.manifests["stable"][1]
@@ -135,6 +119,35 @@ async def test_a_refusal_says_whether_a_login_was_tried_and_never_shows_it(resol
     assert (
         str(await failure(resolver, registry.image)) == f"{denied} without a login; it may need a pull secret"
     )
+
+
+@pytest.mark.parametrize("scheme", ["Basic", "Bearer"])
+@pytest.mark.parametrize("status", [404, 403, 401])
+async def test_a_registry_that_hides_a_private_repository_gets_the_login(resolver, registry, scheme, status):
+    digest = registry.push()
+    registry.scheme, registry.login = scheme, "me:secret"
+    registry.override = lambda request: (
+        (status, {}, b"") if "manifests" in request.path and "Authorization" not in request.headers else None
+    )
+    logins = credentials({registry.host: {"auth": b64("me:secret")}})
+    assert (await resolver.resolve(registry.image, logins)).digest == digest
+
+    registry.requests.clear()
+    missing = f"{registry.host}/team/os:missing"
+    assert str(await failure(resolver, missing, logins)) == f"{missing} does not exist"
+    assert registry.calls().count("GET ") == 1
+
+
+async def test_a_host_that_answers_for_the_registrys_root_gets_no_login(resolver, serve):
+    registry, other = serve(), serve()
+    other.scheme = "Bearer"
+    registry.override = lambda request: (
+        (307, {"Location": f"{other.url}/v2/"}, b"") if request.path == "/v2/" else None
+    )
+    await failure(resolver, registry.image, credentials({registry.host: {"auth": b64("me:secret")}}))
+    assert [(request.path, request.headers.get("Authorization")) for request in other.requests] == [
+        ("/v2/", None)
+    ]
 
 
 @pytest.mark.parametrize(("reply", "lifetime"), [({}, 60), ({"expires_in": 300}, 300)])
@@ -240,8 +253,9 @@ async def test_a_closed_port_and_a_silent_one(resolver):
         assert str(await failure(impatient, f"{host}/os")) == f"{host} did not answer within 0.2 s"
 
 
-async def test_a_custom_ca(resolver, serve, tmp_path):
-    tls, ca_file = self_signed(tmp_path)
+@pytest.mark.parametrize("make", [self_signed, signed_by_plain_ca])
+async def test_a_custom_ca(resolver, serve, tmp_path, make):
+    tls, ca_file = make(tmp_path)
     registry = serve(tls)
     digest = registry.push()
     assert f"the certificate of {registry.host} is not trusted" in str(

@@ -12,9 +12,11 @@ import typer
 from haulout.api import names
 from haulout.api.pool import Share
 from haulout.cli.connect import Context, Failure, Kubeconfig, Namespace, run, until_signalled
+from haulout.cli.registry_options import Mirrors, PlainHttp, PlainHttpLogins
 from haulout.controller.pulse import HANG_SECONDS, Pulse
 from haulout.kube.election import Timing
 from haulout.plan.core.snapshot import Settings
+from haulout.registry.routes import Routes
 
 _DEFAULTS = Settings()
 _TIMING = Timing()
@@ -58,6 +60,9 @@ def controller_command(
         Path | None,
         typer.Option(metavar="FILE", help="PEM certificates to trust for registries, besides the system's."),
     ] = None,
+    registry_mirrors: Mirrors = None,
+    plain_http_registries: PlainHttp = None,
+    plain_http_logins: PlainHttpLogins = False,
     lease_seconds: Annotated[
         int, typer.Option(min=1, max=_HOUR_SECONDS, help="How long a standby waits for a silent leader.")
     ] = _TIMING.lease,
@@ -92,7 +97,13 @@ def controller_command(
             max_unavailable=_share(max_unavailable) if max_unavailable else None,
         )
         timing = _timing(lease_seconds, lease_deadline_seconds, lease_renew_seconds)
-        await _control(kubeconfig, context, settings, metrics_address, registry_ca_file, timing, hang_seconds)
+        try:
+            routes = Routes.parse(registry_mirrors or (), plain_http_registries or (), plain_http_logins)
+        except ValueError as error:
+            raise Failure(str(error)) from None
+        await _control(
+            kubeconfig, context, settings, metrics_address, registry_ca_file, routes, timing, hang_seconds
+        )
 
     run(control())
 
@@ -103,6 +114,7 @@ async def _control(
     settings: Settings,
     address: str,
     ca_file: Path | None,
+    routes: Routes,
     timing: Timing,
     hang_seconds: int,
 ) -> None:
@@ -120,7 +132,7 @@ async def _control(
     log = structlog.get_logger()
     listen = _host_and_port(address) if address else None
     try:
-        resolver = Resolver(ca_file)
+        resolver = Resolver(ca_file, routes=routes)
     except RegistryError as error:
         raise Failure(str(error)) from None
     async with connect(kubeconfig, context) as client:
