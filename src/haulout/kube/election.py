@@ -158,7 +158,10 @@ class Election:
     async def _take(self, api: Api) -> bool:
         # The write is conditional, so it fails if the Lease is no longer as it was written.
         lease, self._written = self._written, None
-        lease = lease or await self._read(api)
+        # Before a term there is time to spare, and the first request must also open the connection.
+        lease = lease or await self._read(
+            api, self._timing.request if self.leading else self._timing.deadline
+        )
         # A Lease that was deleted counts as it last stood, since its holder may not know yet.
         if lease and lease.spec != self._seen:
             if lease.spec.holder_identity not in ("", self.identity, self._seen.holder_identity):
@@ -175,28 +178,32 @@ class Election:
         if lease:
             self._written = await self._write(api, lease, msgspec.to_builtins(spec))
         else:
-            self._written = await self._answer(api.create(_Lease(Meta(self._name, self._namespace), spec)))
+            new = _Lease(Meta(self._name, self._namespace), spec)
+            self._written = await _within(self._timing.request, api.create(new))
         self._seen, self._seen_at, self._written_at = spec, monotonic(), sent_at
         return True
 
     async def _release(self, api: Api) -> None:
         self._leads_until = -math.inf
         with suppress(ApiError):
-            lease = await self._read(api)
+            lease = await self._read(api, self._timing.request)
             if lease and lease.spec.holder_identity == self.identity:
                 await self._write(api, lease, {"holderIdentity": ""})
                 log.info("handed over")
 
-    async def _read(self, api: Api) -> _Lease | None:
-        return await self._answer(api.get(_Lease, self._name, self._namespace))
+    async def _read(self, api: Api, seconds: float) -> _Lease | None:
+        return await _within(seconds, api.get(_Lease, self._name, self._namespace))
 
     async def _write(self, api: Api, lease: _Lease, spec: dict[str, Any]) -> _Lease:
         patch = {"metadata": {"resourceVersion": lease.metadata.resource_version}, "spec": spec}
-        return await self._answer(api.patch(_Lease, self._name, patch, namespace=self._namespace))
+        return await _within(
+            self._timing.request, api.patch(_Lease, self._name, patch, namespace=self._namespace)
+        )
 
-    async def _answer(self, request: Awaitable[T]) -> T:
-        try:
-            async with asyncio.timeout(self._timing.request):
-                return await request
-        except TimeoutError:
-            raise ApiError(0, "the API server did not answer in time") from None
+
+async def _within(seconds: float, request: Awaitable[T]) -> T:
+    try:
+        async with asyncio.timeout(seconds):
+            return await request
+    except TimeoutError:
+        raise ApiError(0, "the API server did not answer in time") from None

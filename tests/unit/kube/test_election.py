@@ -218,3 +218,20 @@ def test_a_server_that_reads_but_cannot_write_is_lost(hurry):
             assert candidate.contact.is_lost
 
     hurry(watch())
+
+
+def test_it_waits_longer_for_a_connection_before_it_leads(hurry):
+    api = Late(2.1)
+    candidate, get = Candidate(api, Timing()), api.get
+
+    async def connect_and_get(*arguments):
+        await asyncio.sleep(2 * api.seconds)  # A TLS 1.2 handshake takes two replies.
+        return await get(*arguments)
+
+    async def watch():
+        api.get = connect_and_get
+        async with candidate.campaigning():
+            await asyncio.sleep(60)
+            assert (candidate.terms, candidate.working) == (1, True)
+
+    hurry(watch())
