@@ -13,11 +13,17 @@ jobs:
   test:
     runs-on: ubuntu-24.04
     timeout-minutes: 30
+    strategy:
+      fail-fast: false
+      matrix:
+        # The oldest that the project supports, and the newest release.
+        python: ["3.11", "3.x"]
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
-          python-version: "3.11"
+          python-version: ${{ matrix.python }}
+          check-latest: true
       - run: .ci/run
 
   image:
