@@ -635,7 +635,6 @@ spec:
                           required:
                           - apiVersion
                           - kind
-                          - namespace
                           - name
                           properties:
                             apiVersion:
@@ -653,8 +652,8 @@ spec:
                               - rule: self.matches(r'^[A-Za-z][A-Za-z0-9]*Template$')
                                 message: must be a kind whose name ends in Template
                             namespace:
+                              description: Leave it out only if the template's kind is cluster-scoped.
                               type: string
-                              minLength: 1
                               maxLength: 253
                             name:
                               type: string
@@ -2315,7 +2314,6 @@ spec:
                   required:
                   - apiVersion
                   - kind
-                  - namespace
                   - name
                   properties:
                     apiVersion:
@@ -2327,8 +2325,8 @@ spec:
                       minLength: 1
                       maxLength: 253
                     namespace:
+                      description: Leave it out only if the template's kind is cluster-scoped.
                       type: string
-                      minLength: 1
                       maxLength: 253
                     name:
                       type: string
@@ -4345,6 +4343,7 @@ spec:
             - --metrics-address=:8080
             - --nhc-settle-seconds=300
             - --nhc-max-pause-seconds=14400
+            - --node-lease-namespace=medik8s-leases
             - --lease-seconds=15
             - --lease-deadline-seconds=10
             - --lease-renew-seconds=2

@@ -25,6 +25,9 @@ controller:
   # How long NodeHealthChecks stay paused after an upgrade, and at most.
   nhcSettleSeconds: 300
   nhcMaxPauseSeconds: 14400
+  # Where the medik8s operators keep their node Leases: their LEASE_NAMESPACE.
+  nodeLeaseNamespace: medik8s-leases
+  # The leader's own Lease.
   lease:
     # How long a standby waits for a silent leader.
     seconds: 15

@@ -46,6 +46,9 @@ spec:
             - --metrics-address=:8080
             - --nhc-settle-seconds={{ int $values.nhcSettleSeconds }}
             - --nhc-max-pause-seconds={{ int $values.nhcMaxPauseSeconds }}
+            {{- with $values.nodeLeaseNamespace }}
+            - --node-lease-namespace={{ . }}
+            {{- end }}
             {{- with $values.lease }}
             {{- if gt (mul 5 .deadlineSeconds) (mul 4 .seconds) }}
             {{- fail "controller.lease.deadlineSeconds is more than 80% of controller.lease.seconds" }}

@@ -590,7 +590,6 @@ spec:
                           required:
                           - apiVersion
                           - kind
-                          - namespace
                           - name
                           properties:
                             apiVersion:
@@ -608,8 +607,8 @@ spec:
                               - rule: self.matches(r'^[A-Za-z][A-Za-z0-9]*Template$')
                                 message: must be a kind whose name ends in Template
                             namespace:
+                              description: Leave it out only if the template's kind is cluster-scoped.
                               type: string
-                              minLength: 1
                               maxLength: 253
                             name:
                               type: string
@@ -2265,7 +2264,6 @@ spec:
                   required:
                   - apiVersion
                   - kind
-                  - namespace
                   - name
                   properties:
                     apiVersion:
@@ -2277,8 +2275,8 @@ spec:
                       minLength: 1
                       maxLength: 253
                     namespace:
+                      description: Leave it out only if the template's kind is cluster-scoped.
                       type: string
-                      minLength: 1
                       maxLength: 253
                     name:
                       type: string

@@ -178,11 +178,17 @@ class UnhealthyCondition(Model, frozen=True):
     """How long the condition must have had that status."""
 
 
-class TemplateReference(Model, frozen=True):
+class TemplateReference(Model, frozen=True, kw_only=True):
     api_version: Name
     kind: Name
-    namespace: Name
+    namespace: Annotated[str, Meta(max_length=253)] = ""
+    """Leave it out only if the template's kind is cluster-scoped."""
     name: Name
+
+    @property
+    def key(self) -> str:
+        """The template's `Object.key`."""
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
 
 
 class RepairStep(Model, frozen=True):

@@ -103,14 +103,14 @@ def permissions(namespace: str) -> list[Permission]:
     ]
 
 
-def controller(namespace: str) -> list[Json]:
+def controller(namespace: str, shared: str = names.NODE_LEASE_NAMESPACE) -> list[Json]:
+    """`shared` is the namespace of the medik8s node Leases."""
     remediation = _role("haulout-remediation")
     remediation["aggregationRule"] = {
         "clusterRoleSelectors": [
             {"matchLabels": {"rbac.ext-remediation/aggregate-to-ext-remediation": "true"}}
         ]
     }
-    shared = names.NODE_LEASE_NAMESPACE
     return [
         _account(CONTROLLER, namespace),
         *_granted(_role(CONTROLLER, _CONTROLLER_RULES), CONTROLLER, namespace),

@@ -56,6 +56,12 @@ def controller_command(
     nhc_max_pause_seconds: Annotated[
         int, typer.Option(min=1, max=_YEAR_SECONDS, help="The longest that a NodeHealthCheck is paused.")
     ] = _DEFAULTS.nhc_max_pause_seconds,
+    node_lease_namespace: Annotated[
+        str,
+        typer.Option(
+            metavar="NAME", help="Where the medik8s operators keep node Leases: their LEASE_NAMESPACE."
+        ),
+    ] = _DEFAULTS.node_lease_namespace,
     registry_ca_file: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="PEM certificates to trust for registries, besides the system's."),
@@ -95,6 +101,7 @@ def controller_command(
             nhc_max_pause_seconds=nhc_max_pause_seconds,
             adopt_bootc_pools=adopt_bootc_pools,
             max_unavailable=_share(max_unavailable) if max_unavailable else None,
+            node_lease_namespace=_node_lease_namespace(node_lease_namespace),
         )
         timing = _timing(lease_seconds, lease_deadline_seconds, lease_renew_seconds)
         try:
@@ -165,6 +172,16 @@ def _timing(lease: int, deadline: int, renew: int) -> Timing:
             "so one failed renewal would cost the Lease"
         )
     return Timing(lease, deadline, renew)
+
+
+def _node_lease_namespace(name: str) -> str:
+    if not re.fullmatch("[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", name):
+        raise Failure(f"--node-lease-namespace {name!r} is not the name of a namespace")
+    if name == "kube-node-lease":
+        raise Failure(
+            "--node-lease-namespace is for the medik8s Leases, and kube-node-lease holds the kubelets'"
+        )
+    return name
 
 
 def _share(text: str) -> Share:

@@ -82,6 +82,8 @@ class Settings:
     adopt_bootc_pools: bool = False
     max_unavailable: Share | None = None
     """The cap on slots across all pools. Unset, it follows from the pools."""
+    node_lease_namespace: str = names.NODE_LEASE_NAMESPACE
+    """Where the medik8s operators keep their node Leases."""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """The medik8s node Lease. Haulout obeys another's, and its own keeps other tools off a host in a slot."""
 
-from haulout.api import names
 from haulout.api.external.core import Lease, LeaseSpec, Namespace, Node, micro_time
 from haulout.api.external.medik8s import NodeHealthCheck
 from haulout.api.meta import ObjectMeta, OwnerReference
@@ -15,21 +14,21 @@ _RENEW_SECONDS = 60
 
 TAKEN = Why(
     "LeaseHeld",
-    "{holder} holds the node's Lease in medik8s-leases",
+    "{holder} holds the node's Lease in {namespace}",
     "Haulout goes on when that Lease is given up or expires",
 )
 UNKNOWN = Why(
-    "LeaseUnknown", "The node's Lease in medik8s-leases cannot be read: {problem}", "Restore access to it"
+    "LeaseUnknown", "The node's Lease in {namespace} cannot be read: {problem}", "Restore access to it"
 )
-ACQUIRING = Why("AcquiringLease", "Haulout is taking the node's Lease in medik8s-leases")
+ACQUIRING = Why("AcquiringLease", "Haulout is taking the node's Lease in {namespace}")
 
 
 def node_leases(snapshot: Snapshot) -> Input[Lease]:
-    return snapshot.read(Lease, names.NODE_LEASE_NAMESPACE)
+    return snapshot.read(Lease, snapshot.settings.node_lease_namespace)
 
 
 def lease_namespace(snapshot: Snapshot) -> Input[Namespace]:
-    return snapshot.read(Namespace, fields=f"metadata.name={names.NODE_LEASE_NAMESPACE}")
+    return snapshot.read(Namespace, fields=f"metadata.name={snapshot.settings.node_lease_namespace}")
 
 
 def _are_in_use(run: Pass) -> bool:
@@ -37,12 +36,16 @@ def _are_in_use(run: Pass) -> bool:
     return run.snapshot.read(NodeHealthCheck).installed or bool(lease_namespace(run.snapshot).items)
 
 
+def _namespace(run: Pass) -> str:
+    return run.snapshot.settings.node_lease_namespace
+
+
 def _name(node: str) -> str:
     return f"node-{node}".lower()
 
 
-def _key(node: str) -> str:
-    return f"{names.NODE_LEASE_NAMESPACE}/{_name(node)}"
+def _key(run: Pass, node: str) -> str:
+    return f"{_namespace(run)}/{_name(node)}"
 
 
 def is_ours(lease: Lease | None) -> bool:
@@ -50,27 +53,27 @@ def is_ours(lease: Lease | None) -> bool:
 
 
 def lease_gate(run: Pass, node: str) -> Reason | None:
-    if problem := run.leases.error or run.leases.malformed.get(_key(node)):
-        return UNKNOWN(problem=problem)
+    if problem := run.leases.error or run.leases.malformed.get(_key(run, node)):
+        return UNKNOWN(namespace=_namespace(run), problem=problem)
     return held_by_another(run, node)
 
 
 def held_by_another(run: Pass, node: str) -> Reason | None:
     """By what was last known."""
-    lease = run.leases.get(_key(node))
+    lease = run.leases.get(_key(run, node))
     if lease and lease.spec.expires_at and not is_ours(lease) and lease.spec.is_held(run.now):
         run.reached(lease.spec.expires_at, 1)
-        return TAKEN(holder=lease.spec.holder_identity)
+        return TAKEN(holder=lease.spec.holder_identity, namespace=_namespace(run))
     return None
 
 
 def holds_lease(run: Pass, node: str) -> bool:
-    return is_ours(run.leases.get(_key(node)))
+    return is_ours(run.leases.get(_key(run, node)))
 
 
 def lease_refusal(run: Pass, node: str) -> Reason | None:
     """Why the node's Lease cannot be taken, once that has lasted."""
-    keys = ObjectKey(Lease.KIND, _key(node)), ObjectKey(Namespace.KIND, names.NODE_LEASE_NAMESPACE)
+    keys = ObjectKey(Lease.KIND, _key(run, node)), ObjectKey(Namespace.KIND, _namespace(run))
     return next(filter(None, map(run.lasting_refusal, keys)), None)
 
 
@@ -80,21 +83,21 @@ def keep_lease(run: Pass, node: Node, seconds: int) -> Reason | None:
         return None
     if held := lease_gate(run, node.name):
         return held
-    lease, now = run.leases.get(_key(node.name)), micro_time(run.now)
+    lease, now = run.leases.get(_key(run, node.name)), micro_time(run.now)
     duration = min(seconds + 2 * _RENEW_SECONDS, 2**31 - 1)
     if lease is None:
         return _create(run, node, LeaseSpec(HOLDER, duration, now, now, 0))
     if not is_ours(lease):
         spec = LeaseSpec(HOLDER, duration, now, now, (lease.spec.lease_transitions or 0) + 1)
         run.write(Patch(lease, {"spec": merge_patch(lease.spec, spec)}))
-        return run.refusal(key_of(lease)) or ACQUIRING()
+        return run.refusal(key_of(lease)) or ACQUIRING(namespace=_namespace(run))
     if run.reached(lease.spec.renewed_at or run.now, _RENEW_SECONDS):
         run.write(Patch(lease, {"spec": {"renewTime": now, "leaseDurationSeconds": duration}}))
     return None
 
 
 def _create(run: Pass, node: Node, spec: LeaseSpec) -> Reason:
-    namespace = names.NODE_LEASE_NAMESPACE
+    namespace = _namespace(run)
     namespaces = lease_namespace(run.snapshot)
     owner = OwnerReference("v1", "Node", node.name, node.metadata.uid)
     create = Create(
@@ -103,7 +106,7 @@ def _create(run: Pass, node: Node, spec: LeaseSpec) -> Reason:
     if namespaces.known and namespaces.get(namespace) is None:
         create = Create(Namespace(metadata=ObjectMeta(namespace)))
     run.write(create)
-    return run.refusal(key_of(create.object)) or ACQUIRING()
+    return run.refusal(key_of(create.object)) or ACQUIRING(namespace=namespace)
 
 
 def release_leases(run: Pass) -> None:
