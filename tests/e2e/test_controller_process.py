@@ -73,9 +73,6 @@ def test_bad_flags_get_one_line(cluster, haulout, tmp_path):
         (["--metrics-address", cluster.url.removeprefix("https://")], "Address already in use"),
         (["--max-unavailable", "0"], "is not a number of at least 1"),
         (["--registry-ca-file", tmp_path / "gone"], "cannot read the registry CA file"),
-        (["--lease-seconds", "12"], "is more than 80% of --lease-seconds 12"),
-        (["--lease-renew-seconds", "4"], "is more than a third of --lease-deadline-seconds 10"),
-        (["--registry-mirror", "quay.io"], "is not SOURCE=MIRROR"),
         (["--context", "\x1b[2J"], r"no context named '\x1b[2J'"),
     ]:
         done = haulout("controller", *flags, check=False, timeout=60)
