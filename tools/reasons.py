@@ -37,6 +37,7 @@ _EVENTS = {
     "GivenBack": "The host lost its slot before it rebooted.",
     "Inconclusive": "The host's reboot says nothing for or against its release.",
     "NeverReturned": "The host did not come back from its reboot in time.",
+    "NodeFlapping": "The node keeps becoming unhealthy and recovering.",
     "PauseExpired": "Haulout's pause of a NodeHealthCheck reached its time limit during an upgrade.",
     "Paused": "Haulout paused a NodeHealthCheck for an upgrade.",
     "Quarantined": "The pool's release was quarantined.",

@@ -33,3 +33,9 @@ def pytest_runtest_makereport(item):
             ("transcript", "\n".join(world.transcript().splitlines()[-_TRANSCRIPT_LINES:]))
         )
     return report
+
+
+@pytest.fixture
+def unjudged():
+    """For what the judges cannot follow: stored times that are not true, and objects that cannot be read."""
+    return World(judged=False)

@@ -11,6 +11,7 @@ from haulout.plan import reconcile
 from haulout.plan.core.actions import Evict
 from haulout.plan.core.fetches import Fetch
 from haulout.plan.model.member import Memo
+from haulout.plan.model.timers import no_timer_is_running
 from haulout.registry.resolver import RegistryError, Resolved
 from haulout.runtime.applier import Applier
 from haulout.runtime.cache import selection
@@ -18,7 +19,7 @@ from haulout.runtime.inputs import LINGER_SECONDS
 from haulout.sandbox.hosts.images import PullError
 from tests.simulation.ledger import View
 from tests.simulation.link import Link
-from tests.simulation.timeline import Alarm, seconds_of, sleep, spawn
+from tests.simulation.timeline import Alarm, sleep, spawn
 from tests.support import memory_api
 
 _PAUSE_SECONDS = 0.02
@@ -54,7 +55,8 @@ class Watch:
 class Controller:
     def __init__(self, world, author, on_death):
         self.link = Link(world, author, on_death)
-        self.applier = Applier(self.link, world.settings, clock=world.timeline.now, resolver=_Resolver(world))
+        self.clock = world.clocks.of_new_leader()
+        self.applier = Applier(self.link, world.settings, clock=self.clock.now, resolver=_Resolver(world))
         self.plan = None
         self.passes = 0
         self.stalled_until = {}
@@ -113,12 +115,13 @@ class Controller:
         if not self.link.alive or self._writing:
             return
         world, applier = self._world, self.applier
-        snapshot, now = applier.snapshot(), world.timeline.now()
+        snapshot, now = applier.snapshot(self.clock.lag), self.clock.now()
         plan = self.plan = reconcile.plan(snapshot, now, self._memo, INTEGRATIONS)
         self.passes += 1
         for error in plan.errors.values():
             raise error
         self._follow(snapshot.asked)
+        self.clock.correct(lambda: not plan.actions and no_timer_is_running(snapshot, now))
         basis = Basis(world.ledger.revision, self._horizons(), self.link.reads, world.timeline.seconds)
         if applier.in_doubt and not self._rereading:
             self._rereading = True
@@ -126,9 +129,11 @@ class Controller:
         for action in sorted(plan.actions, key=_subject):
             if applier.begin(action):
                 self._start(action, basis)
+        if applier.proof.begin():
+            spawn(world.timeline, applier.proof.finish(self._catch_up), self._due)
         for wake in (plan.wake, applier.wake):
             if wake:
-                self._pass_alarm.set(seconds_of(wake) - basis.seconds + 0.001 if wake > now else 1)
+                self._pass_alarm.set((wake - now).total_seconds() + 0.001 if wake > now else 1)
         idle = not (plan.actions or snapshot.refused or applier.in_doubt)
         if idle and all(watch.listed for watch in self._watches.values()):
             world.promises.at_rest(self.link.author, basis)
@@ -145,6 +150,18 @@ class Controller:
             self._due()
 
         spawn(self._world.timeline, self.applier.finish(action), done, basis)
+
+    async def _catch_up(self, queries):
+        """New requests get through, however silent the open watches are."""
+        try:
+            await self.link.round_trip()
+        except ApiError as error:
+            return dict.fromkeys(queries, error.message)
+        for query in queries:
+            if (watch := self._watches.get(query)) and watch.listed and watch.undelivered:
+                events, watch.undelivered = watch.undelivered, []
+                watch.deliver(events)
+        return {}
 
     def _reread(self, news):
         self._rereading = False

@@ -83,6 +83,19 @@ def skewed_agent_clock(world, rng):
         node.agent.link.die()
 
 
+def leader_with_a_wrong_clock(world, rng):
+    """Its clock steps, or the next leader's is wrong from the start."""
+    world.clocks.leader_offset = rng.choice((-10800, -180, 0, 180, 10800))
+    if rng.random() < 0.7:
+        kill_controller(world, rng)
+
+
+def silent_watches(world, rng):
+    """For far longer than the real controller takes to notice, so only its proofs keep it safe."""
+    for kind in rng.sample(_WATCHED, rng.randint(1, len(_WATCHED))) if world.controller else ():
+        world.controller.stall(kind, 300)
+
+
 def heartbeat(world, rng):
     for node in world.nodes.values():
         node.kubelet.heartbeat()
@@ -114,7 +127,7 @@ def inhibitor(world, rng):
 
 
 def skewed_node_clock(world, rng):
-    some_node(world, rng).kubelet.clock_offset = rng.choice((-900, -30, 30, 900))
+    some_node(world, rng).kubelet.clock_offset = rng.choice((-10800, -900, -30, 30, 900, 10800))
 
 
 def power_cut(world, rng):
@@ -218,6 +231,7 @@ HARMLESS = (
     kill_agent,
     rewound_agent,
     skewed_agent_clock,
+    leader_with_a_wrong_clock,
     heartbeat,
 )
 HARMFUL = (
@@ -235,6 +249,7 @@ HARMFUL = (
     foreign_cordon,
     foreign_uncordon,
     unseen_cordon,
+    silent_watches,
     autoscaler,
     refused_cordon,
     flapping_node,

@@ -82,6 +82,10 @@ class Link:
     async def evict(self, name, namespace, uid, grace_seconds=None):
         return await self._write(f"evict {name}", lambda api: api.evict(name, namespace, uid, grace_seconds))
 
+    async def round_trip(self):
+        await self._travel()
+        await self._travel()
+
     async def _travel(self):
         self.check_alive()
         await sleep(self._world.latency())

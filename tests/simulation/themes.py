@@ -23,6 +23,7 @@ REPAIRS = Theme(
     (
         f.sick_host,
         f.sick_host,
+        f.skewed_node_clock,
         f.dead_host,
         f.partitioned_node,
         f.power_cut,
@@ -46,6 +47,7 @@ BAD_RELEASES = Theme(
         f.recreated_host,
         f.partitioned_agent,
         f.cluster_wide_outage,
+        f.silent_watches,
         f.short_not_ready_spell,
     ),
 )

@@ -14,6 +14,7 @@ from haulout.sandbox.hosts.bootc import BootcMachine
 from haulout.sandbox.hosts.bottlerocket import BottlerocketMachine
 from haulout.sandbox.hosts.machine import Fate, Timing
 from tests.simulation.admin import FIRST_IMAGE, FIRST_VERSION, Admin
+from tests.simulation.clocks import Clocks
 from tests.simulation.controller import Controller
 from tests.simulation.daemon_sets import DaemonSets
 from tests.simulation.ledger import Author, Ledger
@@ -39,6 +40,7 @@ class World:
     def __init__(self, seed=0, *, judged=True):
         self.rng = random.Random(seed)
         self.timeline = Timeline()
+        self.clocks = Clocks(self.timeline)
         self.api = MemoryApi(self.timeline.now, require_namespaces=True)
         self.ledger = Ledger(self.api, self.timeline)
         self.catalog = Catalog()
@@ -148,6 +150,7 @@ class World:
 
     def _leader_died(self):
         self.controller = None
+        self.clocks.leader_died()
         self.start_controller(after=self.rng.uniform(1, 15))
 
     def wake_pods(self):

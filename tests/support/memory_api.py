@@ -141,7 +141,7 @@ class MemoryApi:
                 (listing.malformed if isinstance(found, Malformed) else listing.items).append(found)
         return listing
 
-    async def watch(self, kind, resource_version, *, namespace="", labels="", fields=""):
+    async def watch(self, kind, resource_version, *, seconds=0, namespace="", labels="", fields=""):
         self._admit("watch", kind.KIND, namespace)
         position, epoch = int(resource_version), self._watch_epoch
         if position < self._compacted:
@@ -149,6 +149,8 @@ class MemoryApi:
         selects = selection(namespace, labels, fields)
         while epoch == self._watch_epoch:
             if position >= len(self.history):
+                if seconds == 1:  # Only a watch that is meant to catch up ends by itself here.
+                    return
                 self._waiters.append(asyncio.get_running_loop().create_future())
                 await self._waiters[-1]
                 continue

@@ -839,6 +839,12 @@ spec:
                     rollback:
                       description: 'For an expedite: the pool was rolling back when it was asked for, so it covers that rollback.'
                       type: boolean
+                    serial:
+                      description: Its place among the pool's requests, targets and outcomes.
+                      type: integer
+                      format: int64
+                      minimum: 0
+                      maximum: 9223372036854775807
               conditions:
                 type: array
                 maxItems: 16
@@ -1507,6 +1513,12 @@ spec:
                       description: Its Node was deleted, or was being removed.
                       type: boolean
                       default: false
+                    serial:
+                      description: It came after every event of the pool with a lower serial, and before the others.
+                      type: integer
+                      format: int64
+                      minimum: 0
+                      maximum: 9223372036854775807
             x-kubernetes-validations:
             - rule: '[has(self.digest), has(self.version), has(self.revision)].exists_one(x, x)'
               message: set exactly one of digest, version and revision
@@ -1599,7 +1611,7 @@ spec:
                 type: string
                 maxLength: 320
               servedAt:
-                description: 'Requests for a reboot up to this time are served: when it joined, or its last claimed grant.'
+                description: When it joined, or was last granted a reboot that took place.
                 type: string
                 format: date-time
                 maxLength: 35
@@ -1609,6 +1621,24 @@ spec:
                 format: date-time
                 maxLength: 35
                 pattern: ^[1-9]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+              servedSerial:
+                description: Requests for a reboot up to this serial are served.
+                type: integer
+                format: int64
+                minimum: 0
+                maximum: 9223372036854775807
+              joinedSerial:
+                description: The pool's latest serial when the host joined.
+                type: integer
+                format: int64
+                minimum: 0
+                maximum: 9223372036854775807
+              seenSerial:
+                description: The pool's latest serial when this was last written. Requests up to it have had their effect here.
+                type: integer
+                format: int64
+                minimum: 0
+                maximum: 9223372036854775807
               original:
                 description: A release and a set of files. What it ran before this pool first changed it.
                 type: object
@@ -1793,6 +1823,12 @@ spec:
                     format: date-time
                     maxLength: 35
                     pattern: ^[1-9]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                  grantedSerial:
+                    description: The pool's latest serial at the grant. The reboot serves the requests up to it.
+                    type: integer
+                    format: int64
+                    minimum: 0
+                    maximum: 9223372036854775807
                   claimedAt:
                     description: When the controller saw the claim. No decision trusts a host's clock.
                     type: string
@@ -1995,6 +2031,12 @@ spec:
                   duringRemoval:
                     description: Its Node was deleted, or was being removed.
                     type: boolean
+                  serial:
+                    description: It came after every event of the pool with a lower serial, and before the others.
+                    type: integer
+                    format: int64
+                    minimum: 0
+                    maximum: 9223372036854775807
               lastFailure:
                 description: How one attempt that rebooted ended. The host is not given this release again until someone asks.
                 type: object
@@ -2065,6 +2107,12 @@ spec:
                   duringRemoval:
                     description: Its Node was deleted, or was being removed.
                     type: boolean
+                  serial:
+                    description: It came after every event of the pool with a lower serial, and before the others.
+                    type: integer
+                    format: int64
+                    minimum: 0
+                    maximum: 9223372036854775807
               verifiedOn:
                 description: The release that it was last verified on, then `+` and the digest of any files.
                 type: string
@@ -2182,6 +2230,12 @@ spec:
                     description: Set once the pool's state keeps this, because the host has left.
                     type: string
                     maxLength: 320
+                  serial:
+                    description: The pool's latest serial at that moment. A later retry ends the wait.
+                    type: integer
+                    format: int64
+                    minimum: 0
+                    maximum: 9223372036854775807
               backoff:
                 description: The host was given back, and is tried again later.
                 type: object
@@ -2222,6 +2276,51 @@ spec:
                   needsRoom:
                     description: Another drain needed this node for its pods, so the next try waits until no drain is running.
                     type: boolean
+              errorSince:
+                description: When the controller first saw that its agent cannot read or change the host.
+                type: string
+                format: date-time
+                maxLength: 35
+                pattern: ^[1-9]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+              spell:
+                description: An unbroken time in which the Node has had some symptom.
+                type: object
+                required:
+                - since
+                properties:
+                  since:
+                    type: string
+                    format: date-time
+                    maxLength: 35
+                    pattern: ^[1-9]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                  symptoms:
+                    type: array
+                    maxItems: 256
+                    items:
+                      description: A condition of the Node that is bad now.
+                      type: object
+                      required:
+                      - type
+                      - since
+                      properties:
+                        type:
+                          type: string
+                          maxLength: 320
+                        since:
+                          description: When the controller first saw it so. A Node's own timestamps come from other clocks.
+                          type: string
+                          format: date-time
+                          maxLength: 35
+                          pattern: ^[1-9]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+              relapses:
+                description: When its latest spells began, without those during its own reboots and repairs.
+                type: array
+                maxItems: 3
+                items:
+                  type: string
+                  format: date-time
+                  maxLength: 35
+                  pattern: ^[1-9]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
               ailment:
                 description: The host is due for repair. Only a full recovery clears this, not a change of symptom.
                 type: object
@@ -2847,6 +2946,16 @@ spec:
                       format: date-time
                       maxLength: 35
                       pattern: ^[1-9]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                    serial:
+                      type: integer
+                      format: int64
+                      minimum: 0
+                      maximum: 9223372036854775807
+                    deployedSerial:
+                      type: integer
+                      format: int64
+                      minimum: 0
+                      maximum: 9223372036854775807
               runs:
                 type: array
                 maxItems: 20
@@ -2983,6 +3092,12 @@ spec:
                     rollback:
                       description: 'For an expedite: the pool was rolling back when it was asked for, so it covers that rollback.'
                       type: boolean
+                    serial:
+                      description: Its place among the pool's requests, targets and outcomes.
+                      type: integer
+                      format: int64
+                      minimum: 0
+                      maximum: 9223372036854775807
               outcomes:
                 description: The latest outcomes, the latest failures and one success of each release that failed, oldest first.
                 type: array
@@ -3057,6 +3172,12 @@ spec:
                     duringRemoval:
                       description: Its Node was deleted, or was being removed.
                       type: boolean
+                    serial:
+                      description: It came after every event of the pool with a lower serial, and before the others.
+                      type: integer
+                      format: int64
+                      minimum: 0
+                      maximum: 9223372036854775807
               lost:
                 description: The latest failed rollbacks and reboots of hosts whose Nodes have been deleted.
                 type: array
@@ -3131,6 +3252,12 @@ spec:
                     duringRemoval:
                       description: Its Node was deleted, or was being removed.
                       type: boolean
+                    serial:
+                      description: It came after every event of the pool with a lower serial, and before the others.
+                      type: integer
+                      format: int64
+                      minimum: 0
+                      maximum: 9223372036854775807
               moved:
                 description: Workloads that have yet to recover from the drains of hosts that have left.
                 type: array
@@ -3177,6 +3304,12 @@ spec:
                       description: Set once the pool's state keeps this, because the host has left.
                       type: string
                       maxLength: 320
+                    serial:
+                      description: The pool's latest serial at that moment. A later retry ends the wait.
+                      type: integer
+                      format: int64
+                      minimum: 0
+                      maximum: 9223372036854775807
               verdicts:
                 type: array
                 maxItems: 202
@@ -3199,11 +3332,24 @@ spec:
                       type: string
                       maxLength: 320
                     liftedAt:
-                      description: Outcomes up to this time no longer count.
                       type: string
                       format: date-time
                       maxLength: 35
                       pattern: ^[1-9]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                    liftedSerial:
+                      description: Outcomes up to this serial no longer count.
+                      type: integer
+                      format: int64
+                      minimum: 0
+                      maximum: 9223372036854775807
+              controlPlane:
+                description: 'If the pool has one of them: the control-plane nodes, as of when none was last missing.'
+                type: array
+                maxItems: 99
+                items:
+                  type: string
+                  minLength: 1
+                  maxLength: 253
               pastRepairs:
                 type: array
                 maxItems: 100

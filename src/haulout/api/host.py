@@ -10,9 +10,12 @@ from haulout.api import limits, names
 from haulout.api.meta import Count, LocalReference, Model, Name, Object, Text, Word
 from haulout.api.pool import Driver, TemplateReference
 from haulout.api.release import Release
+from haulout.api.serials import Serial, migrated
 
 RECORDED_PODS = 256
 """More than the pods that a kubelet can run."""
+FLAPS = 3
+"""A node that becomes unhealthy this often within a short time is flapping."""
 
 
 class Cause(StrEnum):
@@ -111,6 +114,8 @@ class Attempt(Model, frozen=True):
     goal: Goal | None = None
     """Unset for a reboot or a repair."""
     granted_at: datetime | None = None
+    granted_serial: Serial | None = None
+    """The pool's latest serial at the grant. The reboot serves the requests up to it."""
     claimed_at: datetime | None = None
     """When the controller saw the claim. No decision trusts a host's clock."""
     waiting_since: datetime | None = None
@@ -143,6 +148,10 @@ class Attempt(Model, frozen=True):
     outage_ended_at: datetime | None = None
     """The controller lost the API server until then, which could have kept the agent from starting."""
 
+    @property
+    def granted_order(self) -> int:
+        return migrated(self.granted_serial, self.granted_at)
+
 
 class Outcome(Model, frozen=True):
     """How one attempt that rebooted ended."""
@@ -164,6 +173,12 @@ class Outcome(Model, frozen=True):
     explanation: Annotated[str, Meta(max_length=1024)] = ""
     during_removal: bool = False
     """Its Node was deleted, or was being removed."""
+    serial: Serial | None = None
+    """It came after every event of the pool with a lower serial, and before the others."""
+
+    @property
+    def order(self) -> int:
+        return migrated(self.serial, self.at)
 
     @property
     def content(self) -> tuple[str, str]:
@@ -234,6 +249,8 @@ class Moved(Model, frozen=True):
     """When the host gave up its slot."""
     node: Word = ""
     """Set once the pool's state keeps this, because the host has left."""
+    serial: Serial | None = None
+    """The pool's latest serial at that moment. A later retry ends the wait."""
 
 
 class Hold(Model, frozen=True):
@@ -272,15 +289,36 @@ class Unhealthy(Model, frozen=True):
     """When the last repair step ran out."""
 
 
+class Symptom(Model, frozen=True):
+    """A condition of the Node that is bad now."""
+
+    type: Word
+    since: datetime
+    """When the controller first saw it so. A Node's own timestamps come from other clocks."""
+
+
+class Spell(Model, frozen=True):
+    """An unbroken time in which the Node has had some symptom."""
+
+    since: datetime
+    symptoms: Annotated[tuple[Symptom, ...], Meta(max_length=RECORDED_PODS)] = ()
+
+
 class HostSpec(Model, frozen=True):
     """The controller's decisions."""
 
     pool: Name
     driver: Driver
     node_uid: Word = field(name="nodeUID")
-    reboots_served_until: datetime = field(name="servedAt")
-    """Requests for a reboot up to this time are served: when it joined, or its last claimed grant."""
+    served_at: datetime
+    """When it joined, or was last granted a reboot that took place."""
     joined_at: datetime | None = None
+    served_serial: Serial | None = None
+    """Requests for a reboot up to this serial are served."""
+    joined_serial: Serial | None = None
+    """The pool's latest serial when the host joined."""
+    seen_serial: Serial | None = None
+    """The pool's latest serial when this was last written. Requests up to it have had their effect here."""
     original: Goal | None = None
     """What it ran before this pool first changed it."""
     desired: Desired | None = None
@@ -301,6 +339,11 @@ class HostSpec(Model, frozen=True):
     node_pods: NodePods | None = None
     moved: Moved | None = None
     backoff: Backoff | None = None
+    error_since: datetime | None = None
+    """When the controller first saw that its agent cannot read or change the host."""
+    spell: Spell | None = None
+    relapses: Annotated[tuple[datetime, ...], Meta(max_length=FLAPS)] = ()
+    """When its latest spells began, without those during its own reboots and repairs."""
     unhealthy: Unhealthy | None = field(default=None, name="ailment")
     repairs: Annotated[tuple[datetime, ...], Meta(max_length=100)] = ()
     """When recent repairs began."""
@@ -308,6 +351,28 @@ class HostSpec(Model, frozen=True):
     """Templates from which remediation objects were made that may still exist."""
     offboarding_since: datetime | None = field(default=None, name="releasingSince")
     """The host is leaving: the agent is to undo what it staged and set, and report `released`."""
+
+    @property
+    def served_order(self) -> int:
+        return migrated(self.served_serial, self.served_at)
+
+    @property
+    def joined_order(self) -> int:
+        return migrated(self.joined_serial, self.joined_at)
+
+    @property
+    def seen_order(self) -> int:
+        if self.seen_serial is not None:
+            return self.seen_serial
+        setbacks = (
+            self.last_failure.at if self.last_failure else None,
+            self.backoff.at if self.backoff else None,
+            self.unhealthy.exhausted_at if self.unhealthy else None,
+            self.moved.since if self.moved else None,
+            self.drifted_at,
+            *self.repairs,
+        )
+        return migrated(None, max(filter(None, setbacks), default=None))
 
     @property
     def broken_by_update(self) -> bool:

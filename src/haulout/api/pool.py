@@ -22,6 +22,7 @@ from haulout.api.meta import (
 )
 from haulout.api.release import Files, Image
 from haulout.api.selectors import Selector
+from haulout.api.serials import Serial, migrated
 
 Share = int | Annotated[str, Meta(max_length=4)]
 """A number of hosts, or a percentage of the pool such as "25%"."""
@@ -295,6 +296,12 @@ class Request(Model, frozen=True):
     """Why it had no effect."""
     rollback: bool = False
     """For an expedite: the pool was rolling back when it was asked for, so it covers that rollback."""
+    serial: Serial | None = None
+    """Its place among the pool's requests, targets and outcomes."""
+
+    @property
+    def order(self) -> int:
+        return migrated(self.serial, self.at)
 
 
 class HostSummary(Model, frozen=True):

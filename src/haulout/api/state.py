@@ -11,6 +11,7 @@ from haulout.api.meta import Count, Model, Name, Object, Text, Word
 from haulout.api.pool import Direction, Request
 from haulout.api.release import File, Files, Image, Release
 from haulout.api.selectors import Selector
+from haulout.api.serials import Serial, migrated
 
 HISTORY = 10
 REQUESTS = 100
@@ -18,6 +19,7 @@ DISTURBANCES = 200
 SIGHTINGS = 20
 PAST_REPAIRS = 100
 DEPARTED = 10
+CONTROL_PLANE_NODES = 99
 
 
 class OwnerInputs(Model, frozen=True):
@@ -66,6 +68,17 @@ class HistoryEntry(Model, frozen=True):
     cause: Literal["Created", "OwnerChange", "Followed", "Revert", "Approved", "Applied", "Undo", "Restored"]
     at: datetime
     deployed_at: datetime | None = None
+    serial: Serial | None = None
+    deployed_serial: Serial | None = None
+
+    @property
+    def order(self) -> int:
+        return migrated(self.serial, self.at)
+
+    @property
+    def deployed_order(self) -> int:
+        """0 until it is deployed."""
+        return migrated(self.deployed_serial, self.deployed_at)
 
 
 class Followed(Model, frozen=True):
@@ -104,7 +117,13 @@ class Verdict(Model, frozen=True):
     files_digest: Word | None = None
     """Unset when it covers the release with any files."""
     lifted_at: datetime | None = None
-    """Outcomes up to this time no longer count."""
+    lifted_serial: Serial | None = None
+    """Outcomes up to this serial no longer count."""
+
+    @property
+    def lifted_order(self) -> int:
+        """0 while the quarantine stands."""
+        return migrated(self.lifted_serial, self.lifted_at)
 
 
 class Disturbance(Model, frozen=True):
@@ -161,6 +180,8 @@ class StateSpec(Model, frozen=True):
     moved: Annotated[tuple[Moved, ...], Meta(max_length=DEPARTED)] = ()
     """Workloads that have yet to recover from the drains of hosts that have left."""
     verdicts: Annotated[tuple[Verdict, ...], Meta(max_length=2 * limits.SAMPLE_SIZE + 2)] = ()
+    control_plane: Annotated[tuple[Name, ...], Meta(max_length=CONTROL_PLANE_NODES)] = ()
+    """If the pool has one of them: the control-plane nodes, as of when none was last missing."""
     past_repairs: Annotated[tuple[PastRepairs, ...], Meta(max_length=PAST_REPAIRS)] = ()
     disturbances: Annotated[tuple[Disturbance, ...], Meta(max_length=DISTURBANCES)] = ()
 

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -22,6 +23,9 @@ STALLED = 3
 LATE = 4
 """Exit codes. 1 is any other failure, and 2 a mistake on the command line."""
 IS_IT_RUNNING = "is the controller running? `haulout check` tells"
+
+LOOK_AGAIN_SECONDS = 5.0
+"""A controller starts or stops without a change to any pool."""
 
 _CONFLICTS = 10
 T = TypeVar("T")
@@ -70,7 +74,7 @@ async def change_pool(api: Api, seen: HostPool, decide: Callable[[HostPool], Awa
 
 
 async def follow(api: Api, name: str | None, look: Callable[[Store[HostPool]], Awaitable[T | None]]) -> T:
-    """Calls `look` at each change of one pool, or of any, until it returns something. Outlasts outages."""
+    """Calls `look` at each change of one pool, or of any, and now and then, until it returns something."""
     # The watch would log into the display. `look` finds its troubles in the store.
     structlog.configure(logger_factory=structlog.ReturnLoggerFactory())
     store, changed = Store[HostPool](), asyncio.Event()
@@ -79,7 +83,9 @@ async def follow(api: Api, name: str | None, look: Callable[[Store[HostPool]], A
         async with asyncio.TaskGroup() as tasks:
             watch = tasks.create_task(reflect(api, HostPool, store, changed.set, fields=fields))
             while result is None:
-                await changed.wait()
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(None if store.loading else LOOK_AGAIN_SECONDS):
+                        await changed.wait()
                 changed.clear()
                 result = await look(store)
             watch.cancel()

@@ -7,7 +7,7 @@ from haulout.cli.connect import Failure
 from haulout.cli.output import warn
 from haulout.kube.interface import Api
 from haulout.plan.core.snapshot import Snapshot
-from haulout.plan.reconcile import ESSENTIAL
+from haulout.plan.pools.unreadable import ESSENTIAL
 
 
 async def require_inputs(api: Api, snapshot: Snapshot) -> None:

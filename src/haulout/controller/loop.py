@@ -20,8 +20,9 @@ from haulout.plan.core.fetches import Fetch
 from haulout.plan.core.reasons import sentences
 from haulout.plan.core.result import Plan
 from haulout.plan.core.snapshot import Snapshot
+from haulout.plan.model.timers import no_timer_is_running
 from haulout.runtime.applier import Applier
-from haulout.runtime.clock import utc_now
+from haulout.runtime.clock import SteadyClock
 from haulout.runtime.inputs import Watches
 
 WRITES_AT_ONCE = 16
@@ -35,17 +36,23 @@ _PLANNING_SHARE = 0.25  # of a core
 _CREDIT_SECONDS = 1.0  # the share of this much quiet time can be saved up for a burst
 _SHORTEST_PAUSE_SECONDS = 0.002
 _LONGEST_PAUSE_SECONDS = 1.0
-_LONGEST_SLEEP_SECONDS = 60.0  # wake-ups are by the wall clock, which can jump
+_LONGEST_SLEEP_SECONDS = 60.0
 
 log = structlog.get_logger()
 
 
 class Loop:
     def __init__(
-        self, api: Api, applier: Applier, planner: Callable[[Snapshot, datetime], Plan], metrics: Metrics
+        self,
+        api: Api,
+        applier: Applier,
+        planner: Callable[[Snapshot, datetime], Plan],
+        metrics: Metrics,
+        clock: SteadyClock,
     ) -> None:
         self._applier = applier
         self._planner = planner
+        self._clock = clock
         self._metrics = metrics
         self._due = asyncio.Event()
         self._watches = Watches(api, applier.cache, self._due.set)
@@ -70,12 +77,13 @@ class Loop:
     async def _pass(self) -> None:
         self._due.clear()
         began, cpu_before = time.monotonic(), time.thread_time()
-        snapshot, now = self._applier.snapshot(), utc_now()
+        snapshot, now = self._applier.snapshot(self._clock.lag), self._clock.now()
         plan = self._plan(snapshot, now)
         planned, cpu = time.monotonic(), time.thread_time() - cpu_before
         self._metrics.passed(snapshot, plan, planned - began)
         self._complain(snapshot, plan)
         linger = self._watches.follow(snapshot.asked)
+        self._clock.correct(lambda: not plan.actions and no_timer_is_running(snapshot, now))
         await self._apply(plan.actions)
 
         # Changes that arrive during the pause share the next pass.
@@ -85,7 +93,9 @@ class Loop:
         sleeps = [linger or _LONGEST_SLEEP_SECONDS]
         for wake in filter(None, (plan.wake, self._applier.wake)):
             # A wake-up that was already past would make the loop spin.
-            sleeps.append((wake - utc_now()).total_seconds() if wake > now else _LONGEST_PAUSE_SECONDS)
+            sleeps.append(
+                (wake - self._clock.now()).total_seconds() if wake > now else _LONGEST_PAUSE_SECONDS
+            )
         with suppress(TimeoutError):
             async with asyncio.timeout(min(sleeps)):
                 await self._due.wait()
@@ -136,6 +146,8 @@ class Loop:
             else:
                 writes.append(action)
         await self._write_all(in_turns(writes))
+        if self._applier.proof.begin():
+            self._tasks.create_task(self._prove())
 
     async def _write_all(self, writes: list[Write]) -> None:
         """What is not started in time is left to the next pass. A slow write goes on in the background."""
@@ -179,6 +191,10 @@ class Loop:
     async def _fetch(self, request: Fetch[Any]) -> None:
         async with self._fetch_turns:
             await self._finish(request)
+
+    async def _prove(self) -> None:
+        await self._applier.proof.finish(self._watches.catch_up)
+        self._due.set()
 
     async def _reread(self) -> None:
         if await self._applier.reread():

@@ -17,6 +17,7 @@ from haulout.kube.client import Call
 from haulout.kube.interface import key_for
 from haulout.plan.core.result import Plan, PoolReport
 from haulout.plan.core.snapshot import Snapshot
+from haulout.plan.pools.unreadable import ESSENTIAL
 
 _STEP_BUCKETS = (1, 5, 15, 30, 60, 120, 300, 600, 1200, 1800, 3600, 7200, 21600)
 _PASS_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5)
@@ -97,6 +98,7 @@ class Metrics:
         self._leading = False
         self._snapshot = Snapshot({})
         self._reports: dict[str, PoolReport] = {}
+        self._standstills: dict[str, bool] = {}
         self._plan_errors = 0
         self._outcomes: Counter[tuple[str, str, str]] = Counter()
         self._repairs: Counter[str] = Counter()
@@ -118,14 +120,16 @@ class Metrics:
 
     def lead(self, leading: bool) -> None:
         self._leading, self._snapshot, self._reports, self._plan_errors = leading, Snapshot({}), {}, 0
+        self._standstills = {}
 
     def passed(self, snapshot: Snapshot, plan: Plan, seconds: float) -> None:
         self._passes.observe(seconds)
-        self._snapshot = Snapshot(snapshot.inputs, snapshot.settings)
+        self._snapshot = Snapshot(snapshot.inputs, snapshot.settings, clock_lag=snapshot.clock_lag)
         self._plan_errors = len(plan.errors)
         # A pool is missing from some passes, and a gap would restart an alert's timer.
         pools = self._snapshot.read(HostPool).items
         self._reports = {name: each for name, each in (self._reports | plan.pools).items() if name in pools}
+        self._standstills = plan.standstills
 
     def host_written(self, before: HostSpec, after: HostSpec) -> None:
         old, new = before.attempt, after.attempt
@@ -139,12 +143,14 @@ class Metrics:
         self._repairs[after.pool] += len(set(after.repairs) - set(before.repairs))
 
     def collect(self) -> Iterator[Metric]:
-        inputs = self._snapshot.inputs.values()
         yield _gauge("leader", "1 if this process leads.", [], {(): self._leading})
         yield _gauge("plan_errors", "Pools or parts that a bug has stopped.", [], {(): self._plan_errors})
-        unknown = sum(bool(each.error) for each in inputs)
+        unknown = sum(
+            bool(each.error or (query.kind in ESSENTIAL and (each.malformed or not each.installed)))
+            for query, each in self._snapshot.inputs.items()
+        )
         yield _gauge(
-            "unreadable_inputs", "Lists that the controller needs and cannot read.", [], {(): unknown}
+            "unreadable_inputs", "Lists that the controller needs and cannot read whole.", [], {(): unknown}
         )
         yield from self._requests()
         yield from self._pools()
@@ -174,9 +180,11 @@ class Metrics:
         )
         yield _gauge("pool_hosts", "Hosts by state.", ["pool", "state"], states)
         for suffix, (text, value) in _POOL_GAUGES.items():
-            yield _gauge(
-                f"pool_{suffix}", text, ["pool"], {(name,): value(pool) for name, pool in pools.items()}
-            )
+            values = {(name,): value(pool) for name, pool in pools.items()}
+            # A pool at a standstill has no report, or only one from before.
+            if suffix in ("ready", "stalled"):
+                values |= {(name,): each and suffix == "stalled" for name, each in self._standstills.items()}
+            yield _gauge(f"pool_{suffix}", text, ["pool"], values)
         for suffix, (condition, text) in _POOL_REASONS.items():
             reasons = {
                 (name, reason): 1 for name, pool in pools.items() if (reason := pool.reason(condition))
@@ -191,7 +199,7 @@ class Metrics:
         yield _counter("repairs", "Repairs begun.", ["pool"], repairs)
 
     def _policies(self) -> Iterator[Metric]:
-        snapshot, now = self._snapshot, self._clock()
+        snapshot, now = self._snapshot, self._clock() + self._snapshot.clock_lag
         quarantines = snapshot.read(QuarantinedRelease)
         count = {} if quarantines.loading else {(): len(quarantines.items)}
         yield _gauge("quarantined_releases", "Releases in quarantine.", [], count)

@@ -18,6 +18,7 @@ from haulout.controller.loop import Loop
 from haulout.controller.metrics import Metrics
 from haulout.controller.pulse import Pulse
 from haulout.controller.threads import in_loop, in_new_loop
+from haulout.controller.timekeeping import Timekeeper
 from haulout.integrations import INTEGRATIONS
 from haulout.kube.client import Call, Client
 from haulout.kube.contact import Contact
@@ -26,7 +27,7 @@ from haulout.plan.core.snapshot import Settings
 from haulout.plan.model.member import Memo
 from haulout.plan.reconcile import plan
 from haulout.runtime.applier import Applier
-from haulout.runtime.clock import utc_now
+from haulout.runtime.clock import SteadyClock
 from haulout.runtime.fetches import Resolves
 
 
@@ -45,10 +46,11 @@ class Controller:
         self._settings = settings
         self._resolver = resolver
         self._pulse = pulse
-        self._contact = Contact(utc_now, time.monotonic)
+        self._clock = SteadyClock()
+        self._contact = Contact(self._clock.now, time.monotonic)
         self.election = Election(names.LEADER_LEASE, settings.namespace, self._contact, timing, pulse.problem)
         self._calls = _AllCalls([client.calls])
-        self.metrics = Metrics(self._calls, utc_now)
+        self.metrics = Metrics(self._calls, self._clock.now)
         self._api = client.fenced(self.election.fence)
 
     async def run(self) -> None:
@@ -66,12 +68,18 @@ class Controller:
 
     async def _lead(self) -> NoReturn:
         """Only the memory of an outage outlives a term: another leader may have written since the last."""
-        applier = Applier(self._api, self._settings, resolver=self._resolver, contact=self._contact)
+        api, clock = self._api, self._clock
+        timekeeper = Timekeeper(api, self._settings.namespace, clock, lambda: api.server_time)
+        self._contact.shift(await timekeeper.resume())
+        applier = Applier(
+            api, self._settings, clock=clock.now, resolver=self._resolver, contact=self._contact
+        )
+        planner = partial(plan, memo=Memo(), integrations=INTEGRATIONS)
         self.metrics.lead(True)
         try:
-            await Loop(
-                self._api, applier, partial(plan, memo=Memo(), integrations=INTEGRATIONS), self.metrics
-            ).run()
+            async with asyncio.TaskGroup() as group:
+                group.create_task(timekeeper.run())
+                await Loop(api, applier, planner, self.metrics, clock).run()
         finally:
             self.metrics.lead(False)
 

@@ -4,7 +4,9 @@ import copy
 import random
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager, nullcontext, suppress
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self, TypeVar
@@ -32,6 +34,7 @@ MERGE_PATCH = "application/merge-patch+json"
 _JSON = "application/json"
 _READ_SECONDS = 35  # the server gives up on a write after 34
 WATCH_SILENCE_SECONDS = 90  # a live watch gets a bookmark every minute
+_WATCH_OVERDUE_SECONDS = 10
 T = TypeVar("T")
 
 
@@ -109,8 +112,16 @@ class Client:
         """The context's namespace, or the pod's own. It may be empty."""
         self.calls: Counter[Call] = Counter()
         self._connection = connection
+        self._date = ""
         self._served: dict[tuple[str, str], _Served] = {}
         self._fence: Callable[[], None] | None = None
+
+    @property
+    def server_time(self) -> datetime | None:
+        """When the server sent its latest reply, by its own clock."""
+        with suppress(ValueError):
+            return parsedate_to_datetime(self._date).replace(tzinfo=UTC)
+        return None
 
     def fenced(self, fence: Callable[[], None]) -> Self:
         """A view of this client that calls `fence`, which may raise, as each write is about to leave."""
@@ -150,20 +161,31 @@ class Client:
                 return Listing(items, page.metadata.resource_version, malformed)
 
     async def watch(
-        self, kind: type[R], resource_version: str, *, namespace: str = "", labels: str = "", fields: str = ""
+        self,
+        kind: type[R],
+        resource_version: str,
+        *,
+        seconds: int = 0,
+        namespace: str = "",
+        labels: str = "",
+        fields: str = "",
     ) -> AsyncIterator[Change[R]]:
         path, plural = await self._locate(kind, namespace)
         query = {
             "watch": "true",
             "allowWatchBookmarks": "true",
             "resourceVersion": resource_version,
-            "timeoutSeconds": random.randint(300, 600),
+            "timeoutSeconds": random.randint(seconds - seconds // 4, seconds) or random.randint(300, 600),
             "labelSelector": labels,
             "fieldSelector": fields,
         }
-        async with self._open("watch", plural, "GET", _target(path, query)) as response:
+        patience = seconds + _WATCH_OVERDUE_SECONDS if seconds else WATCH_SILENCE_SECONDS
+        async with self._open(
+            "watch", plural, "GET", _target(path, query), read_seconds=patience
+        ) as response:
             rest = b""
-            with suppress(httpx2.ReadTimeout):  # Dead or only quiet: the next watch finds out which.
+            # A long watch may be dead or only quiet, and the next one finds out which.
+            with nullcontext() if seconds else suppress(httpx2.ReadTimeout):
                 async for chunk in response.aiter_bytes():
                     # Splitting text into lines would also split at U+0085 inside an object.
                     *lines, rest = (rest + chunk).split(b"\n")
@@ -289,13 +311,14 @@ class Client:
         target: str,
         body: object = None,
         content_type: str = _JSON,
+        read_seconds: float | None = None,
     ) -> AsyncIterator[httpx2.Response]:
         exchange = self._connection.exchange(
             method,
             target,
             None if body is None else msgspec.json.encode(body),
             content_type=content_type,
-            read_seconds=WATCH_SILENCE_SECONDS if verb == "watch" else _READ_SECONDS,
+            read_seconds=read_seconds or _READ_SECONDS,
             fence=None if method == "GET" else self._fence,
         )
         response = None
@@ -303,6 +326,7 @@ class Client:
             with self._network():
                 async with exchange as response:
                     self.calls[Call(verb, resource, response.status_code)] += 1
+                    self._date = response.headers.get("Date", "")
                     if not response.is_success:
                         raise _refusal(response, await response.aread())
                     yield response

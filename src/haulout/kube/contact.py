@@ -50,6 +50,12 @@ class Contact:
                 self._lost_at = self._regained_at - lasted
             self._failing_since, self._ever_reached = None, True
 
+    def shift(self, by: timedelta) -> None:
+        """For when `clock` has been set."""
+        with self._lock:
+            self._lost_at = self._lost_at and self._lost_at + by
+            self._regained_at = self._regained_at and self._regained_at + by
+
     def _outage(self) -> timedelta | None:
         """How long the present outage has lasted, if there is one."""
         with self._lock:

@@ -109,9 +109,19 @@ class Api(Protocol):
         """Raises 404 when the kind is not installed."""
 
     def watch(
-        self, kind: type[R], resource_version: str, *, namespace: str = "", labels: str = "", fields: str = ""
+        self,
+        kind: type[R],
+        resource_version: str,
+        *,
+        seconds: int = 0,
+        namespace: str = "",
+        labels: str = "",
+        fields: str = "",
     ) -> AsyncIterator[Change[R]]:
-        """Ends when the server closes it. Raises 410 when `resource_version` is too old."""
+        """Ends when the server closes it. Raises 410 when `resource_version` is too old.
+
+        With `seconds`, the server is to close it after about that long. It raises if that is overdue.
+        """
 
     async def create(self, obj: R) -> R: ...
 

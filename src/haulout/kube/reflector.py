@@ -4,7 +4,7 @@ import asyncio
 import re
 import time
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from typing import NoReturn
 
 import structlog
@@ -17,6 +17,8 @@ POLL_SECONDS = 3
 """For a kind that is not installed, or that may be read but not watched."""
 _LONGEST_BACKOFF_SECONDS = 10
 _HEALTHY_WATCH_SECONDS = 1
+_RESUMES = 2
+_MOST_RELISTED = 200
 
 log = structlog.get_logger()
 
@@ -33,6 +35,17 @@ async def load(api: Api, kind: type[R], store: Store[R], **selection: str) -> bo
     # Lists are consistent, so an older one is the truth: etcd may have been restored from a backup.
     rewound = newer(position, listing.resource_version) and store.rewind()
     return store.replace(listing) or rewound
+
+
+async def catch_up(api: Api, kind: type[R], store: Store[R], **selection: str) -> None:
+    """Takes in whatever the running watch has not delivered, over a new request."""
+    if len(store.items) > _MOST_RELISTED:
+        # This takes a second, but costs far less than a long list.
+        with suppress(ApiError):
+            async for change in api.watch(kind, store.resource_version, seconds=1, **selection):
+                store.apply(change)
+            return
+    await load(api, kind, store, **selection)
 
 
 async def _list(api: Api, kind: type[R], selection: dict[str, str]) -> Listing[R]:
@@ -56,12 +69,13 @@ async def reflect(
     store: Store[R],
     changed: Callable[[], object],
     turns: asyncio.Semaphore | None = None,
+    watch_seconds: int = 0,
     /,
     **selection: str,
 ) -> NoReturn:
     """Runs until cancelled. Calls `changed` after each change that is more than a resource version.
 
-    Reflectors that share `turns` take turns to list.
+    Reflectors that share `turns` take turns to list. `watch_seconds` is as `seconds` for `Api.watch`.
     """
     failures, polling = 0, False
     while True:
@@ -72,7 +86,7 @@ async def reflect(
                     changed()
             if store.installed:
                 listed_at = time.monotonic()
-                refusal = await _follow(api, kind, store, changed, selection)
+                refusal = await _follow(api, kind, store, changed, watch_seconds, selection)
                 if not polling:
                     log.info("polling instead of watching", kind=kind.KIND, error=refusal)
                 polling = True
@@ -92,17 +106,32 @@ async def reflect(
 
 
 async def _follow(
-    api: Api, kind: type[R], store: Store[R], changed: Callable[[], object], selection: dict[str, str]
+    api: Api,
+    kind: type[R],
+    store: Store[R],
+    changed: Callable[[], object],
+    seconds: int,
+    selection: dict[str, str],
 ) -> str:
     """Returns only if watching is forbidden, with the server's words."""
+    refusals = 0
     while True:
         began = time.monotonic()
         try:
-            async for change in api.watch(kind, store.resource_version, **selection):
+            async for change in api.watch(kind, store.resource_version, seconds=seconds, **selection):
+                refusals = 0
                 if store.apply(change):
                     changed()
+            refusals = 0
         except ApiError as error:
             if error.code == 403:
                 return error.message
-            raise
+            # A list would cost a server that is busy or restarting far more than another try.
+            refused = error.code == 429 or (
+                error.code == 0 and time.monotonic() < began + _HEALTHY_WATCH_SECONDS
+            )
+            refusals += 1
+            if not refused or refusals > _RESUMES:
+                raise
+            await asyncio.sleep(min(error.retry_after or 0, _LONGEST_BACKOFF_SECONDS))
         await asyncio.sleep(began + _HEALTHY_WATCH_SECONDS - time.monotonic())

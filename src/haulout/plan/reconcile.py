@@ -9,13 +9,10 @@ from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 from typing import Any, TypeVar
 
-from haulout.api.external.core import Node
 from haulout.api.external.medik8s import NodeHealthCheck
-from haulout.api.host import ManagedHost
-from haulout.api.meta import Object
-from haulout.api.policy import PlatformConfig, QuarantinedRelease
+from haulout.api.policy import DrainRule, PlatformConfig
 from haulout.api.pool import HostPool
-from haulout.api.state import HostPoolState, HostRevision
+from haulout.api.state import HostRevision
 from haulout.plan.core.reasons import Why
 from haulout.plan.core.result import Plan
 from haulout.plan.core.snapshot import Input, Snapshot
@@ -24,6 +21,7 @@ from haulout.plan.disruption.allocation import Allocation, Allocator
 from haulout.plan.disruption.methods import METHODS
 from haulout.plan.disruption.steps.remediation import template_faults
 from haulout.plan.drivers import driver_for
+from haulout.plan.hosts.standstill import give_back_hosts
 from haulout.plan.hosts.writes import write_hosts
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.etcd import control_plane_pods
@@ -39,26 +37,13 @@ from haulout.plan.pools.membership import assign_nodes
 from haulout.plan.pools.revisions import prune
 from haulout.plan.pools.state import finish_deletion, gather_pools, store_state, sweep_orphans
 from haulout.plan.pools.tolerance import drop_quarantine_finalizers, record_outcomes
-from haulout.plan.status.report import report, report_standstill
+from haulout.plan.pools.unreadable import ESSENTIAL, missing_inputs, unreadable_pools
+from haulout.plan.status.report import report, report_standstill, report_unreadable
 
 T = TypeVar("T")
 Integration = Callable[[Pass, Upgrades], None]
 """Asks for writes to another operator's objects. It runs even if Haulout's own objects cannot be read."""
 
-ESSENTIAL: tuple[type[Object], ...] = (
-    HostPool,
-    HostPoolState,
-    HostRevision,
-    ManagedHost,
-    Node,
-    QuarantinedRelease,
-)
-
-UNREADABLE = Why(
-    "InputUnknown",
-    "{kind} objects cannot be read: {problem}",
-    "Restore access to them. Nothing changes until then",
-)
 BUG = Why(
     "InternalError",
     "Planning this pool failed: {error}",
@@ -81,7 +66,11 @@ def plan(
         stand_ins = read_pools(run, memo or Memo())
         if _is_reading_about_nodes(run):
             return run.plan
+        # Revisions never change, and a platform's change waits for the owner anyway.
+        snapshot.vital.update(q for q in snapshot.asked if q.kind not in (HostRevision, PlatformConfig))
         _reconcile_hosts(run, stand_ins, _reconcile_pools(run))
+        snapshot.vital.update(query for query in snapshot.asked if query.kind is DrainRule)
+        _stand_still_where_needed(run)
         release_leases(run)
         drop_quarantine_finalizers(run)
         sweep_orphans(run)
@@ -176,6 +165,14 @@ def _for_each(run: Pass, names: Iterable[str], phase: Callable[[str], T]) -> dic
     return results
 
 
+def _stand_still_where_needed(run: Pass) -> None:
+    for outline, reason in unreadable_pools(run):
+        report_unreadable(run, outline, reason)
+    stalled = {name for name, is_stalled in run.plan.standstills.items() if is_stalled}
+    if stalled := (stalled - run.plan.errors.keys()) | run.snapshot.read(HostPool).malformed.keys():
+        give_back_hosts(run, stalled.__contains__)
+
+
 def _is_reading_about_nodes(run: Pass) -> bool:
     """Any of these may show that a node must not be touched, so a first answer is worth waiting for."""
     awaited: list[Input[Any]] = [machines_of(run), *all_objects(run), *control_plane_pods(run).values()]
@@ -190,11 +187,9 @@ def _has_inputs(run: Pass, upgrades: Upgrades) -> bool:
     awaited += [snapshot.read(NodeHealthCheck), run.leases, lease_namespace(snapshot)]
     if upgrades.loading or any(each.loading for each in awaited):
         return False
-    problems = [
-        UNREADABLE(kind=kind, problem=each.error or "their CRD is not installed")
-        for kind, each in essential.items()
-        if each.error or not each.installed
-    ]
+    problems = missing_inputs(run)
     for pool in snapshot.read(HostPool) if problems and essential[HostPool.KIND].known else ():
         report_standstill(run, pool, problems)
+    if any(each.stalls for each in problems):
+        give_back_hosts(run, lambda _: True)
     return not problems

@@ -5,25 +5,28 @@ Nothing here needs an event loop, so the simulation drives it by hand with a vir
     await applier.reread()
     for action in plan(applier.snapshot(), now).actions:
         await applier.perform(action)
+    if applier.proof.begin():
+        await applier.proof.finish(catch_up)
 
 The next pass is due after a change, or at the earlier of the plan's `wake` and the applier's.
 """
 
 from collections.abc import Callable
 from dataclasses import replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 from haulout.kube.contact import Contact
 from haulout.kube.interface import Api
-from haulout.plan.core.actions import Action, Evict, ObjectKey, key_of
+from haulout.plan.core.actions import Action, Evict, ObjectKey, Patch, key_of
 from haulout.plan.core.fetches import Fetch
-from haulout.plan.core.snapshot import Settings, Snapshot
+from haulout.plan.core.snapshot import Query, Settings, Snapshot
 from haulout.registry.resolver import Resolver
 from haulout.runtime.cache import Cache, selects
 from haulout.runtime.clock import utc_now
 from haulout.runtime.evictions import Evictions
 from haulout.runtime.fetches import Fetches, Resolves
+from haulout.runtime.proof import Proof
 from haulout.runtime.writes import Writes
 
 
@@ -40,7 +43,9 @@ class Applier:
         self.cache = Cache()
         """The caller keeps a Store in `cache.stores` for each query in `Snapshot.asked`."""
         self.contact = contact or Contact(clock)
+        self.proof = Proof(clock)
         self._settings = settings
+        self._unknown_since: dict[Query, datetime] = {}
         self._clock = clock
         self._writes = Writes(api, self.cache, clock, self.contact)
         self._evictions = Evictions(api, self.cache, clock)
@@ -49,7 +54,8 @@ class Applier:
         self._latest: Snapshot | None = None
         self._started_at = self._snapshot_at = clock()
 
-    def snapshot(self) -> Snapshot:
+    def snapshot(self, clock_lag: timedelta = timedelta(0)) -> Snapshot:
+        self.proof.snapshot_taken()
         self._snapshot_at = self._clock()
         self._writes.forget_old()
         self._evictions.forget_old()
@@ -61,6 +67,13 @@ class Applier:
                 if inputs[query].known and selects(query, doubt.object):
                     error = f"cannot tell the state of {key.kind} {key.key}: {doubt.error}"
                     inputs[query] = replace(inputs[query], error=error)
+        for query in self.proof.errors.keys() & inputs.keys():
+            inputs[query] = replace(inputs[query], error=self.proof.errors[query])
+        self._unknown_since = {
+            query: self._unknown_since.get(query, self._snapshot_at)
+            for query, each in inputs.items()
+            if each.error
+        }
         self._latest = Snapshot(
             inputs,
             self._settings,
@@ -70,6 +83,8 @@ class Applier:
             api_lost_at=self.contact.lost_at,
             api_regained_at=self.contact.regained_at,
             started_at=self._started_at,
+            clock_lag=clock_lag,
+            unknown_since=self._unknown_since,
         )
         return self._latest
 
@@ -85,16 +100,20 @@ class Applier:
     @property
     def wake(self) -> datetime | None:
         """When to plan again for a failed read, a refused write or a lazy patch that was dropped."""
-        return min((at for at in self._writes.retry_times() if at > self._snapshot_at), default=None)
+        times = (*self._writes.retry_times(), self.proof.retry_at)
+        return min((at for at in times if at and at > self._snapshot_at), default=None)
 
     async def perform(self, action: Action) -> bool:
         """Whether it is known to have succeeded. Failures show in the next snapshot, and are not raised."""
         return self.begin(action) and await self.finish(action)
 
     def begin(self, action: Action) -> bool:
-        """The first half of `perform`: marks it as in flight, unless it already is or its object rests."""
+        """The first half of `perform`: marks it as in flight, unless it must wait."""
         if isinstance(action, Evict):
             return self._evictions.begin(action)
+        vital = self._latest.vital if self._latest else ()
+        if isinstance(action, Patch) and action.needs_proof and not self.proof.covers(vital):
+            return False
         subject = action if isinstance(action, Fetch) else key_of(action.object)
         if subject in self._in_flight or not (isinstance(action, Fetch) or self._writes.admit(action)):
             return False

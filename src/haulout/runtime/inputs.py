@@ -2,16 +2,18 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any, Self, TypeVar
 
 from haulout.kube.interface import Api, ApiError
-from haulout.kube.reflector import load, reflect
+from haulout.kube.reflector import catch_up, load, reflect
 from haulout.kube.store import Store
 from haulout.plan.core.snapshot import Query, Settings, Snapshot
 from haulout.runtime.cache import Cache, selection
 
 LINGER_SECONDS = 5
+WATCH_SECONDS = 20
+"""Watches are this short so that a dead one is soon told from a quiet one."""
 _LISTS_AT_ONCE = 16
 T = TypeVar("T")
 
@@ -43,13 +45,36 @@ class Watches:
         for query in wanted - self._tasks.keys():
             store: Store[Any] = Store()
             self._cache.stores[query] = store
-            watch = reflect(self._api, query.kind, store, self._changed, self._turns, **selection(query))
+            watch = reflect(
+                self._api, query.kind, store, self._changed, self._turns, WATCH_SECONDS, **selection(query)
+            )
             self._tasks[query] = self._group.create_task(watch)
         since = {query: self._unwanted_since.get(query, now) for query in self._tasks.keys() - wanted}
         self._unwanted_since = {query: at for query, at in since.items() if now < at + LINGER_SECONDS}
         for query in since.keys() - self._unwanted_since.keys():
             self._stop(query)
         return min((at + LINGER_SECONDS - now for at in self._unwanted_since.values()), default=None)
+
+    async def catch_up(self, queries: Collection[Query]) -> dict[Query, str]:
+        """See `CatchUp`. An input that is already unknown, or absent and polled for, is left as it is."""
+        errors = {}
+
+        async def read(query: Query, store: Store[Any]) -> None:
+            try:
+                async with self._turns:
+                    await catch_up(self._api, query.kind, store, **selection(query))
+            except ApiError as error:
+                errors[query] = error.message
+
+        stores = ((query, self._cache.stores.get(query)) for query in queries)
+        await asyncio.gather(
+            *(
+                read(q, each)
+                for q, each in stores
+                if each and each.installed and not (each.loading or each.error)
+            )
+        )
+        return errors
 
     def _stop(self, query: Query) -> None:
         self._tasks.pop(query).cancel()

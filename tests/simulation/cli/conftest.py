@@ -10,11 +10,12 @@ import structlog
 import yaml
 from typer.testing import CliRunner
 
-from haulout.cli import cluster, main, output
+from haulout.cli import cluster, leader, main, output
 from haulout.cli.commands import explain, plan, release
 from haulout.kube.interface import ApiError
 from haulout.registry.resolver import RegistryError, Resolved
 from tests.simulation.admin import ADMIN
+from tests.simulation.cli.scenes import lead
 from tests.simulation.world import World
 
 
@@ -54,8 +55,11 @@ class UserApi:
 class Commands:
     def __init__(self, world):
         self.api = UserApi(world)
+        self._world = world
 
     def __call__(self, *words, exits=0, stdin=None):
+        if words[0] in ("status", "wait") and self._world.controller:
+            lead(self._world)  # The simulated controller holds no Lease of its own.
         result = CliRunner().invoke(main.build(list(words)), words, input=stdin, catch_exceptions=False)
         assert result.exit_code == exits, result.output
         print(result.output)
@@ -104,8 +108,9 @@ def cli(world, monkeypatch):
     monkeypatch.setattr(cluster, "connect", connect)
     monkeypatch.setattr(plan, "Resolver", lambda ca_file: SimpleNamespace(resolve=resolve))
     monkeypatch.setattr(release, "POLL_SECONDS", 0)
+    monkeypatch.setattr(leader, "RENEWAL_SECONDS", 0)
     monkeypatch.setattr(release, "RENEWAL_SECONDS", 0)
-    for module in (explain, output, plan, release):
+    for module in (explain, leader, output, plan, release):
         monkeypatch.setattr(module, "datetime", VirtualTime)
     for name in ("FORCE_COLOR", "TTY_COMPATIBLE"):
         monkeypatch.delenv(name, raising=False)

@@ -50,7 +50,10 @@ def offer(world, **contents):
 def lead(world, namespace=names.DEFAULT_NAMESPACE, renewed_ago=0):
     renewed = micro_time(world.timeline.now() - timedelta(seconds=renewed_ago))
     spec = {"holderIdentity": "controller-1", "leaseDurationSeconds": 15, "renewTime": renewed}
-    world.admin.put("Lease", names.LEADER_LEASE, spec, namespace=namespace)
+    if world.api.peek("Lease", key := f"{namespace}/{names.LEADER_LEASE}"):
+        world.admin.api.merge("Lease", key, {"spec": spec})
+    else:
+        world.admin.put("Lease", names.LEADER_LEASE, spec, namespace=namespace)
 
 
 def manifest(kind, name, spec):

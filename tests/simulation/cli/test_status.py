@@ -8,7 +8,9 @@ import pytest
 from haulout.api.host import Step
 from haulout.kube.interface import ApiError
 from haulout.sandbox.hosts.machine import Fate
-from tests.simulation.cli.scenes import block_a_drain, offer, roll, roll_to_the_end, roll_until
+from tests.simulation import remediator
+from tests.simulation.admin import health
+from tests.simulation.cli.scenes import block_a_drain, lead, offer, roll, roll_to_the_end, roll_until
 
 HOSTILE = "[red]not markup[/red] \x1b[2J :smile:"
 
@@ -22,6 +24,7 @@ def during_the_watch(cli, world, *happenings):
             await asyncio.Future()
         await asyncio.sleep(0.01)
         waiting.pop(0)()
+        lead(world)
         raise ApiError(410, "too old resource version")
         yield
 
@@ -72,6 +75,7 @@ def test_a_pool_that_cannot_be_read_is_not_left_out(world, cli):
     world.stop_controller()
     world.api.observers.clear()
     world.api.put({"kind": "HostPool", "metadata": {"name": "odd"}, "spec": {}})
+    lead(world)
     assert "odd: cannot be read" in cli("status").stdout
     assert cli.json("pending", exits=1)["unknown"][0]["pool"] == "odd"
 
@@ -212,3 +216,37 @@ def test_history_gives_each_revisions_cause_and_outcome(world, cli):
     shown = cli("history", "workers").stdout
     assert "2 FellBack" in shown
     assert "It fell back after its update" in shown
+
+
+@pytest.mark.parametrize("renewed_ago", [None, 60, -3600])
+def test_neither_status_nor_wait_reports_success_without_a_controller(world, cli, renewed_ago):
+    world.stop_controller()
+    if renewed_ago:
+        lead(world, renewed_ago=renewed_ago)
+    shown = cli("status", exits=1).stdout
+    assert ("Ready" in shown, "no controller is running" in shown) == (False, True)
+    assert cli.json("status", exits=1)["pools"][0]["state"] == "Unknown"
+    assert "no controller is running" in cli.error("wait", "workers", "--timeout", "0s", exits=4)
+
+
+def test_a_leader_with_a_wrong_clock_shows_by_its_renewals(world, cli):
+    world.stop_controller()
+    ages = iter(range(3600, 0, -2))
+    world.api.intercept = lambda verb, kind, key: kind == "Lease" and lead(world, renewed_ago=next(ages))
+    assert "Ready" in cli("status").stdout
+
+
+def test_status_names_a_cordon_that_uses_the_budget(world, cli):
+    world.admin.cordon("workers-1")
+    world.run(5)
+    assert "The cordon on workers-1" in cli("status").stdout
+
+
+def test_status_and_explain_follow_a_host_whose_node_a_remediator_has_deleted(world, cli):
+    world.remediator.style = remediator.Metal3
+    world.admin.edit("workers", health=health("Template"))
+    world.nodes["workers-1"].sicken()
+    world.run_until(lambda: world.node("workers-1") is None)
+    world.run(2)
+    assert "The Node workers-1 is gone" in cli("status").stdout
+    assert "Remediating" in cli.error("explain", "workers-1")

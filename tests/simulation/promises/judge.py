@@ -1,5 +1,6 @@
 """What the judges of all promises share."""
 
+from bisect import bisect
 from dataclasses import dataclass
 
 from haulout.api import names
@@ -8,6 +9,9 @@ from haulout.api.host import Grant, ManagedHost
 from haulout.api.policy import QuarantinedRelease
 from haulout.api.state import HostRevision
 from tests.simulation.ledger import View
+
+_VITAL = ("Node", "ManagedHost", "HostPool", "HostPoolState", "QuarantinedRelease")
+_INSTANT_SECONDS = 1
 
 
 class Breach(AssertionError):
@@ -70,11 +74,17 @@ class Judge:
         """Judges the controller's latest write. `objection(view)` says what is wrong, if anything.
 
         The one excuse is news that had not reached the writer: the objection holds in truth, but not in what
-        its watches had delivered when it decided, together with its own reads and writes.
+        its watches had delivered when it decided, together with its own reads and writes. For a slot or a
+        grant, that excuses only the news of the last instant.
         """
         entry, basis = self.ledger.entries[-1], self.world.timeline.context
         if text := objection(View(self.ledger, entry.revision - 1)):
             horizons = {kind: basis.horizons.get(kind, basis.revision) for kind in self.ledger.by_object}
+            if _takes_a_host(entry):
+                proved = bisect(
+                    self.ledger.entries, basis.seconds - _INSTANT_SECONDS, key=lambda e: e.seconds
+                )
+                horizons |= {kind: max(horizons[kind], proved) for kind in _VITAL if kind in horizons}
             if objection(View(self.ledger, entry.revision - 1, horizons, entry.author, basis.reads)):
                 self.require(False, text)
             else:
@@ -101,6 +111,14 @@ class Judge:
             if covers and not quarantine.deleting:
                 return quarantine
         return None
+
+
+def _takes_a_host(entry):
+    if entry.kind != "ManagedHost" or not (entry.old and entry.new):
+        return False
+    return any(
+        field in entry.new.raw["spec"].keys() - entry.old.raw["spec"] for field in ("attempt", "grant")
+    )
 
 
 def members(view, pool):

@@ -3,7 +3,7 @@ from haulout.api.host import ManagedHost, Result
 from haulout.api.marks import marks_of
 from haulout.api.policy import UpgradeSignal
 from haulout.api.pool import HostPool
-from tests.simulation.promises.judge import Judge
+from tests.simulation.promises.judge import Judge, has_symptom
 from tests.simulation.timeline import seconds_of
 
 
@@ -57,6 +57,10 @@ class OneHand(Judge):
         sick_since = (
             seconds_of(host.spec.unhealthy.since) if host.spec.unhealthy else self.world.timeline.seconds
         )
+        # What is stored is believed only as far back as the node has ever been seen to be ill.
+        versions = (entry for entry in self.ledger.history("Node", host.name) if entry.new)
+        ill = (each.seconds for each in versions if has_symptom(each.new.decode(Node), pool.spec.health))
+        sick_since = max(sick_since, next(ill, sick_since))
         if self.world.timeline.seconds >= sick_since + pool.spec.health.upgrade_hold_seconds:
             return None
         for signal in view.all(UpgradeSignal):

@@ -34,7 +34,7 @@ READS |= {"--help", "--version"}
 
 
 def managed_host(driver="bootc"):
-    spec = HostSpec(pool="workers", driver=driver, node_uid="node-uid", reboots_served_until=EPOCH)
+    spec = HostSpec(pool="workers", driver=driver, node_uid="node-uid", served_at=EPOCH)
     return ManagedHost(metadata=ObjectMeta(name=NODE), spec=spec)
 
 

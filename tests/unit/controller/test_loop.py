@@ -19,7 +19,7 @@ from haulout.plan.core.result import Plan
 from haulout.plan.core.snapshot import Query, Settings
 from haulout.runtime import inputs
 from haulout.runtime.applier import Applier
-from haulout.runtime.clock import utc_now
+from haulout.runtime.clock import SteadyClock, utc_now
 from haulout.runtime.inputs import read_until_settled
 from tests.support.memory_api import MemoryApi
 from tests.support.running import running
@@ -38,7 +38,7 @@ class Rig:
             self.snapshots.append(snapshot)
             return planner(snapshot, now)
 
-        return running(Loop(self.api, self.applier, recording, Metrics({}, utc_now)).run())
+        return running(Loop(self.api, self.applier, recording, Metrics({}, utc_now), SteadyClock()).run())
 
     def cordoned(self):
         return {node.name for node in self.api.all(Node) if node.spec.unschedulable}

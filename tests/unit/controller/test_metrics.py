@@ -127,3 +127,12 @@ def test_routine_refusals_are_not_api_errors():
         Call("get", "leases", 0): 10000,
     }
     assert Scraped(calls, lambda: NOW)("api_errors_total") == 11000
+
+
+def test_a_pool_at_a_standstill_is_stalled_and_what_cannot_be_read_is_counted():
+    metrics = Scraped({}, lambda: NOW)
+    metrics.passed(snapshot(POOL), plan(("Ready", "AllUpdated")), 0)
+    broken = {Query(HostPool): Input({"p": POOL}, {"odd": "?"}), Query(ManagedHost): Input(installed=False)}
+    metrics.passed(snapshot(more=broken), Plan(standstills={"p": True, "odd": True}), 0)
+    assert [metrics("pool_stalled", pool=name) for name in ("p", "odd")] == [1, 1]
+    assert (metrics("pool_ready", pool="p"), metrics("unreadable_inputs")) == (0, 2)

@@ -51,7 +51,7 @@ async def test_an_outage_is_unknown_not_empty_and_is_retried_with_backoff():
 async def test_a_server_that_ends_every_watch_at_once_is_not_hammered():
     api, watches = cluster_with(), []
 
-    async def watch(*_):
+    async def watch(*_, **__):
         watches.append(await asyncio.sleep(0))
         return
         yield
@@ -88,3 +88,20 @@ async def test_a_restored_etcd_is_believed():
     await load(cluster_with("a", "b", "c"), Node, store)
     assert await load(cluster_with("b"), Node, store)
     assert {name: node.metadata.resource_version for name, node in store.items.items()} == {"b": "1"}
+
+
+@pytest.mark.parametrize("code", [429, 0])
+async def test_a_watch_that_is_refused_once_resumes_without_a_list(monkeypatch, code):
+    monkeypatch.setattr("haulout.kube.reflector._HEALTHY_WATCH_SECONDS", 0.1)
+    api, store, verbs = cluster_with("a"), Store(), []
+
+    def refuse_the_first_watch(verb, *_):
+        verbs.append(verb)
+        if verbs == ["list", "watch"]:
+            api.put(Node(metadata=ObjectMeta("b")))
+            raise ApiError(code, "not now")
+
+    api.intercept = refuse_the_first_watch
+    async with running(reflect(api, Node, store, lambda: None)):
+        await eventually_async(lambda: "b" in store.items)
+    assert verbs == ["list", "watch", "watch"]

@@ -33,7 +33,7 @@ def fences(board):
 def test_a_repair_is_due_only_after_its_time():
     board = healthy()
     board.set_condition("n1", "False")
-    assert board.wait(299).slots() == []
+    assert board.settle().wait(299).slots() == []
     assert (board.wait(2).at("Granted"), board.cordoned()) == (["n1"], ["n1"])
     assert (board.reboot("n1").cordoned(), board.says("Ready")) == ([], "True AllUpdated")
 
@@ -231,7 +231,7 @@ def test_a_repair_must_leave_the_host_fit_even_if_its_symptom_is_gone():
         {"health": {"unhealthyConditions": [{"type": "KernelDeadlock", "status": "True"}]}}
     )
     board.set_condition("n1", "True", "KernelDeadlock")
-    board.wait(301).claim("n1").set_condition("n1", "False", "KernelDeadlock")
+    board.settle().wait(301).claim("n1").set_condition("n1", "False", "KernelDeadlock")
     board.set_condition("n1", "False")
     assert board.settle().reboot("n1", ready="False").cordoned() == ["n1"]
     assert fences(board.wait(101))
@@ -248,7 +248,7 @@ def test_a_slot_is_taken_for_a_repair_only_if_the_repair_can_then_have_it(other_
         board.label(node, "node-role.kubernetes.io/control-plane", "")
     board.cordon("other", other_control_plane_is_out)
     board.edit(image(B)).set_condition("n3", "True", "KernelDeadlock")
-    assert board.wait(301).slots() == slots
+    assert board.settle().wait(301).slots() == slots
 
 
 def test_a_repair_takes_the_slots_of_another_domain():
@@ -305,7 +305,7 @@ def test_a_node_that_bootc_operator_manages_is_neither_updated_nor_repaired():
 def about_to_remediate():
     board = healthy(spec={"health": HEALTH["health"] | {"repairs": STEPS[1:]}})
     board.set_condition("n1", "Unknown")
-    board.wait(299)
+    board.settle().wait(299)
     board.now += timedelta(seconds=2)
     while not board.at("Remediating"):
         board.step()

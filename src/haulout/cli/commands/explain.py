@@ -58,6 +58,12 @@ def _member(snapshot: Snapshot, name: str) -> Member:
     if problem := nodes.malformed.get(name) or hosts.malformed.get(name):
         raise Failure(f"the Node or ManagedHost {name} cannot be read: {problem}")
     if (node := nodes.get(name)) is None:
+        host = hosts.get(name)
+        if host and (attempt := host.spec.attempt):
+            raise Failure(
+                f"the Node {name} has been deleted, and its host is at the step {attempt.step} of its "
+                f"{attempt.cause.lower()}; `haulout status {host.spec.pool}` follows that"
+            )
         raise Failure(f'no node "{name}"')
     selectors = {pool.name: pool.spec.node_selector for pool in snapshot.read(HostPool)}
     return Memo().members({name: node}, hosts.items, selectors)[name]

@@ -143,6 +143,13 @@ async def _pool_of(api: Api, name: str | None, node: str | None) -> HostPool:
     if pool and not node:
         return pool
     host = await api.get(ManagedHost, node or "")
+    if (
+        host is None
+        and pool
+        and (state := await api.get(HostPoolState, pool.name))
+        and node in state.spec.control_plane
+    ):
+        return pool
     if host is None:
         await api.list(HostPool)  # Says so if the CRDs are missing.
         raise Failure(f'no pool has a node "{node}"; `haulout explain {node}` says why')

@@ -10,6 +10,7 @@ from haulout.api.pool import HostPool
 from haulout.cli.arguments import AnyPool
 from haulout.cli.cluster import follow, get_pool, on_cluster
 from haulout.cli.connect import Context, Kubeconfig
+from haulout.cli.leader import leader_problem
 from haulout.cli.output import Format, Log, Output, console, show, show_json
 from haulout.cli.views.board import Board
 from haulout.kube.interface import Api, Listing
@@ -25,16 +26,24 @@ def status_command(
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
-    """Show each pool's progress, and every host that is busy or stuck."""
+    """Show each pool's progress, and every host that is busy or stuck.
+
+    Exits 1 when no controller is running, because the status may then be out of date.
+    """
 
     async def status(api: Api) -> None:
         board = Board(Listing([await get_pool(api, pool)], "") if pool else await api.list(HostPool))
+        problem = await leader_problem(api) if board.pools else ""
+        board.leader_problem = problem
         if watch:
             await _watch(api, pool, board, output)
-        elif output is Format.JSON:
+            return
+        if output is Format.JSON:
             show_json(board.json())
         else:
             show(board.render())
+        if problem:
+            raise typer.Exit(1)
 
     on_cluster(kubeconfig, context, status)
 
@@ -43,6 +52,7 @@ async def _watch(api: Api, pool: str | None, board: Board, output: Format) -> No
     async def keep(draw: Callable[[], None]) -> None:
         async def look(store: Store[HostPool]) -> bool | None:
             board.update(store)
+            board.leader_problem = await leader_problem(api) if board.pools and not store.error else ""
             draw()
             return pool in board.deleted or None
 
@@ -50,7 +60,14 @@ async def _watch(api: Api, pool: str | None, board: Board, output: Format) -> No
 
     terminal = console()
     if output is Format.JSON:
-        await keep(lambda: show_json(board.json(), one_line=True))
+        shown: list[object] = [None]
+
+        def show_if_changed() -> None:
+            if shown[0] != (latest := board.json()):
+                shown[0] = latest
+                show_json(latest, one_line=True)
+
+        await keep(show_if_changed)
     elif terminal.is_interactive:
         with Live(board.render(), console=terminal, auto_refresh=False) as live:
             await keep(lambda: live.update(board.render(), refresh=True))

@@ -7,6 +7,7 @@ from haulout.cli.arguments import Pool, timeout_option
 from haulout.cli.cluster import IS_IT_RUNNING, LATE, STALLED, get_pool, on_cluster, until
 from haulout.cli.commands.requests import outstanding
 from haulout.cli.connect import Context, Failure, Kubeconfig
+from haulout.cli.leader import leader_problem
 from haulout.cli.output import Format, Log, Output, duration, show_json
 from haulout.cli.views.pool import current, pool_json, pool_lines
 from haulout.kube.interface import Api, ApiError
@@ -29,20 +30,23 @@ def wait_command(
 
 
 async def _wait(api: Api, name: str, timeout: float | None, output: Format) -> None:
-    pool, trouble, log = await get_pool(api, name), "", Log()
+    pool, trouble, led, log = await get_pool(api, name), "", True, Log()
 
     async def look(latest: HostPool, problem: str) -> bool | None:
-        nonlocal pool, trouble
+        nonlocal pool, trouble, led
         pool, trouble = latest, problem or await _unseen(api, latest)
         if pool.deleting:
             raise Failure(f"{name} is being deleted; `haulout status {name} --watch` follows that")
+        absence = "" if problem else await leader_problem(api)
+        trouble, led = trouble or absence, not absence
         if output is Format.TEXT:
-            log.say([*pool_lines(pool), *([f"Still trying after: {problem}"] if problem else [])])
+            notes = [f"Still trying after: {problem or absence}"] if problem or absence else []
+            log.say([*pool_lines(pool, led=led), *notes])
         return bool(not trouble and (current(pool, "Ready") or current(pool, "Stalled"))) or None
 
     ended = await until(api, pool, timeout, look)
     if output is Format.JSON:
-        show_json(pool_json(pool))
+        show_json(pool_json(pool, led=led))
     if not ended:
         behind = current(pool, "Ready", "False") or current(pool, "Reconciling")
         why = trouble or (behind and behind.message) or "its status does not say why"

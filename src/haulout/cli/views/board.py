@@ -17,6 +17,7 @@ class Board:
         self.unreadable = {each.key: each.problem for each in listing.malformed}
         self.deleted: list[str] = []
         self.error = ""
+        self.leader_problem = ""
 
     def update(self, store: Store[HostPool]) -> None:
         self.error = store.error
@@ -30,20 +31,26 @@ class Board:
 
     def render(self) -> RenderableType:
         notes = (text(note, style) for note, style in self._notes())
-        return Group(*spaced([*map(render_pool, self.pools), *notes]))
+        return Group(
+            *spaced([*(render_pool(pool, led=not self.leader_problem) for pool in self.pools), *notes])
+        )
 
     def lines(self, *, brief: bool = False) -> list[str]:
         return [
-            *(line for pool in self.pools for line in pool_lines(pool, brief=brief)),
+            *(
+                line
+                for pool in self.pools
+                for line in pool_lines(pool, brief=brief, led=not self.leader_problem)
+            ),
             *dict(self._notes()),
         ]
 
     def json(self) -> dict[str, object]:
         return {
-            "pools": [pool_json(pool) for pool in self.pools],
+            "pools": [pool_json(pool, led=not self.leader_problem) for pool in self.pools],
             "unreadable": self.unreadable,
             "deleted": self.deleted,
-            "error": self.error,
+            "error": self.error or self.leader_problem,
         }
 
     def _notes(self) -> list[tuple[str, str]]:
@@ -51,4 +58,6 @@ class Board:
         notes += [(f"{name}: deleted", "magenta") for name in self.deleted]
         if self.error:
             notes.append((f"This may be out of date. Still trying after: {self.error}", "yellow"))
+        elif self.leader_problem:
+            notes.append((self.leader_problem, "red"))
         return notes or ([] if self.pools else [("No HostPools.", "")])

@@ -42,8 +42,10 @@ def current(pool: HostPool, type_: str, status: str = "True") -> Condition | Non
     return condition if condition.status == status else None
 
 
-def headline(pool: HostPool) -> Headline:
-    """The pool's state in a word."""
+def headline(pool: HostPool, *, led: bool = True) -> Headline:
+    """The pool's state in a word. `led` means that a controller is known to be running."""
+    if not led:
+        return Headline("Unknown", "red")
     if pool.deleting:
         return Headline("Deleting", "red" if current(pool, "Stalled") else "magenta")
     if pool.status.observed_generation != pool.metadata.generation:
@@ -62,9 +64,9 @@ def step_style(step: str) -> str:
     return _STEP_STYLES.get(step, "cyan")
 
 
-def render_pool(pool: HostPool) -> RenderableType:
+def render_pool(pool: HostPool, *, led: bool = True) -> RenderableType:
     """A progress bar, what needs attention, and each busy or stuck host."""
-    state, status = headline(pool), pool.status
+    state, status = headline(pool, led=led), pool.status
     title = Text("  ").join(
         [
             text(pool.name, "bold"),
@@ -82,12 +84,12 @@ def render_pool(pool: HostPool) -> RenderableType:
     return Group(title, *(indent(part) for part in (facts, hosts) if part.row_count))
 
 
-def pool_lines(pool: HostPool, *, brief: bool = False) -> list[str]:
+def pool_lines(pool: HostPool, *, brief: bool = False, led: bool = True) -> list[str]:
     """The same as self-contained lines with no colour or clock, so a log can print just the new ones.
 
     `brief` leaves out what only repeats the hosts' own lines, or says that a new pool is starting up.
     """
-    word = headline(pool).word
+    word = headline(pool, led=led).word
     said = [
         *([] if brief and word == "Unobserved" else [f"{word}, {_counts(pool)}"]),
         *(f"{label}: {message}" for label, message, _ in _facts(pool) if not (brief and label in _ROUTINE)),
@@ -101,10 +103,10 @@ def pool_lines(pool: HostPool, *, brief: bool = False) -> list[str]:
     return [printable(f"{pool.name}: {line}") for line in said]
 
 
-def pool_json(pool: HostPool) -> dict[str, object]:
+def pool_json(pool: HostPool, *, led: bool = True) -> dict[str, object]:
     return {
         "name": pool.name,
-        "state": headline(pool).word,
+        "state": headline(pool, led=led).word,
         "generation": pool.metadata.generation,
         "paused": pool.spec.rollout.paused,
         "status": in_full(pool.status),
@@ -171,6 +173,8 @@ def _conditions(status: PoolStatus) -> Iterator[tuple[str, str, str]]:
         yield "Stalled", true["Stalled"], "red"
     elif behind and behind.status == "False" and not (status.hosts and behind.reason == "RolloutInProgress"):
         yield behind.reason, behind.message, "cyan"
+    elif not status.hosts and (ready := status.condition("Ready")) and ready.status == "False":
+        yield "Waiting", ready.message, "cyan"
     yield "Degraded", true.get("Degraded", ""), "red"
     yield "RepairHeld", true.get("RepairHeld", ""), "yellow"
     if pending := status.condition("RolloutPending"):

@@ -54,6 +54,8 @@ class Patch:
     only_if: StillDrained | None = None
     lazy: bool = False
     """Mere progress: it may be dropped if the object was written a moment ago. A later pass asks again."""
+    needs_proof: bool = False
+    """It is sent only if the inputs in `Snapshot.vital` had just been proved current when it was planned."""
 
 
 @dataclass(frozen=True)

@@ -46,6 +46,15 @@ class Context:
             self.plan.wake_at(time)
         return time <= self.now
 
+    @property
+    def time_of_day(self) -> datetime:
+        """For timestamps that other programs write or read."""
+        return self.now + self.snapshot.clock_lag
+
+    def reached_by_day(self, time: datetime, plus_seconds: float = 0) -> bool:
+        """Like `reached`, for such a timestamp."""
+        return self.reached(time - self.snapshot.clock_lag, plus_seconds)
+
     def write(self, write: Write | None) -> None:
         """The first write of an object wins. A later pass asks again for whatever is still needed."""
         if write is None:

@@ -42,6 +42,8 @@ class Plan:
     """When to plan again even if nothing changes."""
     pools: dict[str, PoolReport] = field(default_factory=dict)
     """A pool is missing while its inputs load, and for the pass in which a decision is being stored."""
+    standstills: dict[str, bool] = field(default_factory=dict)
+    """The pools that could not be planned at all, and whether each is stalled."""
     errors: dict[str, Exception] = field(default_factory=dict)
     """Bugs, by the pool or part that they stopped."""
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 from haulout.api import names
@@ -99,6 +99,12 @@ class Snapshot:
     """When the controller last lost the API server, and when it got it back."""
     started_at: datetime | None = None
     """When this controller began to watch."""
+    clock_lag: timedelta = timedelta(0)
+    """How far the time of day is ahead of the pass's `now`, which does not follow a step of the clocks."""
+    unknown_since: Mapping[Query, datetime] = field(default_factory=dict)
+    """For the inputs that have an error."""
+    vital: set[Query] = field(default_factory=set)
+    """Filled by the planner: the inputs that decide whether a host may be disrupted."""
     asked: set[Query] = field(default_factory=set)
     """Filled by `read`. The caller watches exactly these, so a new input needs no change outside `plan/`."""
     needed_answers: set[Fetch[Any]] = field(default_factory=set)

@@ -6,7 +6,14 @@ from typing import NamedTuple
 
 from haulout.api.host import Attempt, Step
 from haulout.plan.core.reasons import NO_REASONS, Category, Reason, Reasons, Why
-from haulout.plan.disruption.budget import AFTER_REPAIR, OVER_BUDGET, ClusterSlots, PoolSlots, turn
+from haulout.plan.disruption.budget import (
+    AFTER_REPAIR,
+    CLUSTER_FULL,
+    OVER_BUDGET,
+    ClusterSlots,
+    PoolSlots,
+    turn,
+)
 from haulout.plan.disruption.room import Room
 from haulout.plan.drain import Forecast
 from haulout.plan.model.causes import Need
@@ -123,7 +130,14 @@ class Allocator:
         return sorted(self._pools, key=lambda name: self._pools[name].turn())
 
     def allocate(self, pool: Pool) -> Allocation:
-        return self._pools[pool.name].allocate()
+        allocator = self._pools[pool.name]
+        allocation = allocator.allocate()
+        if allocator.capped_repairs and not any(each.is_freeing_a_slot for each in self._pools.values()):
+            # Pools with repairs are served first, so the other pool has yet to act on this.
+            for other in reversed(self.in_turns()):
+                if other != pool.name and self._pools[other].yield_a_drain(allocator.capped_repairs[0]):
+                    break
+        return allocation
 
     def behind(self, stuck: Set[str], waits: tuple[Reason, ...]) -> tuple[Reason, ...]:
         """Says so if one of the waits can be ended only by hosts that are stuck, in whatever pool."""
@@ -140,6 +154,28 @@ class _PoolAllocator:
         self._given: set[str] = set()
         self._taken_back: dict[str, Reason] = {}
         self._reasons = ByHost(NO_REASONS)
+        self.capped_repairs: list[str] = []
+        """Those that only the cap across pools keeps from a slot."""
+
+    @property
+    def is_freeing_a_slot(self) -> bool:
+        return bool(self._taken_back) or any(attempt.step is Step.GIVING_BACK for _, attempt in self._holders)
+
+    def yield_a_drain(self, repair: str) -> bool:
+        """Takes back the slot of its latest planned drain, if it has one."""
+        drains = self._planned_drains()
+        if drains:
+            self._taken_back[drains[-1]] = AFTER_REPAIR(node=repair)
+        return bool(drains)
+
+    def _planned_drains(self) -> list[str]:
+        return [
+            host.name
+            for host, attempt in self._holders
+            if attempt.step is Step.DRAINING
+            and self._run.traits[attempt.cause].planned
+            and host.name not in self._taken_back
+        ]
 
     def turn(self) -> tuple[int, int, datetime]:
         """Repairs, then rollbacks; then the pool with the fewest slots; then the longest wait."""
@@ -212,6 +248,8 @@ class _PoolAllocator:
         need = self._approved[host.name]
         if refusal := self._slots.refusal(host, need):
             self._wait(host, refusal)
+            if refusal.why is CLUSTER_FULL and not self._run.traits[need.cause].planned:
+                self.capped_repairs.append(host.name)
             if refusal.stalls or refusal.category is Category.QUEUED:
                 self._cluster.repairs_expected.discard(host.name)
             return False
@@ -223,13 +261,7 @@ class _PoolAllocator:
         """Takes back as few draining updates' slots as let the repair in, and none if that would not."""
         need, taken_back = self._approved[repair.name], self._taken_back
         ending = {host.name for host, attempt in self._holders if attempt.step is Step.GIVING_BACK}
-        drains = [
-            host.name
-            for host, attempt in self._holders
-            if attempt.step is Step.DRAINING
-            and self._run.traits[attempt.cause].planned
-            and host.name not in taken_back
-        ]
+        drains = self._planned_drains()
         without = frozenset({*ending, *taken_back, *drains})
         if self._slots.refusal(repair, need, without):
             return False

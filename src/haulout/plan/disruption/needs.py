@@ -1,6 +1,5 @@
 """What each host needs, whether or not it may have it now."""
 
-from datetime import datetime
 from typing import NamedTuple
 
 from haulout.api.host import Goal
@@ -33,8 +32,8 @@ def find_needs(run: Pass, pool: Pool) -> ByHost[Needs]:
     for host in hosts:
         if host.spec.retry and pool.state.pin and goal is None:
             host.update(retry=False)  # It was asked for before the restore.
-        if retries:
-            _apply_retry(host, retries, goal)
+        if retries and asked_since(retries, host.name, host.stored.spec.seen_order):
+            _apply_retry(host, goal)
 
     found = ByHost(Needs())
     for method in METHODS.values():
@@ -49,23 +48,17 @@ def find_needs(run: Pass, pool: Pool) -> ByHost[Needs]:
     return found
 
 
-def _apply_retry(host: Host, retries: dict[str, datetime], goal: Goal | None) -> None:
+def _apply_retry(host: Host, goal: Goal | None) -> None:
     """Forgets whatever had stopped this host before someone asked for a retry."""
     spec = host.spec
-    if spec.last_failure and asked_since(retries, host.name, spec.last_failure.at):
+    if spec.last_failure:
         behind = goal is not None and not host.member.runs(goal)
         host.update(last_failure=None, retry=behind or spec.broken_by_update)
-    if spec.drifted_at and asked_since(retries, host.name, spec.drifted_at):
+    if spec.drifted_at:
         host.update(drifted_at=None, retry=True)
-    if spec.backoff and asked_since(retries, host.name, spec.backoff.at):
-        host.update(backoff=None)
-    if (
-        spec.unhealthy
-        and spec.unhealthy.exhausted_at
-        and asked_since(retries, host.name, spec.unhealthy.exhausted_at)
-    ):
+    if spec.unhealthy and spec.unhealthy.exhausted_at:
         host.update(unhealthy=None)
-    if spec.moved and spec.moved.since and asked_since(retries, host.name, spec.moved.since):
+    if spec.moved and spec.moved.since:
         host.update(moved=None)
-    if spec.repairs and asked_since(retries, host.name, spec.repairs[-1]):
-        host.update(repairs=())
+    if spec.backoff or spec.repairs:
+        host.update(backoff=None, repairs=())

@@ -7,7 +7,7 @@ from haulout.api.external.remediation import CONTROL_PLANE_LABEL
 from haulout.plan.core.reasons import Reason, Why
 from haulout.plan.model.availability import is_out_for_a_while_only, is_out_only_by_us
 from haulout.plan.model.cluster import Pass
-from haulout.plan.model.etcd import control_plane_pods, unhealthy_members
+from haulout.plan.model.etcd import control_plane_pods, missing_members, unhealthy_members
 from haulout.plan.model.host import Host
 from haulout.plan.model.member import Member
 from haulout.plan.model.node_lease import held_by_another
@@ -30,6 +30,12 @@ MEMBER_MISSING = Why(
     "EtcdUnhealthy",
     "The control-plane node {nodes} has no etcd pod, and others have one",
     "Repair that member. If the node is not one, label the members node-role.kubernetes.io/etcd",
+    stalls=True,
+)
+MEMBER_GONE = Why(
+    "EtcdUnhealthy",
+    "The control-plane node {node} has been deleted and not replaced, so etcd may have no member to spare",
+    "Replace it. To go on with a smaller control plane, run `haulout retry {pool} --node {node}`",
     stalls=True,
 )
 UNKNOWN = Why(
@@ -67,6 +73,12 @@ class Quorum:
             return (RECOVERING if passing else WEAK)(nodes=frozenset(each.name for each in weak))
         if busy := self._worked_on - {member.name}:
             return BUSY(nodes=busy)
+        if (
+            member.host
+            and (pool := self._run.pools.get(member.host.spec.pool))
+            and (gone := missing_members(self._run, pool))
+        ):
+            return MEMBER_GONE(node=min(gone), pool=pool.name)
         return self._etcd_refusal(member)
 
     def _etcd_refusal(self, member: Member) -> Reason | None:

@@ -66,7 +66,9 @@ class BootcPools(PoolDriver):
     def resolve(self, run: Pass, pool: Pool, followed: Followed | None) -> Resolved:
         bootc, (look_up,) = _bootc(pool.spec), self.fetches(pool.spec)
         image, answer = parse_image(bootc.image), run.snapshot.answer(look_up)
-        if answer and not answer.error and answer.at < (followed.at if followed else run.now - _FRESH):
+        # A sighting in the future is from a clock that has since gone back.
+        sighted = followed.at if followed and followed.at <= run.now else run.now - _FRESH
+        if answer and not answer.error and answer.at < sighted:
             answer = None
         if answer is None or (
             (answer.error or not image.digest) and run.reached(answer.at, _seconds_to_next(answer, bootc))

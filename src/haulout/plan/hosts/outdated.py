@@ -4,13 +4,15 @@ Karpenter treats even PreferNoSchedule as a ban, and the scheduler sends every n
 nodes. So the taint is set only while hosts are moving, and on no more than half of those in service.
 """
 
+from collections import Counter
 from heapq import nsmallest
+from itertools import chain
 
 from haulout.api.host import Step
 from haulout.plan.disruption.budget import turn
 from haulout.plan.model.availability import is_out
 from haulout.plan.model.cluster import Pass
-from haulout.plan.model.host import HostPlan
+from haulout.plan.model.host import Host, HostPlan
 from haulout.plan.model.pool import Pool
 
 _FEWEST_UNTAINTED = 2
@@ -31,7 +33,20 @@ def hosts_to_taint(run: Pass, pool: Pool, plans: list[HostPlan]) -> set[str]:
     serving = sum(not is_out(host) or host.spec.attempt is not None for host in pool.members) - pool.budget
     limit = min(serving // 2, serving - _FEWEST_UNTAINTED)
     first = nsmallest(max(limit, 0), waiting, key=lambda plan: turn(pool, plan.host, plan.change))
-    return {plan.host.name for plan in first}
+    return _at_most_half_of_each_label(pool, [plan.host for plan in first])
+
+
+def _at_most_half_of_each_label(pool: Pool, hosts: list[Host]) -> set[str]:
+    """Pods may select a few nodes of the pool, such as those with GPUs, and must not crowd onto one."""
+    carriers = Counter(chain.from_iterable(host.member.node.metadata.labels.items() for host in pool.members))
+    room = {label: count // 2 for label, count in carriers.items() if 1 < count < len(pool.members)}
+    chosen = set()
+    for host in hosts:
+        shared = room.keys() & host.member.node.metadata.labels.items()
+        if all(room[label] for label in shared):
+            chosen.add(host.name)
+            room.update({label: room[label] - 1 for label in shared})
+    return chosen
 
 
 def _is_moving(run: Pass, pool: Pool) -> bool:

@@ -55,7 +55,7 @@ def _write_host(run: Pass, pool: Pool, plan: HostPlan, *, outdated: bool) -> Hos
     if host.leaving and not host.spec.attempt and (not host.spec.hold or host.member.marks.closed):
         begin_offboarding(run, host)
     if host.spec is not stored.spec and host.spec != stored.spec:
-        _write_spec(run, plan)
+        _write_spec(run, pool, plan)
         plan = plan._replace(has_write=True)
     # The Node follows only what is stored, and never a step that this pass is ending.
     if _slot_and_cordon(host.spec) == _slot_and_cordon(stored.spec) and not host.spec.offboarding_since:
@@ -78,14 +78,25 @@ def _slot_and_cordon(spec: HostSpec) -> tuple[str, bool]:
     return spec.attempt.id if spec.attempt else "", must_be_cordoned(spec)
 
 
-def _write_spec(run: Pass, plan: HostPlan) -> None:
+def _write_spec(run: Pass, pool: Pool, plan: HostPlan) -> None:
     host = plan.host
-    stored, spec = host.stored, host.spec
+    stored, spec = host.stored, replace(host.spec, seen_serial=pool.serial)
     # Staging has already reserved the write that assigns a release.
     assigning = spec.desired is not None and spec.desired != stored.spec.desired
     if spec.attempt or stored.spec.attempt or assigning or run.reserve_low_priority_write(key_of(stored)):
         patch = {"spec": merge_patch(stored.spec, spec)}
-        run.write(Patch(stored, patch, events=host.events, only_if=plan.precondition))
+        grave = _is_grave(stored.spec, spec)
+        run.write(Patch(stored, patch, events=host.events, only_if=plan.precondition, needs_proof=grave))
+
+
+def _is_grave(old: HostSpec, new: HostSpec) -> bool:
+    """Whether it gives a slot, allows a reboot or a fence, or counts a failure."""
+    return bool(
+        (new.attempt and not old.attempt)
+        or (new.grant and new.grant != old.grant)
+        or (new.attempt and old.attempt and old.attempt.step is not new.attempt.step is Step.REMEDIATING)
+        or (new.last_outcome and new.last_outcome != old.last_outcome and new.last_outcome.failed)
+    )
 
 
 def _write_node(run: Pass, pool: Pool, plan: HostPlan, *, outdated: bool) -> HostPlan:

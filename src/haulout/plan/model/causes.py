@@ -1,7 +1,6 @@
 """What the planner must know about a cause of disruption. Each Method in `disruption/methods/` has these."""
 
 from dataclasses import dataclass
-from datetime import datetime
 from typing import NamedTuple
 
 from haulout.api.host import Cause, Goal
@@ -33,5 +32,5 @@ class Need(NamedTuple):
     goal: Goal | None = None
     out_of_service: bool = False
     """A failed update has left the host unable to serve, so it waits neither for a window nor for health."""
-    asked_at: datetime | None = None
-    """For a one-off request: when it was accepted."""
+    request: int = 0
+    """For a one-off request: its serial."""

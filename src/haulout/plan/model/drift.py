@@ -16,9 +16,8 @@ DRIFTED = Why(
 
 def has_run(pool: Pool, host: Host, target: Goal) -> bool:
     """Hosts that joined before the rollout finished count as verified, which spares a write to each."""
-    deployed_at = pool.state.history[-1].deployed_at if pool.state.history else None
-    joined = host.spec.joined_at
-    return host.spec.verified_on == target.id or bool(joined and deployed_at and joined < deployed_at)
+    spec = host.spec
+    return spec.verified_on == target.id or bool(spec.joined_at and spec.joined_order < pool.deployed_order)
 
 
 def note_arrival(pool: Pool, host: Host, target: Goal) -> None:

@@ -5,6 +5,7 @@ from haulout.api.external.workloads import Pod
 from haulout.plan.core.snapshot import Input
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.node_pods import pods_on
+from haulout.plan.model.pool import Pool
 
 
 def control_plane_pods(run: Pass) -> dict[str, Input[Pod]]:
@@ -13,6 +14,17 @@ def control_plane_pods(run: Pass) -> dict[str, Input[Pod]]:
     if len(nodes) < 2 or not any(member.selected_by or member.host for member in nodes):
         return {}
     return {member.name: pods_on(run, member) for member in nodes}
+
+
+def missing_members(run: Pass, pool: Pool) -> frozenset[str]:
+    """The control-plane nodes whose Nodes have gone, while the control plane is smaller than it was.
+
+    An even number is what a replacement passes through, so the size to return to is the odd one below it.
+    """
+    known = pool.state.control_plane
+    gone = frozenset(name for name in known if name not in run.nodes)
+    size = len(known) - (len(known) % 2 == 0)
+    return gone if gone and sum(each.control_plane for each in run.nodes.values()) < size else frozenset()
 
 
 def unhealthy_members(run: Pass, pods: dict[str, Input[Pod]]) -> dict[str, list[Pod]]:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
-from haulout.api.host import Goal, HostSpec, ManagedHost, Step
+from haulout.api.host import Attempt, Goal, HostSpec, ManagedHost, Step
 from haulout.plan.core.actions import Event, StillDrained
 from haulout.plan.core.reasons import NO_REASONS, Reason, Reasons
 from haulout.plan.model.causes import Need
@@ -40,6 +40,13 @@ class Host:
 
     def update(self, **changes: Any) -> None:
         self.spec = replace(self.spec, **changes)
+
+    def serve_requests(self, attempt: Attempt) -> None:
+        """Its reboot has taken place, and answers every request for one from before the grant."""
+        self.update(
+            served_at=attempt.granted_at or attempt.started_at,
+            served_serial=max(self.spec.served_order, attempt.granted_order),
+        )
 
     def record_event(self, reason: str, message: str, *, warning: bool = False) -> None:
         self.events += (Event(self.member.node, reason, message, warning),)

@@ -61,8 +61,8 @@ def lease_gate(run: Pass, node: str) -> Reason | None:
 def held_by_another(run: Pass, node: str) -> Reason | None:
     """By what was last known."""
     lease = run.leases.get(_key(run, node))
-    if lease and lease.spec.expires_at and not is_ours(lease) and lease.spec.is_held(run.now):
-        run.reached(lease.spec.expires_at, 1)
+    if lease and lease.spec.expires_at and not is_ours(lease) and lease.spec.is_held(run.time_of_day):
+        run.reached_by_day(lease.spec.expires_at, 1)
         return TAKEN(holder=lease.spec.holder_identity, namespace=_namespace(run))
     return None
 
@@ -83,7 +83,7 @@ def keep_lease(run: Pass, node: Node, seconds: int) -> Reason | None:
         return None
     if held := lease_gate(run, node.name):
         return held
-    lease, now = run.leases.get(_key(run, node.name)), micro_time(run.now)
+    lease, now = run.leases.get(_key(run, node.name)), micro_time(run.time_of_day)
     duration = min(seconds + 2 * _RENEW_SECONDS, 2**31 - 1)
     if lease is None:
         return _create(run, node, LeaseSpec(HOLDER, duration, now, now, 0))
@@ -91,7 +91,7 @@ def keep_lease(run: Pass, node: Node, seconds: int) -> Reason | None:
         spec = LeaseSpec(HOLDER, duration, now, now, (lease.spec.lease_transitions or 0) + 1)
         run.write(Patch(lease, {"spec": merge_patch(lease.spec, spec)}))
         return run.refusal(key_of(lease)) or ACQUIRING(namespace=_namespace(run))
-    if run.reached(lease.spec.renewed_at or run.now, _RENEW_SECONDS):
+    if run.reached_by_day(lease.spec.renewed_at or run.time_of_day, _RENEW_SECONDS):
         run.write(Patch(lease, {"spec": {"renewTime": now, "leaseDurationSeconds": duration}}))
     return None
 

@@ -32,6 +32,9 @@ class Pool:
     unreadable: set[str] = field(default_factory=set)
     skipped: int = 0
     conflicts: set[str] = field(default_factory=set)
+    arriving: set[str] = field(default_factory=set)
+    """Nodes that it selects, and that another pool has yet to let go."""
+    _serial_of: tuple[StateSpec, int] | None = None
 
     @property
     def name(self) -> str:
@@ -80,6 +83,40 @@ class Pool:
             if seen.id == goal.release.id and seen.children != goal.release.children and seen.children:
                 return replace(goal, release=replace(goal.release, children=seen.children))
         return goal
+
+    @property
+    def serial(self) -> int:
+        """That of the latest event in its state."""
+        state = self.state
+        if self._serial_of is None or self._serial_of[0] is not state:
+            serials = (
+                *(each.order for each in state.requests),
+                *(each.order for each in (*state.outcomes, *state.lost)),
+                *(max(each.order, each.deployed_order) for each in state.history),
+                *(each.lifted_order for each in state.verdicts),
+                *(each.serial or 0 for each in state.moved),
+            )
+            self._serial_of = state, max(serials, default=0)
+        return self._serial_of[1]
+
+    def next_serial(self) -> int:
+        """The hosts count too, because they may remember serials that the state has dropped or lost."""
+        serials = [self.serial]
+        for spec in (*(host.spec for host in self.hosts), *(stored.spec for stored in self.gone)):
+            serials += (spec.served_order, spec.joined_order, spec.seen_order)
+            serials += (each.order for each in (spec.last_outcome, spec.last_failure) if each)
+            serials += [spec.attempt.granted_order] if spec.attempt else []
+        return max(serials) + 1
+
+    @property
+    def target_order(self) -> int:
+        """When the target was taken."""
+        return self.state.history[-1].order if self.state.history else 0
+
+    @property
+    def deployed_order(self) -> int:
+        """When the target was deployed, or 0."""
+        return self.state.history[-1].deployed_order if self.state.history else 0
 
     def update(self, **changes: Any) -> None:
         self.state = replace(self.state, **changes)

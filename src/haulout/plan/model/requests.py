@@ -1,15 +1,14 @@
-"""When someone last asked for a retry, a reboot or an expedite."""
-
-from datetime import datetime
+"""When someone last asked for a retry, a reboot or an expedite. Every moment here is a serial."""
 
 from haulout.api.pool import RequestKind
 from haulout.plan.model.pool import Pool
 
 
-def latest(pool: Pool, kind: RequestKind) -> dict[str, datetime]:
+def latest(pool: Pool, kind: RequestKind) -> dict[str, int]:
     """When each subject was last named by an accepted request. The whole pool is the empty subject."""
-    return {each.subject: each.at for each in pool.state.requests if each.kind is kind and not each.refusal}
+    accepted = (each for each in pool.state.requests if each.kind is kind and not each.refusal)
+    return {each.subject: each.order for each in accepted}
 
 
-def asked_since(requests: dict[str, datetime], node: str, time: datetime) -> bool:
-    return requests.get("", time) > time or requests.get(node, time) > time
+def asked_since(requests: dict[str, int], node: str, serial: int) -> bool:
+    return max(requests.get("", 0), requests.get(node, 0)) > serial

@@ -111,7 +111,7 @@ def _heartbeat(snapshot: Snapshot, name: str, now: datetime) -> _Heartbeat:
         return _Heartbeat(f"its heartbeat Lease {key} cannot be read")
     if lease is None:
         return _Heartbeat(f"its heartbeat Lease {key} does not exist")
-    expires = lease.spec.expires_at
+    expires = lease.spec.expires_at and lease.spec.expires_at - snapshot.clock_lag
     if expires is None or expires <= now:
         return _Heartbeat(f"its heartbeat Lease {key} has expired")
     return _Heartbeat(expires=expires)

@@ -157,4 +157,4 @@ def newest_soaked(
 
 def _awaits_reports(run: Pass, pool: Pool) -> bool:
     silent = (host for host in pool.members if host.member.ready and not host.member.agent)
-    return any(not run.reached(host.spec.reboots_served_until, _REPORT_SECONDS) for host in silent)
+    return any(not run.reached(host.spec.served_at, _REPORT_SECONDS) for host in silent)

@@ -4,13 +4,15 @@ from haulout.api.policy import QuarantinedRelease
 from haulout.plan.core.reasons import Why, some
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.pool import Pool, PoolDecision
+from haulout.plan.pools.control_plane import remember_control_plane
 from haulout.plan.pools.deletion import steer_deletion
 from haulout.plan.pools.departed import remember_departed
 from haulout.plan.pools.findings import Findings
 from haulout.plan.pools.health import diagnose
-from haulout.plan.pools.membership import membership_faults
+from haulout.plan.pools.membership import cordon_remarks, membership_faults
 from haulout.plan.pools.requests import handle_requests
 from haulout.plan.pools.revisions import record_deployment
+from haulout.plan.pools.spells import flapping
 from haulout.plan.pools.state import open_state
 from haulout.plan.pools.target import choose_target
 from haulout.plan.pools.tolerance import judge
@@ -34,5 +36,8 @@ def decide_pool(run: Pass, pool: Pool) -> PoolDecision:
         record_deployment(run, pool, found)
         steer_deletion(run, pool, found)
         diagnose(run, pool)
+        found.faults += flapping(run, pool)
         remember_departed(run, pool)
+        remember_control_plane(run, pool)
+        found.remarks += cordon_remarks(pool)
     return found.freeze()

@@ -42,9 +42,7 @@ def steer_deletion(run: Pass, pool: Pool, found: Findings) -> None:
 def _decide(run: Pass, pool: Pool, found: Findings, goal: Goal, *, quarantined: bool) -> None:
     # A ManagedHost that was deleted along with the pool has just been made again, and has no report yet.
     if any(
-        host.spec.original
-        and not host.member.agent
-        and not run.reached(host.spec.reboots_served_until, _REPORT_SECONDS)
+        host.spec.original and not host.member.agent and not run.reached(host.spec.served_at, _REPORT_SECONDS)
         for host in pool.members
     ):
         found.blockers.append(COUNTING())

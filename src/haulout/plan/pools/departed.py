@@ -4,6 +4,7 @@ from heapq import nlargest
 
 from haulout.api.host import Moved
 from haulout.api.pool import RequestKind
+from haulout.api.serials import migrated
 from haulout.api.state import DEPARTED
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.outcomes import new_outcome, verdict_on_deleted
@@ -28,7 +29,7 @@ def _remember_losses(run: Pass, pool: Pool) -> None:
             traits = run.traits[outcome.cause]
             if traits.planned and not traits.judges_release:
                 lost.setdefault(outcome.attempt, outcome)
-    kept = nlargest(DEPARTED, lost.values(), key=lambda each: (each.at, each.host))
+    kept = nlargest(DEPARTED, lost.values(), key=lambda each: (each.order, each.host))
     pool.update(lost=tuple(reversed(kept)))
 
 
@@ -36,7 +37,10 @@ def _remember_workloads(run: Pass, pool: Pool) -> None:
     """An autoscaler may well remove the node that a drain has just emptied."""
     leaving = (h.stored for h in pool.hosts if (h.leaving or h.stored.deleting) and not h.stored.spec.attempt)
     going = {stored.name: stored.spec.moved for stored in (*pool.gone, *leaving) if stored.spec.moved}
-    records = {name: Moved(moved.workloads, moved.since or run.now, name) for name, moved in going.items()}
+    records = {
+        name: Moved(moved.workloads, moved.since or run.now, name, pool.serial)
+        for name, moved in going.items()
+    }
     records |= {each.node: each for each in pool.state.moved}
     # A record stays while its host is there, or it would be copied again as a new one.
     kept = [
@@ -48,4 +52,5 @@ def _remember_workloads(run: Pass, pool: Pool) -> None:
 
 
 def is_awaited(pool: Pool, moved: Moved) -> bool:
-    return not (moved.since and asked_since(latest(pool, RequestKind.RETRY), moved.node, moved.since))
+    since = migrated(moved.serial, moved.since)
+    return not (moved.since and asked_since(latest(pool, RequestKind.RETRY), moved.node, since))

@@ -15,6 +15,7 @@ from haulout.plan.model.health import DAY, is_rebooting_for_us, symptom_of, upgr
 from haulout.plan.model.host import Host
 from haulout.plan.model.member import Member
 from haulout.plan.model.pool import Pool
+from haulout.plan.pools.spells import follow_agent_error, follow_spell
 
 _ZONE_QUORUM = 3
 
@@ -22,6 +23,8 @@ _ZONE_QUORUM = 3
 def diagnose(run: Pass, pool: Pool) -> None:
     health = pool.spec.health
     for host in pool.hosts:
+        follow_spell(run, pool, host)
+        follow_agent_error(run, host)
         if host.spec.unhealthy:
             if host.leaving or not health or _is_cured(pool, host):
                 host.update(unhealthy=None)
@@ -54,14 +57,17 @@ def _keep_past_repairs(run: Pass, pool: Pool) -> None:
 
 
 def _note_if_due(run: Pass, host: Host, health: Health) -> None:
+    spell = host.spec.spell
+    assert spell is not None
+    # Symptoms that take turns add up, once they have lasted as long as any condition asks.
+    longest = max(each.for_seconds for each in health.unhealthy_conditions)
     for unhealthy in health.unhealthy_conditions:
-        condition = host.member.node.condition(unhealthy.type)
-        if condition is None or condition.status != unhealthy.status:
+        if not host.member.node.has(unhealthy.type, unhealthy.status):
             continue
-        since = condition.last_transition_time or host.spec.reboots_served_until
-        if run.reached(since, unhealthy.for_seconds):
+        since = next(each.since for each in spell.symptoms if each.type == unhealthy.type[:300])
+        if run.reached(since, unhealthy.for_seconds) or run.reached(spell.since, longest):
             symptom = f"{unhealthy.type}={unhealthy.status}"
-            host.update(unhealthy=Unhealthy(min(since, run.now), symptom[:300]))
+            host.update(unhealthy=Unhealthy(spell.since, symptom[:300]))
             host.record_event(
                 "Unhealthy", f"The node has had {symptom} for {unhealthy.for_seconds} s", warning=True
             )
@@ -109,13 +115,18 @@ def _storms(run: Pass, pool: Pool, health: Health) -> Iterator[Disturbance]:
     failing = [host.member for host in pool.members if host.symptom and host.name not in expected]
     if len(failing) > hosts_in(health.max_unhealthy, len(pool.members)):
         yield Disturbance("the pool", "Storm", run.now)
-    zones: dict[str | None, list[bool]] = {_zone(member): [] for member in failing if _zone(member)}
+    zones: dict[str | None, list[Member]] = {_zone(member): [] for member in failing if _zone(member)}
     for member in run.nodes.values() if zones else ():
-        if (verdicts := zones.get(_zone(member))) is not None and member.name not in expected:
-            verdicts.append(bool(symptom_of(member.node, health)))
-    for zone, verdicts in zones.items():
-        most = sum(verdicts) >= _ZONE_QUORUM and 2 * sum(verdicts) > len(verdicts)
-        if zone and (most or (len(verdicts) > 1 and all(verdicts))):
+        # A node that someone has set aside may be off on purpose.
+        is_parked = member.cordoned_by_another and not member.ready
+        if _zone(member) in zones and not is_parked:
+            zones[_zone(member)].append(member)
+    for zone, members in zones.items():
+        unplanned = [bool(symptom_of(each.node, health)) for each in members if each.name not in expected]
+        most = sum(unplanned) >= _ZONE_QUORUM and 2 * sum(unplanned) > len(unplanned)
+        # One that is rebooting cannot show that its zone is alive.
+        dark = len(members) > 1 and all(symptom_of(each.node, health) for each in members)
+        if zone and (most or dark):
             yield Disturbance(f"zone {zone}", "Storm", run.now, None, Selector({names.ZONE_LABEL: zone}))
 
 

@@ -25,10 +25,19 @@ CONFLICT = Why(
     "Change a nodeSelector or the nodes' labels",
     category=Category.NODE_CONFLICT,
 )
+CORDONED = Why(
+    "CordonedByAnother", "The cordon on {nodes} is not Haulout's to lift, and counts against the budget"
+)
+ARRIVING = Why(
+    "NodeArriving",
+    "The pool selects {nodes}, which another pool has yet to release",
+    "`haulout explain` tells what a node waits for",
+)
 UNREADABLE = Why(
     "NodeDegraded",
     "The Node or ManagedHost {nodes} cannot be read, and counts as unavailable",
     "Correct or delete that object",
+    stalls=True,
     category=Category.NODE_DEGRADED,
 )
 
@@ -82,12 +91,27 @@ def assign_nodes(run: Pass, memo: Memo) -> list[Pool]:
         elif name not in run.nodes or run.nodes[name].host is None:
             pool_of(stored).gone.append(stored)
 
+    _note_arrivals(run)
     return list(stand_ins.values())
+
+
+def _note_arrivals(run: Pass) -> None:
+    for member in run.nodes.values():
+        if member.host and not member.skipped and member.selected_by != (member.host.spec.pool,):
+            takers = [name for name in member.selected_by if not run.pools[name].object.deleting]
+            if len(takers) == 1 and takers[0] != member.host.spec.pool:
+                run.pools[takers[0]].arriving.add(member.name)
 
 
 def membership_faults(pool: Pool) -> list[Reason]:
     faults = [CONFLICT(nodes=frozenset(pool.conflicts))] if pool.conflicts else []
     return faults + ([UNREADABLE(nodes=frozenset(pool.unreadable))] if pool.unreadable else [])
+
+
+def cordon_remarks(pool: Pool) -> list[Reason]:
+    members = (host.member for host in pool.members)
+    nodes = frozenset(each.name for each in members if each.cordoned_by_another and not each.removing)
+    return [CORDONED(nodes=nodes)] if nodes else []
 
 
 def _add(pool: Pool, host: Host) -> None:
@@ -125,7 +149,8 @@ def _place(run: Pass, member: Member) -> None:
 
 def _admit(run: Pass, pool: Pool, member: Member, *, leaving: bool = False) -> None:
     if has_finalizer(pool.object):
-        spec = HostSpec(pool.name, pool.spec.driver, member.node.metadata.uid, run.now, run.now)
+        uid, serial = member.node.metadata.uid, pool.serial
+        spec = HostSpec(pool.name, pool.spec.driver, uid, run.now, run.now, serial, serial, serial)
         stored = ManagedHost(metadata=owned_meta(member.name, pool.name), spec=spec)
         host = Host(member, stored, spec, leaving)
         _carry_over(pool, host)

@@ -10,6 +10,7 @@ from haulout.api.state import REQUESTS, Pin
 from haulout.plan.core.reasons import bounded
 from haulout.plan.drivers import driver_for
 from haulout.plan.model.cluster import Pass
+from haulout.plan.model.etcd import missing_members
 from haulout.plan.model.pool import Pool
 from haulout.plan.model.rollback import hosts_going_back
 from haulout.plan.pools.findings import Findings
@@ -30,7 +31,7 @@ def unhandled(pool: Pool, now: datetime) -> list[Request]:
 
 
 def remember(pool: Pool, request: Request) -> None:
-    requests = [*pool.state.requests, request]
+    requests = [*pool.state.requests, replace(request, serial=pool.next_serial())]
     if len(requests) > REQUESTS:
         # Hosts may still be working through the latest for the whole pool, and a token that is still on the
         # pool would be handled again.
@@ -53,6 +54,10 @@ def handle_requests(run: Pass, pool: Pool, found: Findings) -> None:
             rolling_back = bool(hosts_going_back(run, pool, pool.members))
             refusal = "" if pool.state.target else "the pool has no target"
             request = replace(request, subject=pool.state.target, refusal=refusal, rollback=rolling_back)
+        elif request.kind is RequestKind.RETRY and request.subject in missing_members(run, pool):
+            pool.update(
+                control_plane=tuple(name for name in pool.state.control_plane if name != request.subject)
+            )
         else:
             request = replace(request, refusal=_refusal_for_hosts(pool, request))
         remember(pool, request)

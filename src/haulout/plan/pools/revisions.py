@@ -37,7 +37,7 @@ def create_revision(run: Pass, pool: Pool, found: Findings, spec: RevisionSpec) 
 def set_target(run: Pass, pool: Pool, found: Findings, revision: HostRevision, cause: TargetCause) -> None:
     """Makes it the target."""
     if revision.name != pool.state.target:
-        entry = HistoryEntry(revision.name, cause, run.now)
+        entry = HistoryEntry(revision.name, cause, run.now, serial=pool.next_serial())
         if pool.target and pool.state.history and pool.target.goal.content == revision.goal.content:
             # Only its name changes, so it is the same rollout, with the same counts.
             entry = replace(pool.state.history[-1], revision=revision.name)
@@ -74,7 +74,10 @@ def record_deployment(run: Pass, pool: Pool, found: Findings) -> None:
         revision_runs = _started(state.revision_runs, replace(new, revision=target.name))
         pool.update(runs=_started(state.runs, new), revision_runs=revision_runs)
     if not recorded:
-        stamped = [replace(entry, deployed_at=run.now) for entry in state.history[-1:]]
+        serial = pool.next_serial()
+        stamped = [
+            replace(entry, deployed_at=run.now, deployed_serial=serial) for entry in state.history[-1:]
+        ]
         pool.update(deployed=target.name, history=(*state.history[:-1], *stamped))
         found.record_event("Deployed", f"All {len(pool.members)} hosts run {target.name}")
 

@@ -31,7 +31,7 @@ def _is_about(outcome: Outcome, release: str, files_digest: str | None) -> bool:
 
 
 def _order(outcome: Outcome) -> tuple[object, ...]:
-    return outcome.at, outcome.host, outcome.attempt
+    return outcome.order, outcome.host, outcome.attempt
 
 
 def record_outcomes(run: Pass, pool: Pool) -> None:
@@ -85,11 +85,18 @@ def _record_verdicts(run: Pass, pool: Pool) -> None:
     """Remembers the quarantines that rest on this pool's outcomes, to know when one has been lifted."""
     standing = {(quarantine.release, quarantine.files_digest): quarantine for quarantine in run.quarantines}
     verdicts = {
-        (verdict.release, verdict.files_digest): replace(verdict, lifted_at=verdict.lifted_at or run.now)
+        (verdict.release, verdict.files_digest): _lifted(run, pool, verdict)
         for verdict in pool.state.verdicts
+        if (verdict.release, verdict.files_digest) not in standing
     } | {subject: Verdict(quarantine.object.name, *subject) for subject, quarantine in standing.items()}
     kept = [verdict for subject, verdict in verdicts.items() if _has_outcomes(pool.state, *subject)]
     pool.update(verdicts=tuple(kept[-2 * limits.SAMPLE_SIZE :]))
+
+
+def _lifted(run: Pass, pool: Pool, verdict: Verdict) -> Verdict:
+    if verdict.lifted_at:
+        return verdict
+    return replace(verdict, lifted_at=run.now, lifted_serial=pool.next_serial())
 
 
 def _has_outcomes(state: StateSpec, release: str, files_digest: str | None) -> bool:
@@ -120,7 +127,7 @@ def evidence(pool: Pool, release: str, files_digest: str | None) -> Iterator[Out
     for outcome in pool.state.outcomes:
         if _is_about(outcome, release, files_digest) and not any(
             verdict.lifted_at
-            and outcome.at <= verdict.lifted_at
+            and outcome.order <= verdict.lifted_order
             and _is_about(outcome, verdict.release, verdict.files_digest)
             for verdict in pool.state.verdicts
         ):
@@ -177,10 +184,8 @@ def judge(run: Pass, pool: Pool) -> None:
         return
     # A finished rollout is judged again only for a new failure of its own. Otherwise an edit of a
     # threshold, or a node that joins, could roll other pools back.
-    deployed_at = pool.state.history[-1].deployed_at if pool.state.history else None
-    if deployed_at and not any(
-        each.failed and each.at > deployed_at for each in evidence(pool, *goal.content)
-    ):
+    deployed = pool.deployed_order
+    if deployed and not any(each.failed and each.order > deployed for each in evidence(pool, *goal.content)):
         return
     if is_proven(run, goal) is None or is_proven(run, goal, any_files=True) is None:
         return
@@ -193,14 +198,13 @@ def judge(run: Pass, pool: Pool) -> None:
         _quarantine(run, pool, goal, reason, failures)
 
 
-def outcomes_of_rollout(run: Pass, pool: Pool, goal: Goal) -> list[Outcome]:
-    taken = pool.state.history[-1].at if pool.state.history else run.now
-    return [each for each in evidence(pool, *goal.content) if each.at >= taken]
+def outcomes_of_rollout(pool: Pool, goal: Goal) -> list[Outcome]:
+    return [each for each in evidence(pool, *goal.content) if each.order > pool.target_order > 0]
 
 
 def _trip(run: Pass, pool: Pool, goal: Goal, failures: list[Outcome]) -> str | None:
     tolerance = pool.spec.crash_tolerance
-    sample = [each for each in outcomes_of_rollout(run, pool, goal) if not each.inconclusive][
+    sample = [each for each in outcomes_of_rollout(pool, goal) if not each.inconclusive][
         -tolerance.sample_size :
     ]
     failed = sum(outcome.failed for outcome in sample)

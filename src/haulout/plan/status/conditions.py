@@ -14,7 +14,7 @@ from haulout.plan.model.failures import quarantine_reason
 from haulout.plan.model.health import is_rebooting_for_us
 from haulout.plan.model.pool import Pool, PoolDecision
 from haulout.plan.pools.deletion import describe_decision, is_unsettled
-from haulout.plan.pools.membership import UNREADABLE
+from haulout.plan.pools.membership import ARRIVING, UNREADABLE
 from haulout.plan.status.progress import Progress
 from haulout.plan.status.pull_secret import secret_to_copy
 
@@ -72,6 +72,7 @@ class Assessment:
 
         self.reasons = [*halts, *self._decision.blockers]
         self.reasons += [UNREADABLE(nodes=frozenset(pool.unreadable))] if pool.unreadable else []
+        self.reasons += [ARRIVING(nodes=frozenset(pool.arriving))] if pool.arriving else []
         self.reasons += [GONE(nodes=frozenset(entry.name for entry in pool.gone))] if pool.gone else []
         self._ready = not (unfinished or self.reasons or pool.object.deleting)
         # Until the owner's new image is known, what is stuck is only the target that they have left.

@@ -16,6 +16,7 @@ from haulout.plan.model.host import Host, HostPlan
 from haulout.plan.model.pool import Pool
 
 _JOIN_SECONDS = 300
+_ERROR_MINUTES = 15
 
 AWAITING_AGENT = Why(
     "AwaitingAgent",
@@ -31,6 +32,13 @@ NO_AGENT = Why(
 )
 HOST_ERROR = Why(
     "HostError", "The agent reports: {message}", "The agent keeps trying", category=Category.NODE_DEGRADED
+)
+LASTING_ERROR = Why(
+    "HostErrorPersists",
+    f"The agent has been failing for over {_ERROR_MINUTES} minutes",
+    "Remove the cause, or skip the node",
+    stalls=True,
+    category=Category.NODE_DEGRADED,
 )
 REPLACING = Why("Replacing", "The node's ManagedHost was deleted, and is being replaced")
 
@@ -95,6 +103,15 @@ def survey(run: Pass, pool: Pool, plans: list[HostPlan]) -> Progress:
         host, spec = plan.host, plan.host.spec
         verified = not host.leaving and (host.is_verified(goal) if goal else not driver.has_target)
         blockers, waits = _with_general_reasons(run, pool, host, plan.reasons, has_agent=driver.has_agent)
+        if (
+            spec.error_since
+            and not (spec.attempt or host.leaving)
+            and run.reached(spec.error_since, 60 * _ERROR_MINUTES)
+        ):
+            blockers, plan = (
+                (*blockers, LASTING_ERROR()),
+                plan._replace(needs_person=not plan.recovery_expected),
+            )
         reasons = blockers + waits
         outlook = _outlook(plan, reasons, verified)
         if not reasons and outlook is not Outlook.DONE:
@@ -159,7 +176,7 @@ def _with_general_reasons(run: Pass, pool: Pool, host: Host, reasons: Reasons, *
         why = REFUSED if agent.error.reason is ErrorReason.REFUSED else HOST_ERROR
         return reasons if reasons.blockers else reasons.plus((why(message=agent.error.message),))
     if agent is None or agent.booted is None:
-        late = run.reached(spec.joined_at or spec.reboots_served_until, _JOIN_SECONDS)
+        late = run.reached(spec.joined_at or spec.served_at, _JOIN_SECONDS)
         return reasons.plus((NO_AGENT(),)) if late else reasons.plus(waits=(AWAITING_AGENT(),))
     if host.stored.deleting and not pool.object.deleting:
         return reasons.plus((REPLACING(),))

@@ -18,6 +18,7 @@ from haulout.plan.model.availability import is_out
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.host import HostPlan
 from haulout.plan.model.pool import Pool, PoolDecision
+from haulout.plan.pools.unreadable import PoolOutline
 from haulout.plan.status.conditions import Assessment, ConditionValue
 from haulout.plan.status.progress import Progress, survey
 
@@ -57,16 +58,31 @@ def report(run: Pass, pool: Pool, decision: PoolDecision, plans: list[HostPlan])
 
 def report_standstill(run: Pass, pool: HostPool, reasons: Iterable[Reason]) -> None:
     """For a pool that cannot be planned at all. The rest of its status stays as it last was."""
-    reasons = list(reasons)
+    conditions = _standstill_conditions(run, pool, reasons)
+    status = replace(pool.status, observed_generation=pool.metadata.generation, conditions=conditions)
+    _write(run, pool, replace(status, short_messages=()))
+
+
+def report_unreadable(run: Pass, pool: PoolOutline, reason: Reason) -> None:
+    conditions = _standstill_conditions(run, pool, [reason])
+    status = replace(pool.status, observed_generation=pool.metadata.generation, conditions=conditions)
+    if status != pool.status:
+        event = Event(pool, "Stalled", str(reason), warning=True)
+        run.write(Patch(pool, {"status": merge_patch(pool.status, status)}, "status", (event,)))
+
+
+def _standstill_conditions(
+    run: Pass, pool: HostPool | PoolOutline, reasons: Iterable[Reason]
+) -> tuple[Condition, ...]:
+    reasons = sorted(reasons, key=lambda reason: not reason.stalls)
     code, stalled = reasons[0].code, any(reason.stalls for reason in reasons)
     message = describe(("", reason) for reason in reasons)
     summary = {"Ready": False, "Reconciling": not stalled, "Stalled": stalled}
     fresh = _conditions(
         run, pool, (ConditionValue(type_, is_true, code, message) for type_, is_true in summary.items())
     )
-    others = (condition for condition in pool.status.conditions if condition.type not in summary)
-    status = replace(pool.status, observed_generation=pool.metadata.generation, conditions=(*fresh, *others))
-    _write(run, pool, replace(status, short_messages=()))
+    run.plan.standstills[pool.name] = stalled
+    return (*fresh, *(condition for condition in pool.status.conditions if condition.type not in summary))
 
 
 def _figures(pool: Pool, decision: PoolDecision, progress: Progress) -> PoolStatus:
@@ -108,10 +124,12 @@ def _summary(entry: HostReport, reasons: tuple[Reason, ...]) -> HostSummary:
     return HostSummary(entry.name, entry.state, reasons[0].code, message)
 
 
-def _conditions(run: Pass, pool: HostPool, values: Iterable[ConditionValue]) -> tuple[Condition, ...]:
+def _conditions(
+    run: Pass, pool: HostPool | PoolOutline, values: Iterable[ConditionValue]
+) -> tuple[Condition, ...]:
     conditions = []
     for type_, is_true, reason, message, _ in values:
-        old = pool.status.condition(type_)
+        old = next((each for each in pool.status.conditions if each.type == type_), None)
         same = old is not None and old.status == str(is_true)
         since = old.last_transition_time if old and same else run.now.replace(microsecond=0)
         truth: Truth = "True" if is_true else "False"

@@ -111,18 +111,12 @@ class _Gates:
     def _is_expedited(self, host: Host, need: Need) -> bool:
         """A request lasts until the target is deployed. A later one is for the hosts that were there."""
         # It never covers a reboot that is requested, or a rollback that begins, after it.
-        if need.asked_at:
-            return any(each.at >= need.asked_at for each in self._expedites)
-        state, last = self._input.pool.state, self._expedites[-1] if self._expedites else None
-        if (
-            last is None
-            or last.subject != state.target
-            or not state.history
-            or last.at < state.history[-1].at
-        ):
+        if need.request:
+            return any(each.order >= need.request for each in self._expedites)
+        pool, last = self._input.pool, self._expedites[-1] if self._expedites else None
+        if last is None or last.subject != pool.state.target or not 0 < pool.target_order <= last.order:
             return False
         if self._input.run.traits[need.cause].goes_back:
             return last.rollback
-        at, history = last.at, state.history
-        deployed_at = history[-1].deployed_at
-        return deployed_at is None or (deployed_at <= at and (host.spec.joined_at or at) <= at)
+        deployed = pool.deployed_order
+        return not deployed or (deployed <= last.order and host.spec.joined_order < last.order)

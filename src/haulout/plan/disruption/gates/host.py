@@ -40,7 +40,7 @@ RIVAL = Why(
 )
 CORDONED = Why(
     "CordonedByAnother",
-    "Someone else has cordoned the node, so Haulout leaves it alone",
+    "Someone else has cordoned the node, or it joined with a cordon, so Haulout leaves it alone",
     "Uncordon or skip the node, or set `disruption.cordonedNodes: Proceed`",
     stalls=True,
 )

@@ -58,12 +58,11 @@ def target_unsettled(gate: GateInput, need: Need) -> Iterable[Reason]:
 def rollback_failed(gate: GateInput, need: Need) -> Iterator[Reason]:
     """One failure halts a rollback, since there is nowhere left to go back to."""
     pool = gate.pool
-    began = pool.state.history[-1].at if pool.state.history else None
     for host in pool.members:
         failure = host.spec.last_failure
         if failure is None or not failure.failed:
             continue
-        if gate.run.traits[failure.cause].goes_back and (began is None or failure.at >= began):
+        if gate.run.traits[failure.cause].goes_back and failure.order > pool.target_order:
             yield ROLLBACK_FAILED(node=host.name, story=story(failure), pool=pool.name)
             return
 
@@ -81,7 +80,7 @@ def canary_not_soaked(gate: GateInput, need: Need) -> Iterator[Reason]:
 
 def inconclusive(gate: GateInput, need: Need) -> Iterator[Reason]:
     """Without this, a release that can never be judged would reach every host."""
-    outcomes = outcomes_of_rollout(gate.run, gate.pool, need.goal) if need.goal else []
+    outcomes = outcomes_of_rollout(gate.pool, need.goal) if need.goal else []
     since_success = takewhile(lambda each: not each.succeeded, reversed(_since_retry(gate.pool, outcomes)))
     unclear = [each for each in since_success if each.inconclusive]
     if len(unclear) >= MOST_INCONCLUSIVE:
@@ -92,11 +91,11 @@ def inconclusive(gate: GateInput, need: Need) -> Iterator[Reason]:
 def hosts_lost(gate: GateInput, need: Need) -> Iterator[Reason]:
     """A failed host holds the budget only while its Node exists, and a cloud deletes dead Nodes."""
     pool = gate.pool
-    began = need.asked_at or (pool.state.history[-1].at if pool.state.history else None)
+    began = need.request or pool.target_order
     lost = [
         each
         for each in _since_retry(pool, pool.state.lost)
-        if each.cause is need.cause and (began is None or each.at >= began)
+        if each.cause is need.cause and each.order > began
     ]
     if len(lost) >= pool.spec.crash_tolerance.failure_threshold and not need.out_of_service:
         yield HOSTS_LOST(
@@ -105,8 +104,8 @@ def hosts_lost(gate: GateInput, need: Need) -> Iterator[Reason]:
 
 
 def _since_retry(pool: Pool, outcomes: Iterable[Outcome]) -> list[Outcome]:
-    retried_at = max(latest(pool, RequestKind.RETRY).values(), default=None)
-    return [each for each in outcomes if retried_at is None or each.at >= retried_at]
+    retried = max(latest(pool, RequestKind.RETRY).values(), default=0)
+    return [each for each in outcomes if each.order > retried]
 
 
 def unknown_time_zone(gate: GateInput, need: Need) -> Iterable[Reason]:
@@ -117,7 +116,9 @@ def unknown_time_zone(gate: GateInput, need: Need) -> Iterable[Reason]:
 def outside_window(gate: GateInput, need: Need) -> Iterator[Reason]:
     windows = gate.pool.spec.rollout.windows
     if windows and not _has_unknown_zone(gate.pool):
-        is_open, until = schedule(windows, gate.run.now)
+        lag = gate.run.snapshot.clock_lag
+        is_open, changes_at = schedule(windows, gate.run.now + lag)
+        until = changes_at and changes_at - lag
         gate.run.plan.wake_at(until)
         if not is_open:
             yield OUTSIDE_WINDOW(until, pool=gate.pool.name)

@@ -18,14 +18,14 @@ def _find(run: Pass, pool: Pool, hosts: list[Host]) -> Iterator[tuple[Host, Need
     requests = {} if pool.object.deleting else latest(pool, RequestKind.REBOOT)
     for host in hosts:
         spec, wrong_files = host.spec, host.member.must_reboot_again
-        requested = bool(requests) and asked_since(requests, host.name, spec.reboots_served_until)
-        backoff = spec.backoff
-        if requested and backoff and not backoff.revision and asked_since(requests, host.name, backoff.at):
+        requested = bool(requests) and asked_since(requests, host.name, spec.served_order)
+        is_new = requested and asked_since(requests, host.name, host.stored.spec.seen_order)
+        if is_new and spec.backoff and not spec.backoff.revision:
             host.update(backoff=None)
         if requested or wrong_files:
-            times = (requests.get(subject) for subject in ("", host.name))
-            asked_at = min((at for at in times if at and at > spec.reboots_served_until), default=None)
-            yield host, Need(Cause.REBOOT, None, wrong_files and spec.hold is not None, asked_at)
+            serials = (requests.get(subject, 0) for subject in ("", host.name))
+            first = min((each for each in serials if each > spec.served_order), default=0)
+            yield host, Need(Cause.REBOOT, None, wrong_files and spec.hold is not None, first)
 
 
 REBOOT = Method(

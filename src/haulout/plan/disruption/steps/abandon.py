@@ -19,7 +19,7 @@ def abandon(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> None:
     if host.member.marks.slot != attempt.id or _was_asked_for(pool, host, attempt):
         withdraw(run, host)
         return
-    why = f"The drain was abandoned. {why_withdrawn(host)}"
+    why = f"The drain was abandoned. At that time: {why_withdrawn(host)}"
     ahead = look_ahead(run, pool, host.member, run.now)
     # A change to the pods in the way earns another try, unless the node's own trouble changes them.
     blockers = ahead.fingerprint if ahead.blockers and host.member.ready else ""

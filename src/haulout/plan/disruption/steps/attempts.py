@@ -89,7 +89,13 @@ def giving_back(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> None
 
 
 def grant(
-    run: Pass, host: HostStep, *, desired: str = "", soft: bool = False, revert: Revert | None = None
+    run: Pass,
+    pool: Pool,
+    host: HostStep,
+    *,
+    desired: str = "",
+    soft: bool = False,
+    revert: Revert | None = None,
 ) -> None:
     assert host.member.agent is not None
     assert host.spec.attempt is not None
@@ -99,7 +105,15 @@ def grant(
     host.update(grant=Grant(fresh_id(host.stored, "grant"), boot, uid, desired, soft, revert))
     if revert:  # The agent may claim the grant while no controller is there to see it.
         host.update(revert_until=_revert_deadline(run, revert))
-    fire(run, host, Trigger.DRAINED, granted_at=run.now, claimed_at=None, waiting_since=None)
+    fire(
+        run,
+        host,
+        Trigger.DRAINED,
+        granted_at=run.now,
+        granted_serial=pool.serial,
+        claimed_at=None,
+        waiting_since=None,
+    )
 
 
 def _revert_deadline(run: Pass, revert: Revert) -> datetime:

@@ -140,6 +140,7 @@ def _grant(run: Pass, pool: Pool, host: HostStep, attempt: Attempt, drain: Drain
     desired = host.spec.desired.id if attempt.goal and host.spec.desired else ""
     grant(
         run,
+        pool,
         host,
         desired=desired,
         soft=bool(desired) and pool.spec.disruption.reboot_policy != "RebootOnly",

@@ -25,7 +25,7 @@ def end(
         why = f"{why}; the host says: {agent.claim.explanation}"
     outcome = new_outcome(run, pool, host.stored, attempt, result, why)
     host.update(desired=None, retry=spec.retry and not final, last_outcome=outcome)
-    host.update(reboots_served_until=max(spec.reboots_served_until, attempt.granted_at or run.now))
+    host.serve_requests(attempt)
     if outcome.succeeded:
         host.update(last_failure=None if run.traits[attempt.cause].judges_release else spec.last_failure)
         to = f" to {short(goal.release.id)}" if goal else ""

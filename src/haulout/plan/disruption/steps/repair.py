@@ -112,7 +112,7 @@ def draining(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> None:
     elif why := why_not_cordoned(run, host, attempt):
         _escalate(run, host, attempt, why)
     elif _is_drained_enough(run, pool, host, attempt):
-        _begin(run, host, attempt, step)
+        _begin(run, pool, host, attempt, step)
 
 
 def _is_drained_enough(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> bool:
@@ -135,7 +135,7 @@ def _count(run: Pass, host: HostStep, attempt: Attempt) -> None:
     host.update(repairs=(*recent, attempt.started_at)[-100:])
 
 
-def _begin(run: Pass, host: HostStep, attempt: Attempt, step: RepairStep) -> None:
+def _begin(run: Pass, pool: Pool, host: HostStep, attempt: Attempt, step: RepairStep) -> None:
     agent, template = host.member.agent, step.template_ref
     _count(run, host, attempt)
     if step.action == "Template" and template:
@@ -147,7 +147,7 @@ def _begin(run: Pass, host: HostStep, attempt: Attempt, step: RepairStep) -> Non
     elif agent is None or (agent.error and agent.error.reason is ErrorReason.REFUSED):
         _escalate(run, host, attempt, "it has no agent that could reboot it")
     else:
-        grant(run, host)
+        grant(run, pool, host)
 
 
 def granted(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> None:
@@ -168,9 +168,7 @@ def granted(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> None:
 
 def rebooting(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> None:
     if _has_recovered(run, pool, host, attempt):
-        host.update(
-            reboots_served_until=max(host.spec.reboots_served_until, attempt.granted_at or attempt.started_at)
-        )
+        host.serve_requests(attempt)
         return
     step = _step_of(pool, attempt) or RepairStep("Reboot")
     claim = host.member.agent and host.member.agent.claim

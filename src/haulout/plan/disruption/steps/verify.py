@@ -103,7 +103,7 @@ def _end_ignored(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> Non
     if attempt.goal is None:
         back_off(run, host, f"The host is still in its old boot: {_IGNORED}", _REST_SECONDS)
     end(run, pool, host, attempt, Result.INCONCLUSIVE, _IGNORED, final=attempt.goal is not None)
-    host.update(reboots_served_until=host.stored.spec.reboots_served_until)
+    host.update(served_at=host.stored.spec.served_at, served_serial=host.stored.spec.served_serial)
 
 
 def _end_fallback(
@@ -154,7 +154,8 @@ def _verify(
     elif agent.claim and agent.claim.boots_since > 1:
         end(run, pool, host, attempt, Result.UNHEALTHY, "it rebooted again by itself")
     else:
-        host.update(hold=None, backoff=None, retry=False, reboots_served_until=attempt.granted_at or run.now)
+        host.update(hold=None, backoff=None, retry=False)
+        host.serve_requests(attempt)
         host.update(verified_on=attempt.goal.id if attempt.goal else host.spec.verified_on)
         fire(
             run,

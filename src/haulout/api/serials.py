@@ -1,0 +1,20 @@
+"""Serial numbers put a pool's events in order, so that no order depends on a clock."""
+
+from datetime import UTC, datetime, timedelta
+from typing import Annotated
+
+from msgspec import Meta
+
+Serial = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+def migrated(serial: int | None, time: datetime | None) -> int:
+    """A record from before serials takes its time in microseconds, which keeps the order that it had.
+
+    Every new serial is above all that the pool holds, so it follows these whatever the clock says.
+    """
+    if serial is not None:
+        return serial
+    return max(0, (time - _EPOCH) // timedelta(microseconds=1)) if time else 0
