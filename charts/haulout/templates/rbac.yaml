@@ -308,11 +308,11 @@ spec:
   - name: haulout-controller
     expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:haulout-controller'
   validations:
-  - expression: request.kind.kind != 'Lease' || request.namespace in ['{{ .Release.Namespace }}', 'medik8s-leases']
-    message: the controller writes Leases only in its own namespace and medik8s-leases
+  - expression: request.kind.kind != 'Lease' || request.namespace in ['{{ .Release.Namespace }}', '{{ .Values.controller.nodeLeaseNamespace | default "medik8s-leases" }}']
+    message: the controller writes Leases only in its own namespace and {{ .Values.controller.nodeLeaseNamespace | default "medik8s-leases" }}
     reason: Forbidden
-  - expression: request.kind.kind != 'Namespace' || request.name == 'medik8s-leases'
-    message: the controller creates no namespace but medik8s-leases
+  - expression: request.kind.kind != 'Namespace' || request.name == '{{ .Values.controller.nodeLeaseNamespace | default "medik8s-leases" }}'
+    message: the controller creates no namespace but {{ .Values.controller.nodeLeaseNamespace | default "medik8s-leases" }}
     reason: Forbidden
   - expression: request.kind.kind != 'Role' || !has(object.rules) || object.rules == null || object.rules.all(r, r.verbs == ['get'] && r.resources == ['secrets'] && has(r.resourceNames) && size(r.resourceNames) > 0)
     message: the controller lets agents only read Secrets by name

@@ -227,7 +227,8 @@ class _Translation:
             raise self._manifest.error(
                 f"{path}: apiVersion {template.api_version!r} is not GROUP/VERSION", path
             )
-        for name in (template.namespace, template.name):
+        # An empty namespace is for a cluster-scoped kind.
+        for name in (template.namespace or template.name, template.name):
             if not is_name(name):
                 raise self._manifest.error(f"{path}: {name!r} is not a Kubernetes name", path)
         return {"action": "Template", "timeoutSeconds": seconds, "templateRef": msgspec.to_builtins(template)}

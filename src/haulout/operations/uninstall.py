@@ -102,7 +102,7 @@ class _Abandon:
             if names.MARKS_ANNOTATION in node.metadata.annotations and self._covers(marks_of(node).pool)
         }
         self._pools = [each for each in self._read(HostPool) if self._covers(each.name)]
-        leases = self._read(Lease, names.NODE_LEASE_NAMESPACE)
+        leases = self._read(Lease, snapshot.settings.node_lease_namespace)
         self._leases = {lease.name.removeprefix("node-"): lease for lease in leases if is_ours(lease)}
 
     def decide(self) -> Abandonment:

@@ -222,3 +222,10 @@ def test_no_liveness_probe_can_end_a_slow_start(render):
         startup = container["startupProbe"]
         assert startup["httpGet"] == container["livenessProbe"]["httpGet"]
         assert startup["periodSeconds"] * startup["failureThreshold"] >= 300
+
+
+def test_the_admission_policy_follows_the_node_leases_namespace(render):
+    text = str(render("controller.nodeLeaseNamespace=ops"))
+    assert "--node-lease-namespace=ops" in text
+    assert "creates no namespace but ops" in text
+    assert names.NODE_LEASE_NAMESPACE not in text

@@ -106,7 +106,7 @@ def cli(world, monkeypatch):
         now = staticmethod(lambda zone: world.timeline.now())
 
     monkeypatch.setattr(cluster, "connect", connect)
-    monkeypatch.setattr(plan, "Resolver", lambda ca_file: SimpleNamespace(resolve=resolve))
+    monkeypatch.setattr(plan, "Resolver", lambda ca_file, routes: SimpleNamespace(resolve=resolve))
     monkeypatch.setattr(release, "POLL_SECONDS", 0)
     monkeypatch.setattr(leader, "RENEWAL_SECONDS", 0)
     monkeypatch.setattr(release, "RENEWAL_SECONDS", 0)

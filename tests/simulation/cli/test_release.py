@@ -172,6 +172,15 @@ def test_nodes_are_released_after_the_crds_have_gone(world, cli):
 
 
 @pytest.mark.usefixtures("stranded")
+def test_it_gives_up_node_leases_in_another_namespace(world, cli):
+    world.api.require_namespaces = False
+    cli.api.after_write = lambda: None
+    world.admin.put("Lease", "node-workers-1", {"holderIdentity": "haulout"}, namespace="ops")
+    cli("release", "--all", "--yes", "--timeout=0", "--node-lease-namespace=ops")
+    assert "ops/node-workers-1" not in world.api.objects["Lease"]
+
+
+@pytest.mark.usefixtures("stranded")
 def test_it_undoes_its_own_among_other_tools_objects(world, cli):
     api, admin, held = world.api, world.admin, {"finalizers": [names.FINALIZER]}
     api.missing.clear()

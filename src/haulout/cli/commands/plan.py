@@ -23,12 +23,14 @@ from haulout.cli.output import (
     spaced,
 )
 from haulout.cli.planning import require_inputs, require_planned
+from haulout.cli.registry_options import Mirrors, PlainHttp, PlainHttpLogins
 from haulout.cli.views.plan import preview_json, render_preview
 from haulout.kube.client import Client
 from haulout.operations.preview import PoolPreview, Preview, preview, why_unknown
 from haulout.plan.core.reasons import some
 from haulout.plan.core.snapshot import Settings, Snapshot
 from haulout.registry.resolver import RegistryError, Resolver
+from haulout.registry.routes import Routes
 from haulout.runtime.cache import Cache
 from haulout.runtime.fetches import Fetches
 from haulout.runtime.inputs import read_until_settled
@@ -49,6 +51,9 @@ def plan_command(
         Path | None,
         typer.Option(metavar="FILE", help="More certificates to trust when looking up a new tag."),
     ] = None,
+    registry_mirrors: Mirrors = None,
+    plain_http_registries: PlainHttp = None,
+    plain_http_logins: PlainHttpLogins = False,
     output: Output = Format.TEXT,
     namespace: Namespace = names.DEFAULT_NAMESPACE,
     kubeconfig: Kubeconfig = None,
@@ -60,8 +65,9 @@ def plan_command(
     """
     edits = read_edits(files or ())
     try:
-        resolver = Resolver(registry_ca_file)
-    except RegistryError as error:
+        routes = Routes.parse(registry_mirrors or (), plain_http_registries or (), plain_http_logins)
+        resolver = Resolver(registry_ca_file, routes=routes)
+    except (RegistryError, ValueError) as error:
         fail(str(error))
     pools = on_cluster(
         kubeconfig, context, lambda api: _plan(api, pool, edits, Settings(namespace), resolver)

@@ -49,6 +49,9 @@ def release_command(
     ] = ANSWER_SECONDS,
     output: Output = Format.TEXT,
     namespace: Namespace = names.DEFAULT_NAMESPACE,
+    node_lease_namespace: Annotated[
+        str, typer.Option(metavar="NAME", help="The controller's flag of that name.")
+    ] = names.NODE_LEASE_NAMESPACE,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
@@ -58,7 +61,8 @@ def release_command(
     """
     if bool(pool) == everything:
         raise typer.BadParameter("name one pool, or pass --all")
-    release, as_json = Release(pool, Settings(namespace)), output is Format.JSON
+    settings = Settings(namespace, node_lease_namespace=node_lease_namespace)
+    release, as_json = Release(pool, settings), output is Format.JSON
     account = on_cluster(kubeconfig, context, release.rehearse)
     if not account.steps:
         show("There is nothing to undo.", stderr=as_json)

@@ -82,7 +82,7 @@ def _template(run: Pass, reference: TemplateReference) -> Template | Reason | No
     # By name, because the roles that remediators ship allow only `get` on their templates.
     by_name = f"metadata.name={reference.name}"
     templates = run.snapshot.read(template_kind(reference), reference.namespace, fields=by_name)
-    key = f"{reference.namespace}/{reference.name}"
+    key = reference.key
     template = templates.get(key)
     if template and template.spec.template:
         return template
