@@ -41,7 +41,7 @@ class Release(Model, frozen=True):
         )
 
 
-class File(Model, frozen=True):
+class File(Model, frozen=True, weakref=True):
     """A file on each host."""
 
     path: Annotated[str, Meta(max_length=512)]

@@ -4,6 +4,7 @@ from datetime import datetime
 from typing import Annotated, Literal
 
 from msgspec import Meta, field
+from msgspec.structs import force_setattr
 
 from haulout.api import limits, names
 from haulout.api.host import Goal, Moved, Outcome
@@ -11,6 +12,7 @@ from haulout.api.meta import Count, Model, Name, Object, Text, Word
 from haulout.api.pool import Direction, Request
 from haulout.api.release import File, Files, Image, Release
 from haulout.api.selectors import Selector
+from haulout.api.sharing import shared
 
 HISTORY = 10
 REQUESTS = 100
@@ -26,6 +28,9 @@ class OwnerInputs(Model, frozen=True):
     release: Release
     files: Files = ()
 
+    def __post_init__(self) -> None:
+        force_setattr(self, "files", shared(self.files))
+
 
 class PlatformInput(Model, frozen=True):
     """One PlatformConfig, as it was."""
@@ -33,6 +38,9 @@ class PlatformInput(Model, frozen=True):
     name: Name
     reason: Text = ""
     files: Files = ()
+
+    def __post_init__(self) -> None:
+        force_setattr(self, "files", shared(self.files))
 
 
 class RevisionSpec(Model, frozen=True):
@@ -45,6 +53,9 @@ class RevisionSpec(Model, frozen=True):
     files: Annotated[tuple[File, ...], Meta(max_length=limits.FILES * (limits.PLATFORM_CONFIGS + 1))] = ()
     """The rendered files, which the agent writes."""
     files_digest: Word = ""
+
+    def __post_init__(self) -> None:
+        force_setattr(self, "files", shared(self.files))
 
 
 class HostRevision(Object, frozen=True, kw_only=True):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from weakref import ref
 
 import msgspec
 from msgspec.structs import replace
@@ -9,6 +10,7 @@ from msgspec.structs import replace
 from haulout.api import limits
 from haulout.api.pool import PendingChange
 from haulout.api.release import File, files_digest
+from haulout.api.sharing import shared
 from haulout.api.state import OwnerInputs, PlatformInput, RevisionSpec
 from haulout.plan.core.reasons import bounded, short, some
 
@@ -16,7 +18,27 @@ from haulout.plan.core.reasons import bounded, short, some
 FORMAT = 1
 
 Platform = tuple[PlatformInput, ...]
-digest_of = lru_cache(maxsize=512)(files_digest)
+
+_Refs = tuple[ref[File], ...]
+"""Files as a cache's key, which does not keep them in memory. Once a file is gone, no new key equals it."""
+
+
+def _refs(files: Iterable[File]) -> _Refs:
+    return tuple(map(ref, files))
+
+
+def _files(refs: _Refs) -> tuple[File, ...]:
+    """The caller of the cache still holds them all."""
+    return tuple(file for each in refs if (file := each()) is not None)
+
+
+def digest_of(files: tuple[File, ...]) -> str:
+    return _digest_of(_refs(files))
+
+
+@lru_cache(maxsize=512)
+def _digest_of(files: _Refs) -> str:
+    return files_digest(_files(files))
 
 
 def render_files(owner: tuple[File, ...], platform: Platform) -> tuple[File, ...]:
@@ -28,7 +50,7 @@ def render_files(owner: tuple[File, ...], platform: Platform) -> tuple[File, ...
 def normal(files: Iterable[File]) -> tuple[File, ...]:
     """Neither their order nor the spelling of a mode means anything."""
     ordered = sorted(files, key=lambda file: file.path)
-    return tuple(replace(file, mode=f"{int(file.mode, 8):04o}") for file in ordered)
+    return shared(replace(file, mode=f"{int(file.mode, 8):04o}") for file in ordered)
 
 
 def render(pool: str, owner: OwnerInputs, platform: Platform) -> RevisionSpec:
@@ -54,9 +76,15 @@ def same_owner(one: OwnerInputs, other: OwnerInputs) -> bool:
     return one.release.id == other.release.id and one.files == other.files
 
 
-@lru_cache(maxsize=512)
 def files_problem(owner: tuple[File, ...], platform: Platform) -> str | None:
     """Why these inputs cannot be stored in a revision, or written to a host."""
+    return _files_problem(_refs(owner), tuple((s.name, s.reason, _refs(s.files)) for s in platform))
+
+
+@lru_cache(maxsize=512)
+def _files_problem(own: _Refs, sources: tuple[tuple[str, str, _Refs], ...]) -> str | None:
+    owner = _files(own)
+    platform = [PlatformInput(name, reason, _files(files)) for name, reason, files in sources]
     size = len(msgspec.json.encode([owner, platform]))
     if size > limits.REVISION_FILE_BYTES:
         return f"the pool's files come to {size} bytes, over the limit of {limits.REVISION_FILE_BYTES}"
