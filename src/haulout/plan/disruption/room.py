@@ -7,9 +7,11 @@ from haulout.api.external.workloads import Pod
 from haulout.api.host import Step
 from haulout.plan.core.reasons import Category, Reason, Why
 from haulout.plan.drain import Forecast
+from haulout.plan.drain.indexes import once_for_each
 from haulout.plan.drain.placement import constraints_of, fits
 from haulout.plan.drain.returns import owner_of, tolerates_cordon
 from haulout.plan.model.cluster import Pass
+from haulout.plan.model.destinations import destinations
 from haulout.plan.model.drains import is_returning, look_ahead
 from haulout.plan.model.host import Host
 from haulout.plan.model.member import Member
@@ -55,15 +57,14 @@ class Room:
             for node, pod in self._moving.values():
                 if fits(pod, member.node) and not self._has_room(pod, member):
                     return NEEDED, node
-            for node, pods in self._starved.items():
-                if any(fits(pod, member.node) for pod in pods):
+            for node, pod in self._starving.values():
+                if fits(pod, member.node):
                     return NEEDED, node
         for pod in {constraints_of(pod): pod for pod in _movers(ahead)}.values():
-            closed = (other for other in (*self._closed, *self._given.values()) if other.name != member.name)
-            if (other := next((o for o in closed if fits(pod, o.node)), None)) and not self._has_room(
-                pod, member
-            ):
-                return NO_ROOM_YET, other.name
+            if not self._has_room(pod, member):
+                for other in (*_closed(self._run), *self._given.values()):
+                    if other.name != member.name and fits(pod, other.node):
+                        return NO_ROOM_YET, other.name
         return None
 
     def in_the_way(self) -> dict[str, Reason]:
@@ -76,6 +77,9 @@ class Room:
             pods = [
                 p for p in waiting if self._run.reached(p.scheduled_at or self._run.now, _PATIENCE_SECONDS)
             ]
+            pods = list({constraints_of(pod): pod for pod in pods}.values())
+            if not pods:
+                continue
             later = (self._run.nodes[other] for other in reversed(drains[position + 1 :]))
             ours = (other for other in later if other.marks.cordon and other.ready)
             if other := next((each for each in ours if any(fits(pod, each.node) for pod in pods)), None):
@@ -90,17 +94,11 @@ class Room:
         key = constraints_of(pod)
         if key in self._found and is_open(self._found[key]):
             return True
-        for member in reversed(self._run.nodes.values()):  # The last by name are the last to be drained.
-            if is_open(member) and fits(pod, member.node):
+        for member in destinations(self._run).fitting(pod):
+            if is_open(member):
                 self._found[key] = member
                 return True
         return False
-
-    @cached_property
-    def _closed(self) -> list[Member]:
-        """Those that are out of service, or about to be, and will return."""
-        ours = (each for each in self._run.nodes.values() if each.marks.cordon or _is_closed(each))
-        return [member for member in ours if is_returning(member)]
 
     @cached_property
     def _drains(self) -> dict[str, Host]:
@@ -139,6 +137,22 @@ class Room:
                 guarded = {owner_of(pod) for pod, _ in self.forecasts[name].covered}
                 starved[name] = [pod for pod in pending if owner_of(pod) in guarded]
         return starved
+
+    @cached_property
+    def _starving(self) -> dict[Hashable, tuple[str, Pod]]:
+        """One of those replacements for each set of constraints, with the earliest drain that has one."""
+        starving: dict[Hashable, tuple[str, Pod]] = {}
+        for name, pods in self._starved.items():
+            for pod in pods:
+                starving.setdefault(constraints_of(pod), (name, pod))
+        return starving
+
+
+@once_for_each
+def _closed(run: Pass) -> list[Member]:
+    """Those that are out of service, or about to be, and will return."""
+    ours = (each for each in run.nodes.values() if each.marks.cordon or _is_closed(each))
+    return [member for member in ours if is_returning(member)]
 
 
 def _is_closed(member: Member) -> bool:

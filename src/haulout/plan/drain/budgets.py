@@ -1,13 +1,15 @@
 """What PodDisruptionBudgets will allow, and why one refuses."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 from haulout.api.external.workloads import Pod, PodDisruptionBudget
+from haulout.api.selectors import Selector
 from haulout.plan.core.reasons import Reason, Why
 from haulout.plan.core.snapshot import Input, Snapshot
 from haulout.plan.drain.findings import Rank
 from haulout.plan.drain.indexes import once_per_input
+from haulout.plan.drain.matching import SelectorIndex, positions
 from haulout.plan.drain.order import DrainOrder
 
 _NEVER = "PDB {budget} can never allow an eviction: {sums}"
@@ -36,27 +38,40 @@ EXHAUSTED = Why(
     "Wait until more of its pods are ready",
 )
 
-_Label = tuple[str, str] | None
-
 
 class Budgets:
-    """Filed under a label that they require, so that a pod is tested against few of them."""
+    """Finds the PDBs that select a pod, without testing it against each."""
 
     def __init__(self, budgets: Input[PodDisruptionBudget]) -> None:
-        self._filed: dict[tuple[str, _Label], list[PodDisruptionBudget]] = defaultdict(list)
+        self._in_namespace: dict[str, list[PodDisruptionBudget]] = defaultdict(list)
+        self._indexes: dict[str, tuple[list[PodDisruptionBudget], SelectorIndex]] = {}
+        self._without_room: dict[str, tuple[Input[Pod], frozenset[str]]] = {}
         for budget in budgets:
-            if (selector := budget.spec.selector) is not None:
-                label = min(selector.match_labels.items(), default=None)
-                self._filed[budget.metadata.namespace, label].append(budget)
+            self._in_namespace[budget.metadata.namespace].append(budget)
 
     def covering(self, pod: Pod) -> list[PodDisruptionBudget]:
-        labels = pod.metadata.labels
-        return [
-            budget
-            for label in (None, *labels.items())
-            for budget in self._filed.get((pod.metadata.namespace, label), ())
-            if _selects(budget, pod)
-        ]
+        namespace = pod.metadata.namespace
+        if namespace not in self._in_namespace:
+            return []
+        if namespace not in self._indexes:
+            valid = [(each, s) for each in self._in_namespace[namespace] if (s := _selector_of(each))]
+            self._indexes[namespace] = [each for each, _ in valid], SelectorIndex([s for _, s in valid])
+        budgets, index = self._indexes[namespace]
+        found = [budgets[position] for position in positions(index.matching(pod.metadata.labels))]
+        if len(found) > 1:
+            # A dead end is judged by a pod's first PDB. Those that require no label come first.
+            labels = [None, *pod.metadata.labels]
+            found.sort(key=lambda each: labels.index(min(_labels_of(each), default=None)))
+        return found
+
+    def without_room(self, namespace: str, unscheduled: Input[Pod]) -> frozenset[str]:
+        """The keys of the budgets that select an unschedulable one of a namespace's pods."""
+        kept = self._without_room.get(namespace)
+        if kept is None or kept[0] is not unscheduled:
+            stuck = (pod for pod in unscheduled if pod.unschedulable)
+            keys = frozenset(budget.key for pod in stuck for budget in self.covering(pod))
+            kept = self._without_room[namespace] = unscheduled, keys
+        return kept[1]
 
 
 index_budgets = once_per_input(Budgets)
@@ -70,11 +85,14 @@ def read_budgets(snapshot: Snapshot, order: DrainOrder) -> Budgets | None:
     return index_budgets(budgets) if budgets.known else None
 
 
-def _selects(budget: PodDisruptionBudget, pod: Pod) -> bool:
+def _selector_of(budget: PodDisruptionBudget) -> Selector | None:
+    """None if it selects no pod, as an invalid one does."""
     selector = budget.spec.selector
-    if selector is None or not selector.matches(pod.metadata.labels):
-        return False
-    return not (selector.match_expressions and selector.problem())  # An invalid one selects no pod.
+    return None if selector is None or (selector.match_expressions and selector.problem()) else selector
+
+
+def _labels_of(budget: PodDisruptionBudget) -> dict[str, str]:
+    return budget.spec.selector.match_labels if budget.spec.selector else {}
 
 
 def exempt(pod: Pod) -> bool:
@@ -114,10 +132,18 @@ def _sums(budget: PodDisruptionBudget) -> str:
     return f"{replicas} replica{'' if replicas == 1 else 's'}, {bound}"
 
 
+def needs_person(pod: Pod, budgets: list[PodDisruptionBudget]) -> bool:
+    """Whether no wait can make these budgets allow the eviction."""
+    return len(budgets) > 1 or (_never_allows(budgets[0]) and pod.ready)
+
+
 def diagnose(
-    pod: Pod, budgets: list[PodDisruptionBudget], words: str = "", unscheduled: Iterable[Pod] = ()
+    pod: Pod, budgets: list[PodDisruptionBudget], words: str = "", without_room: Container[str] = ()
 ) -> tuple[Rank, Reason]:
-    """Why these budgets refuse the pod. `words` are the server's, if it was asked."""
+    """Why these budgets refuse the pod. `words` are the server's, if it was asked.
+
+    `without_room` has the keys of the budgets that select an unschedulable pod.
+    """
     said = f': "{words}"' if words else ""
     if len(budgets) > 1:
         keys = ", ".join(sorted(budget.key for budget in budgets))
@@ -127,6 +153,6 @@ def diagnose(
         return Rank.REFUSED, POD_UNREADY(budget=budget.key, said=said)
     if _never_allows(budget):
         return Rank.NEEDS_PERSON, NEVER_ALLOWS_POD(budget=budget.key, sums=_sums(budget), said=said)
-    if any(other.unschedulable and _selects(budget, other) for other in unscheduled):
+    if budget.key in without_room:
         return Rank.REFUSED, NO_ROOM(budget=budget.key, said=said)
     return Rank.REFUSED, EXHAUSTED(budget=budget.key, said=said)

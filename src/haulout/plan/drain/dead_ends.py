@@ -7,7 +7,7 @@ from typing import NamedTuple
 from haulout.api import names
 from haulout.api.external.workloads import Pod, PodDisruptionBudget
 from haulout.plan.core.reasons import Category, Reason, Why
-from haulout.plan.drain.budgets import diagnose, draws_on, up_to_date
+from haulout.plan.drain.budgets import diagnose, draws_on, needs_person, up_to_date
 from haulout.plan.drain.findings import Findings, Rank
 from haulout.plan.drain.lookahead import Forecast
 from haulout.plan.drain.returns import tolerates_cordon
@@ -45,10 +45,10 @@ def dead_end(ahead: Forecast, can_move: Callable[[Pod], bool], *, alone: bool, d
     stranded = _stranded(covered, can_move)
     asked = set()
     for pod, budgets in covered:
-        if pod.key in stranded:
+        if stranded and pod.key in stranded:
             findings.add(Rank.NEEDS_PERSON, NO_OTHER_NODE(budget=budgets[0].key), pod.key)
-        elif (refusal := diagnose(pod, budgets))[0] is Rank.NEEDS_PERSON:
-            findings.add(*refusal, pod.key)
+        elif needs_person(pod, budgets):
+            findings.add(*diagnose(pod, budgets), pod.key)
             asked.add(pod.key)
     return DeadEnd(findings.reasons(), unmanaged or (bool(stranded) and not deletes), frozenset(asked))
 
@@ -65,15 +65,15 @@ def _stranded(
 ) -> set[str]:
     """The pods with nowhere to go, where they are more than their PDB could ever spare."""
     budgets = {each[0].key: each[0] for _, each in covered if len(each) == 1 and up_to_date(each[0])}
-    drawing = defaultdict(list)
-    for pod, (budget, *_) in covered:
-        # The replacement of a pod that tolerates the cordon can start on this very node.
-        if budget.key in budgets and draws_on(pod, budget) and not tolerates_cordon(pod):
-            drawing[budget.key].append(pod)
+    selected = defaultdict(list)
+    for pod, each in covered:
+        selected[each[0].key].append(pod)
     stranded = set()
-    for key, pods in drawing.items():
-        status = budgets[key].status
-        spare = max(status.expected_pods - status.desired_healthy, 0)
-        if len(pods) > spare and len(stuck := [pod.key for pod in pods if not can_move(pod)]) > spare:
-            stranded.update(stuck)
+    for key, budget in budgets.items():
+        spare = max(budget.status.expected_pods - budget.status.desired_healthy, 0)
+        if len(selected[key]) > spare:
+            # The replacement of a pod that tolerates the cordon can start on this very node.
+            drawing = (pod for pod in selected[key] if draws_on(pod, budget) and not tolerates_cordon(pod))
+            if len(stuck := [pod.key for pod in drawing if not can_move(pod)]) > spare:
+                stranded.update(stuck)
     return stranded

@@ -3,6 +3,7 @@
 from collections import Counter
 from datetime import datetime, timedelta
 from functools import cached_property
+from typing import NamedTuple
 
 from haulout.api.external.workloads import Pod, PodDisruptionBudget
 from haulout.plan.core.actions import Evict
@@ -18,6 +19,14 @@ IN_FLIGHT = 32
 _AFTER_POD_CHANGE = timedelta(seconds=1)
 
 
+class _Tried(NamedTuple):
+    pod: Pod
+    answer: EvictionAnswer
+    kind: str
+    words: str
+    budgets: list[PodDisruptionBudget] | None
+
+
 class Evictor:
     """One pass over the pods whose turn has come."""
 
@@ -25,44 +34,56 @@ class Evictor:
         self._survey = survey
         self._returns = returns
         self._answers = survey.snapshot.evictions.get(survey.order.id, {})
+        self._stuck: dict[str, frozenset[str]] = {}
 
     def evictions(self, pods: list[Pod]) -> tuple[Evict, ...]:
         room = max(0, IN_FLIGHT - sum(answer.code is None for answer in self._answers.values()))
         fresh = [pod for pod in pods if pod.metadata.uid not in self._answers]
         # The least recently tried first, so that pods which are refused for good starve nobody.
         tried = sorted(
-            ((pod, self._answers[pod.metadata.uid]) for pod in pods if pod.metadata.uid in self._answers),
-            key=lambda pair: pair[1].at,
+            (self._tried(pod) for pod in pods if pod.metadata.uid in self._answers),
+            key=lambda each: each.answer.at,
         )
         self._explain(fresh, tried)
         now = self._survey.now
         ready = [pod for pod in fresh if self._reached(self._returns.not_before(pod) or now)]
         requests = [self._request(pod) for pod in ready[:room]]
-        requests += filter(None, (self._retry(pod, answer) for pod, answer in tried))
+        requests += filter(None, map(self._retry, tried))
         return tuple(requests[:room])
 
-    def _explain(self, fresh: list[Pod], tried: list[tuple[Pod, EvictionAnswer]]) -> None:
-        snapshot, findings = self._survey.snapshot, self._survey.findings
+    def _tried(self, pod: Pod) -> _Tried:
+        answer = self._answers[pod.metadata.uid]
+        kind, words = meaning(answer)
+        return _Tried(pod, answer, kind, words, self._covering(pod, kind))
+
+    def _explain(self, fresh: list[Pod], tried: list[_Tried]) -> None:
+        findings = self._survey.findings
         for pod in fresh:
             findings.add(Rank.UNDER_WAY, LEAVING, pod.key)
         latest_words: dict[str, str] = {}
-        for pod, answer in reversed(tried):
-            kind, words = meaning(answer)
-            budgets = self._covering(pod, kind) or []
+        for pod, _, kind, words, covering in reversed(tried):
+            budgets = covering or []
             if kind == "budget" and len(budgets) == 1:
                 words = latest_words.setdefault(budgets[0].key, words)
-                unscheduled = snapshot.read(Pod, pod.metadata.namespace, fields="spec.nodeName=")
-                findings.add(*diagnose(pod, budgets, words, unscheduled), pod.key)
+                findings.add(
+                    *diagnose(pod, budgets, words, self._without_room(pod.metadata.namespace)), pod.key
+                )
             elif kind == "overlap" and len(budgets) > 1:
                 findings.add(*diagnose(pod, budgets, words), pod.key)
             else:
                 findings.add(KINDS[kind].rank, KINDS[kind].why(words=words), pod.key)
 
-    def _retry(self, pod: Pod, answer: EvictionAnswer) -> Evict | None:
+    def _without_room(self, namespace: str) -> frozenset[str]:
+        if self._budgets and namespace not in self._stuck:
+            unscheduled = self._survey.snapshot.read(Pod, namespace, fields="spec.nodeName=")
+            self._stuck[namespace] = self._budgets.without_room(namespace, unscheduled)
+        return self._stuck.get(namespace, frozenset())
+
+    def _retry(self, tried: _Tried) -> Evict | None:
+        pod, answer, kind, words, budgets = tried
         if answer.code is None:
             return None
-        request, (kind, words) = answer.request, meaning(answer)
-        budgets = self._covering(pod, kind)
+        request = answer.request
         versions = None if budgets is None else frozenset(map(_version, budgets))
         pod_matters = kind in BY_BUDGET or (kind == "webhook" and not answer.retry_after)
         if pod_matters and pod.metadata.resource_version != request.pod_version:

@@ -43,6 +43,10 @@ class Findings:
         """Pods with one cause share a reason, whose text gets them as `{pods}`."""
         self.groups.setdefault((rank, cause), []).extend([pod] if pod else [])
 
+    def copy(self) -> "Findings":
+        groups = {cause: list(pods) for cause, pods in self.groups.items()}
+        return Findings(groups, self.wake, self.loading, self.unreadable)
+
     def wake_at(self, time: datetime) -> None:
         if self.wake is None or time < self.wake:
             self.wake = time

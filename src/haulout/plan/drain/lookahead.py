@@ -1,7 +1,8 @@
 """What a drain would meet if it started now. Nothing is sent, so a webhook's refusal cannot be foreseen."""
 
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from datetime import datetime
 from hashlib import sha256
 
@@ -24,11 +25,20 @@ class Forecast:
     """What would block or hold the drain."""
     budgets: frozenset[str]
     """The PDBs that it would draw on, and that cannot spare two such hosts at once."""
-    fingerprint: str
-    """Changes with the pods, PDBs and rules in the way. Empty while an input is unknown."""
+    _fingerprint: Callable[[], str] = field(compare=False)
     verdicts: tuple[Verdict, ...] = ()
     covered: tuple[tuple[Pod, list[PodDisruptionBudget]], ...] = ()
     """The pods to evict that PDBs select, with those PDBs."""
+    depends_on_start: bool = False
+    """A rule has a timeout, which counts from the start of the drain."""
+
+    @property
+    def fingerprint(self) -> str:
+        """Changes with the pods, PDBs and rules in the way. Empty while an input is unknown.
+
+        It is computed on demand, because only a host that was given back needs it.
+        """
+        return self._fingerprint()
 
 
 def forecast(
@@ -44,11 +54,14 @@ def forecast(
     leaving = [verdict for verdict in survey.verdicts if not verdict.stays]
     evicted = []
     for verdict in leaving:
-        if verdict.completing and not verdict.pod.deleting:
+        if verdict.wait is None and not verdict.pod.deleting:
+            if not exempt(verdict.pod):
+                evicted.append(verdict.pod)
+        elif verdict.completing and not verdict.pod.deleting:
             # Without its deadline, which would move with the present time.
             note_wait(findings, verdict._replace(wait=COMPLETING(source=verdict.source)), now)
-        elif not note_wait(findings, verdict, now) and not exempt(verdict.pod):
-            evicted.append(verdict.pod)
+        else:
+            note_wait(findings, verdict, now)
 
     budgets = Budgets(Input())
     if evicted and not survey.order.delete_pods and PodDisruptionBudget not in survey.order.without:
@@ -72,9 +85,10 @@ def forecast(
         loading=findings.loading,
         blockers=findings.reasons(down_to=Rank.AWAITED),
         budgets=frozenset(key for key, count in draws.items() if allowed[key] < 2 * count),
-        fingerprint=_fingerprint(survey, leaving, budgets, since) if known else "",
+        _fingerprint=lambda: _fingerprint(survey, leaving, budgets, since) if known else "",
         verdicts=tuple(survey.verdicts),
         covered=tuple(covered),
+        depends_on_start=survey.depends_on_start,
     )
 
 

@@ -3,10 +3,10 @@
 Free resources, spreading and volumes are the scheduler's to judge, so "no" is certain and "yes" is not.
 """
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 
 from haulout.api.external.core import Node, Taint
-from haulout.api.external.workloads import NodeRequirement, NodeTerm, Pod
+from haulout.api.external.workloads import NodeRequirement, NodeTerm, NodeTerms, Pod
 
 # These follow a node's cordon and conditions, which the caller judges.
 _STATE_TAINTS = "node.kubernetes.io/"
@@ -18,10 +18,24 @@ def constraints_of(pod: Pod) -> Hashable:
     return frozenset((spec.node_selector or {}).items()), spec.affinity, spec.tolerations
 
 
+def labels_wanted(pod: Pod) -> Iterator[list[tuple[str, str]]]:
+    """Lists of labels. A node that fits has at least one label from each list."""
+    for label in (pod.spec.node_selector or {}).items():
+        yield [label]
+    if required := _required(pod):
+        terms = required.node_selector_terms
+        listing = [next((r for r in term.match_expressions if r.operator == "In"), None) for term in terms]
+        if all(listing):
+            yield [(each.key, value) for each in listing if each for value in each.values]
+
+
+def _required(pod: Pod) -> NodeTerms | None:
+    affinity = pod.spec.affinity.node_affinity if pod.spec.affinity else None
+    return affinity.required if affinity else None
+
+
 def fits(pod: Pod, node: Node) -> bool:
-    spec = pod.spec
-    affinity = spec.affinity.node_affinity if spec.affinity else None
-    required = affinity.required if affinity else None
+    spec, required = pod.spec, _required(pod)
     return (
         (spec.node_selector or {}).items() <= node.metadata.labels.items()
         and (required is None or any(_matches(term, node) for term in required.node_selector_terms))

@@ -48,7 +48,7 @@ class Returns:
 
     def _follows(self, pod: Pod, again: bool) -> datetime | None:
         """When the eviction was asked for, if this pod was created after it."""
-        if (first := self._first.get((owner_of(pod), again))) is None:
+        if not self._first or (first := self._first.get((owner_of(pod), again))) is None:
             return None
         at, request = first
         created = pod.metadata.creation_timestamp  # In whole seconds.
@@ -63,9 +63,11 @@ def owner_of(pod: Pod) -> str:
 
 
 def tolerates_cordon(pod: Pod) -> bool:
-    return any(
-        toleration.effect in ("", "NoSchedule")
-        and toleration.key in ("", _CORDON_TAINT)
-        and (toleration.operator == "Exists" or not toleration.value)
-        for toleration in pod.spec.tolerations
-    )
+    for toleration in pod.spec.tolerations:
+        if (
+            toleration.effect in ("", "NoSchedule")
+            and toleration.key in ("", _CORDON_TAINT)
+            and (toleration.operator == "Exists" or not toleration.value)
+        ):
+            return True
+    return False

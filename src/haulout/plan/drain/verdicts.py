@@ -1,6 +1,7 @@
 """Gives each pod on a node its verdict: it stays, it is waited for, or it leaves in some order."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable, Container, Hashable
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import cached_property
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from haulout.api.policy import DrainRule
 from haulout.plan.core.reasons import Category, Reason, Why
 from haulout.plan.core.snapshot import Snapshot
 from haulout.plan.drain.findings import Findings, Rank, quoted
+from haulout.plan.drain.indexes import once_for_each
 from haulout.plan.drain.order import DrainOrder
 from haulout.plan.drain.rules import Rulebook
 
@@ -87,6 +89,17 @@ class Verdict(NamedTuple):
         return not (self.stays or self.pod.deleting) and (self.wait is None or self.wait.until is not None)
 
 
+class _Judged(NamedTuple):
+    verdicts: tuple[Verdict, ...]
+    undecided: tuple[str, ...]
+    findings: Findings
+    started: datetime | None
+    """The start of the drain, if a verdict depends on it."""
+
+
+_judged: Callable[[Snapshot], dict[Hashable, _Judged]] = once_for_each(lambda _: {})
+
+
 @dataclass
 class Survey:
     """A node's pods, less the finished ones: those need nothing, and stay in place."""
@@ -95,24 +108,43 @@ class Survey:
     node: Node
     order: DrainOrder
     now: datetime
-    findings: Findings = field(default_factory=Findings)
+    only: Container[str] | None = None
+    """The keys of the pods to judge, if not all."""
 
     def __post_init__(self) -> None:
         self.pods = self.snapshot.read(Pod, fields=on_node(self.node), labels=self.order.pod_selector)
-        self.verdicts: list[Verdict] = []
-        self.undecided = list(self.pods.malformed)
+        judged = self._judge_once() if self.only is None else self._judge_all()
+        self.verdicts, self.undecided = judged.verdicts, judged.undecided
+        self.findings = judged.findings.copy()
+        self.depends_on_start = judged.started is not None
+        self.held = bool(self.findings.groups)
+        """Some pod's fate is in doubt. It might have to leave first, so no pod may."""
+
+    def _judge_once(self) -> _Judged:
+        """A pass looks ahead on a node and then drains it, and both need the same verdicts."""
+        # No verdict depends on the fields that are left out here, except that some depend on the start.
+        order = replace(self.order, id="", started=self.now, delete_pods=False, only=None)
+        key = self.node.name, frozenset(self.node.metadata.labels.items()), order, self.now
+        known = _judged(self.snapshot)
+        if key not in known or known[key].started not in (None, self.order.started):
+            known[key] = self._judge_all()
+        return known[key]
+
+    def _judge_all(self) -> _Judged:
+        self.findings, self.depends_on_start = Findings(), False
+        verdicts, undecided = [], list(self.pods.malformed)
         if self.findings.require(Pod, self.pods):
             for key, problem in self.pods.malformed.items():
                 self.findings.add(Rank.NEEDS_PERSON, POD_UNREADABLE(problem=quoted(problem)), key)
             for key, pod in sorted(self.pods.items.items()):
-                if pod.finished:
+                if (self.only is not None and key not in self.only) or pod.finished:
                     continue
                 if verdict := self._judge(pod):
-                    self.verdicts.append(verdict)
+                    verdicts.append(verdict)
                 else:
-                    self.undecided.append(key)
-        self.held = bool(self.findings.groups)
-        """Some pod's fate is in doubt. It might have to leave first, so no pod may."""
+                    undecided.append(key)
+        started = self.order.started if self.depends_on_start else None
+        return _Judged(tuple(verdicts), tuple(undecided), self.findings, started)
 
     def _judge(self, pod: Pod) -> Verdict | None:
         """The first that applies wins. None, with a finding, when that cannot be known."""
@@ -142,7 +174,7 @@ class Survey:
         elif not verdict.completing and (protection := self._do_not_disrupt(pod)):
             verdict = Verdict(pod, source=names.DO_NOT_DISRUPT, wait=protection)
         verdict = verdict._replace(unmanaged=True) if unmanaged else verdict
-        if verdict.evicts:
+        if (self.order.protect_unmanaged or self.order.protect_empty_dirs) and verdict.evicts:
             self._protect(verdict)
         return verdict
 
@@ -182,6 +214,7 @@ class Survey:
             return Verdict(pod, drain.order or 0, source, stays=drain.behavior == "Skip", by_rule=True)
         if drain.timeout_seconds is None:
             return Verdict(pod, source=source, wait=COMPLETING(source=source), by_rule=True)
+        self.depends_on_start = True
         until = self.order.started + timedelta(seconds=drain.timeout_seconds)
         wait = COMPLETING_UNTIL(until, source=source) if self.now < until else None
         return Verdict(pod, source=source, wait=wait, by_rule=True)

@@ -1,17 +1,21 @@
 """A pool's drain of one node: its order, and what it would meet."""
 
 import dataclasses
+from collections.abc import Callable, Hashable, Iterator
 from datetime import datetime
 
 from haulout.api import names
 from haulout.api.external.workloads import Pod
 from haulout.plan.drain import DrainOrder, Forecast, forecast
 from haulout.plan.drain.dead_ends import DeadEnd, dead_end
-from haulout.plan.drain.placement import fits
+from haulout.plan.drain.indexes import once_for_each
 from haulout.plan.model.cluster import Pass
+from haulout.plan.model.destinations import destinations
 from haulout.plan.model.member import Member
 from haulout.plan.model.node_pods import pods_on
 from haulout.plan.model.pool import Pool
+
+_forecasts: Callable[[Pass], dict[Hashable, Forecast]] = once_for_each(lambda _: {})
 
 
 def drain_order(
@@ -26,7 +30,18 @@ def drain_order(
 
 
 def look_ahead(run: Pass, pool: Pool, member: Member, since: datetime | None = None) -> Forecast:
-    return forecast(run.snapshot, member.node, run.now, since, drain_order(run, pool, member))
+    return _forecast(run, member, drain_order(run, pool, member), since)
+
+
+def _forecast(run: Pass, member: Member, order: DrainOrder, since: datetime | None = None) -> Forecast:
+    """The allocator and the drain itself ask for the same one, unless a rule's timeout is running."""
+    fresh = dataclasses.replace(order, id="", started=run.now)
+    known, key = _forecasts(run), (member.name, fresh, since)
+    if key not in known:
+        known[key] = forecast(run.snapshot, member.node, run.now, since, fresh)
+    if known[key].depends_on_start and order.started != run.now:
+        return forecast(run.snapshot, member.node, run.now, since, order)
+    return known[key]
 
 
 def dead_end_of(run: Pass, pool: Pool, member: Member, ahead: Forecast) -> DeadEnd:
@@ -40,7 +55,7 @@ def dead_end_of(run: Pass, pool: Pool, member: Member, ahead: Forecast) -> DeadE
 
 def held_by_dead_end(run: Pass, pool: Pool, member: Member, order: DrainOrder) -> tuple[DrainOrder, DeadEnd]:
     """The order, narrowed so that a drain which cannot finish evicts no other pods."""
-    ahead = forecast(run.snapshot, member.node, run.now, order=order)
+    ahead = _forecast(run, member, order)
     found = dead_end_of(run, pool, member, ahead)
     return dataclasses.replace(order, only=found.asked) if found.reasons or ahead.loading else order, found
 
@@ -54,8 +69,11 @@ def is_returning(member: Member) -> bool:
 
 
 def _can_move(run: Pass, pod: Pod, home: Member) -> bool:
-    others = (member for member in run.nodes.values() if member.name != home.name)
-    return any((member.in_service or is_returning(member)) and fits(pod, member.node) for member in others)
+    return any(member.in_service or is_returning(member) for member in _elsewhere(run, pod, home))
+
+
+def _elsewhere(run: Pass, pod: Pod, home: Member) -> Iterator[Member]:
+    return (member for member in destinations(run).fitting(pod) if member.name != home.name)
 
 
 def _stranded_controllers(run: Pass, member: Member) -> frozenset[str]:
@@ -65,8 +83,9 @@ def _stranded_controllers(run: Pass, member: Member) -> frozenset[str]:
         return frozenset()
     pending = run.snapshot.read(Pod, own[0].metadata.namespace, fields="spec.nodeName=")
     no_room = any(pod.unschedulable and _is_controller(pod) for pod in pending)
-    others = [other for other in run.nodes.values() if other.name != member.name and other.in_service]
-    return frozenset(pod.key for pod in own if no_room or not any(fits(pod, each.node) for each in others))
+    return frozenset(
+        pod.key for pod in own if no_room or not any(each.in_service for each in _elsewhere(run, pod, member))
+    )
 
 
 def _is_controller(pod: Pod) -> bool:
