@@ -14,6 +14,7 @@ from haulout.api.policy import QuarantinedRelease
 from haulout.api.pool import HostPool, PendingChange
 from haulout.api.state import HostPoolState, HostRevision
 from haulout.operations.dry_run import DryRun
+from haulout.operations.pod_lists import pods_listed_together
 from haulout.operations.waves import play_waves
 from haulout.plan.core.actions import Create, Patch, Write
 from haulout.plan.core.fetches import Fetch
@@ -108,6 +109,11 @@ def preview(
     snapshot: Snapshot, now: datetime, edits: Iterable[Object] = (), only: str | None = None
 ) -> Preview:
     """Each edit takes the place of the object of its name."""
+    with pods_listed_together(snapshot) as view:
+        return _preview_all(view, now, edits, only)
+
+
+def _preview_all(snapshot: Snapshot, now: datetime, edits: Iterable[Object], only: str | None) -> Preview:
     dry_run, memo = DryRun(snapshot, now), Memo()
     for edit in edits:
         dry_run.put(edit)

@@ -5,6 +5,9 @@ It supposes that every reboot succeeds, that a wave ends all at once, and that p
 
 import dataclasses
 from collections.abc import Iterator
+from itertools import islice
+
+from msgspec.structs import replace
 
 from haulout.api.host import Attempt, Step
 from haulout.plan.core.reasons import Reason
@@ -42,22 +45,20 @@ def play_waves(run: Pass, pool: Pool, needs: dict[str, Need]) -> tuple[list[list
     ]
     for host in holders:
         _put_back(run, host)
-    waiting = sorted(
-        (host for host in pool.members if host.name in needs),
-        key=lambda host: turn(pool, host, needs[host.name]),
-    )
+    queue = _Queue(pool, needs)
 
     waves: list[list[str]] = []
     refused: dict[str, Reason] = {}
     proven: set[tuple[str, str]] = set()
 
     def next_wave() -> list[Host]:
-        for hosts in _offers(pool, waiting):
-            candidates = Candidates(pool, {host.name: needs[host.name] for host in hosts})
-            allocation = Allocator(run, [candidates], assume_proven=proven).allocate(pool)
+        for hosts in queue.offers():
+            part = queue.pool_of(hosts)
+            candidates = Candidates(part, {host.name: needs[host.name] for host in hosts})
+            allocation = Allocator(run, [candidates], assume_proven=proven).allocate(part)
             if allocation.given:
                 return [host for host in hosts if host.name in allocation.given]
-        refused.update((host.name, allocation.reasons[host.name].all[-1]) for host in waiting)
+        refused.update((host.name, allocation.reasons[host.name].all[-1]) for host in hosts)
         return []
 
     wave = first or next_wave()
@@ -67,18 +68,46 @@ def play_waves(run: Pass, pool: Pool, needs: dict[str, Need]) -> tuple[list[list
             need = needs[host.name]
             if host.spec.hold:
                 _put_back(run, host)
+                # What the planner has remembered for the old Pass describes the nodes as they were.
+                run = dataclasses.replace(run)
             if need.goal and run.traits[need.cause].judges_release:
                 proven.add(need.goal.content)
-        done = set(waves[-1])
-        waiting = [host for host in waiting if host.name not in done]
+            queue.remove(host)
         wave = next_wave()
     return waves, refused
 
 
-def _offers(pool: Pool, waiting: list[Host]) -> Iterator[list[Host]]:
-    near = pool.budget + _SPARE_CANDIDATES
-    yield waiting[:near] + [host for host in waiting[near:] if is_out(host)]
-    yield waiting
+class _Queue:
+    """The hosts that wait, in turn. A wave looks only at the front, and at the hosts that are out."""
+
+    def __init__(self, pool: Pool, needs: dict[str, Need]) -> None:
+        hosts = (host for host in pool.members if host.name in needs)
+        ordered = sorted(hosts, key=lambda host: turn(pool, host, needs[host.name]))
+        self._waiting = {host.name: host for host in ordered}
+        self._waiting_out = {host.name: host for host in ordered if is_out(host)}
+        self._out = {host.name: host for host in pool.members if is_out(host)}
+        self._leaving = [host for host in pool.hosts if host.leaving]
+        # A percentage must still be one of the whole pool.
+        disruption = replace(pool.spec.disruption, max_unavailable=pool.budget)
+        spec = replace(pool.spec, disruption=disruption)
+        self._pool = dataclasses.replace(pool, object=replace(pool.object, spec=spec))
+        self._near = pool.budget + _SPARE_CANDIDATES
+
+    def offers(self) -> Iterator[list[Host]]:
+        near = dict(islice(self._waiting.items(), self._near))
+        yield list((near | self._waiting_out).values())
+        yield list(self._waiting.values())
+
+    def pool_of(self, offered: list[Host]) -> Pool:
+        """The pool without the hosts that neither ask for a slot nor use up its budget."""
+        members = list((self._out | {host.name: host for host in offered}).values())
+        return dataclasses.replace(self._pool, hosts=members + self._leaving, members=members)
+
+    def remove(self, host: Host) -> None:
+        self._waiting.pop(host.name, None)
+        self._waiting_out.pop(host.name, None)
+        if not is_out(host):
+            self._out.pop(host.name, None)
 
 
 def _put_back(run: Pass, host: Host) -> None:
