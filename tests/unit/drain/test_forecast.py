@@ -6,7 +6,7 @@ from haulout.api.external.core import Node
 from haulout.api.external.workloads import Pod, PodDisruptionBudget
 from haulout.api.policy import DrainRule
 from haulout.plan.core.snapshot import LOADING, Input
-from haulout.plan.drain import never_allowing
+from haulout.plan.drain import DrainOrder, forecast, never_allowing, plan_drain
 from tests.unit.drain.bench import START, at, codes
 
 
@@ -117,3 +117,23 @@ def test_budgets_that_can_never_allow_an_eviction_are_named(bench):
     assert [reason.text for reason in never_allowing(budgets)] == [
         "PDB shop/single can never allow an eviction: 1 replica, minAvailable 1."
     ]
+
+
+def test_drains_that_share_a_snapshot_each_get_their_own_verdicts(bench):
+    bench.web("web-1")
+    bench.pod("bare", ownerReferences=[])
+    bench.rule("patience", "WaitCompleted", app="web", timeoutSeconds=60)
+    bench.now = at(90)
+    node, shared = bench.objects[Node, "node"], bench.snapshot()
+    orders = [
+        DrainOrder("d", START),
+        DrainOrder("d", at(80)),
+        DrainOrder("d", START, wait_for_unmanaged=True),
+        DrainOrder("d", START, protect_unmanaged=True),
+        DrainOrder("d", START, staying=frozenset({"shop/web-1"})),
+        DrainOrder("d", START, delete_pods=True, only=frozenset({"shop/bare"})),
+    ]
+    for order in orders * 2:
+        for now in (at(90), at(90), at(200)):
+            for decide, arguments in ((plan_drain, (order, now)), (forecast, (now, None, order))):
+                assert decide(shared, node, *arguments) == decide(bench.snapshot(), node, *arguments)

@@ -57,8 +57,11 @@ class Budgets:
             valid = [(each, s) for each in self._in_namespace[namespace] if (s := _selector_of(each))]
             self._indexes[namespace] = [each for each, _ in valid], SelectorIndex([s for _, s in valid])
         budgets, index = self._indexes[namespace]
-        found = [budgets[position] for position in positions(index.matching(pod.metadata.labels))]
-        if len(found) > 1:
+        selecting = index.matching(pod.metadata.labels)
+        if selecting.bit_count() == 1:
+            return [budgets[selecting.bit_length() - 1]]
+        found = [budgets[position] for position in positions(selecting)]
+        if found:
             # A dead end is judged by a pod's first PDB. Those that require no label come first.
             labels = [None, *pod.metadata.labels]
             found.sort(key=lambda each: labels.index(min(_labels_of(each), default=None)))

@@ -1,6 +1,6 @@
 """Foresees a drain that cannot finish, so that no pod is evicted for nothing."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -41,7 +41,7 @@ def dead_end(ahead: Forecast, can_move: Callable[[Pod], bool], *, alone: bool, d
         if verdict.wait and verdict.wait.why is UNMANAGED_WAITS and not verdict.pod.deleting:
             findings.add(Rank.NEEDS_PERSON, verdict.wait, verdict.pod.key)
     unmanaged = bool(findings.groups)
-    covered = [each for each in ahead.covered if alone or not _is_operated(*each)]
+    covered = [each for each in _at_risk(ahead) if alone or not _is_operated(*each)]
     stranded = _stranded(covered, can_move)
     asked = set()
     for pod, budgets in covered:
@@ -51,6 +51,21 @@ def dead_end(ahead: Forecast, can_move: Callable[[Pod], bool], *, alone: bool, d
             findings.add(*diagnose(pod, budgets), pod.key)
             asked.add(pod.key)
     return DeadEnd(findings.reasons(), unmanaged or (bool(stranded) and not deletes), frozenset(asked))
+
+
+def _at_risk(ahead: Forecast) -> list[tuple[Pod, list[PodDisruptionBudget]]]:
+    """Leaves out the pods whose only PDB could spare all of those that it has on the node."""
+    counts = Counter([id(budgets[0]) for _, budgets in ahead.covered])
+    return [
+        (pod, budgets)
+        for pod, budgets in ahead.covered
+        if len(budgets) > 1 or counts[id(budgets[0])] > _spare(budgets[0])
+    ]
+
+
+def _spare(budget: PodDisruptionBudget) -> int:
+    """How many pods it allows to be down when all the others are ready."""
+    return max(budget.status.expected_pods - budget.status.desired_healthy, 0)
 
 
 def _is_operated(pod: Pod, budgets: list[PodDisruptionBudget]) -> bool:
@@ -70,8 +85,7 @@ def _stranded(
         selected[each[0].key].append(pod)
     stranded = set()
     for key, budget in budgets.items():
-        spare = max(budget.status.expected_pods - budget.status.desired_healthy, 0)
-        if len(selected[key]) > spare:
+        if len(selected[key]) > (spare := _spare(budget)):
             # The replacement of a pod that tolerates the cordon can start on this very node.
             drawing = (pod for pod in selected[key] if draws_on(pod, budget) and not tolerates_cordon(pod))
             if len(stuck := [pod.key for pod in drawing if not can_move(pod)]) > spare:

@@ -45,8 +45,7 @@ class Evictor:
             key=lambda each: each.answer.at,
         )
         self._explain(fresh, tried)
-        now = self._survey.now
-        ready = [pod for pod in fresh if self._reached(self._returns.not_before(pod) or now)]
+        ready = [pod for pod in fresh if not (time := self._returns.not_before(pod)) or self._reached(time)]
         requests = [self._request(pod) for pod in ready[:room]]
         requests += filter(None, map(self._retry, tried))
         return tuple(requests[:room])

@@ -41,7 +41,9 @@ class Findings:
 
     def add(self, rank: Rank, cause: Reason, pod: str = "") -> None:
         """Pods with one cause share a reason, whose text gets them as `{pods}`."""
-        self.groups.setdefault((rank, cause), []).extend([pod] if pod else [])
+        pods = self.groups.setdefault((rank, cause), [])
+        if pod:
+            pods.append(pod)
 
     def copy(self) -> "Findings":
         groups = {cause: list(pods) for cause, pods in self.groups.items()}

@@ -68,23 +68,28 @@ def forecast(
         found = snapshot.read(PodDisruptionBudget)
         if findings.require(PodDisruptionBudget, found):
             budgets = index_budgets(found)
-    draws: Counter[str] = Counter()
-    allowed, covered = {}, []
+    draws: dict[str, int] = {}
+    contested, covered = set(), []
     for pod in evicted:
-        covering = budgets.covering(pod)
-        covered += [(pod, covering)] if covering else []
-        drawn = [budget for budget in covering if draws_on(pod, budget)]
-        for budget in drawn:
-            draws[budget.key] += 1
-            allowed[budget.key] = budget.status.disruptions_allowed
-        if len(covering) > 1 or (drawn and drawn[0].status.disruptions_allowed < 1):
+        if not (covering := budgets.covering(pod)):
+            continue
+        covered.append((pod, covering))
+        refused = len(covering) > 1
+        for budget in covering:
+            if draws_on(pod, budget):
+                key, allowed = budget.key, budget.status.disruptions_allowed
+                draws[key] = count = draws.get(key, 0) + 1
+                refused |= allowed < 1
+                if allowed < 2 * count:
+                    contested.add(key)
+        if refused:
             findings.add(*diagnose(pod, covering), pod.key)
 
     known = not (findings.loading or findings.unreadable)
     return Forecast(
         loading=findings.loading,
         blockers=findings.reasons(down_to=Rank.AWAITED),
-        budgets=frozenset(key for key, count in draws.items() if allowed[key] < 2 * count),
+        budgets=frozenset(contested),
         _fingerprint=lambda: _fingerprint(survey, leaving, budgets, since) if known else "",
         verdicts=tuple(survey.verdicts),
         covered=tuple(covered),

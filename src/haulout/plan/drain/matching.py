@@ -73,6 +73,7 @@ def first_of(selectors: int) -> int:
 def positions(selectors: int) -> list[int]:
     found = []
     while selectors:
-        found.append(first_of(selectors))
-        selectors &= selectors - 1
+        lowest = selectors & -selectors
+        found.append(lowest.bit_length() - 1)
+        selectors ^= lowest
     return found

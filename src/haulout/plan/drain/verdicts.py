@@ -250,8 +250,9 @@ def _may_be_lost(pod: Pod) -> bool:
 
 
 def _by_label(pod: Pod) -> Verdict | None:
+    labels = pod.metadata.labels
     for label in _DRAIN_LABELS:
-        value = pod.metadata.labels.get(label, "").lower()
+        value = labels[label].lower() if label in labels else ""
         if value == "skip":
             return Verdict(pod, source=f"label {label}", stays=True)
         if value in ("wait-completed", "waitcompleted"):

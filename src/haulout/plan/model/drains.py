@@ -16,6 +16,7 @@ from haulout.plan.model.node_pods import pods_on
 from haulout.plan.model.pool import Pool
 
 _forecasts: Callable[[Pass], dict[Hashable, Forecast]] = once_for_each(lambda _: {})
+_controllers: Callable[[Pass], dict[str, list[Pod]]] = once_for_each(lambda _: {})
 
 
 def drain_order(
@@ -78,7 +79,9 @@ def _elsewhere(run: Pass, pod: Pod, home: Member) -> Iterator[Member]:
 
 def _stranded_controllers(run: Pass, member: Member) -> frozenset[str]:
     """Without a controller the drain would never end, so one that cannot move goes down with its host."""
-    own = [pod for pod in pods_on(run, member) if _is_controller(pod)]
+    if member.name not in (known := _controllers(run)):
+        known[member.name] = [pod for pod in pods_on(run, member) if _is_controller(pod)]
+    own = known[member.name]
     if not own:
         return frozenset()
     pending = run.snapshot.read(Pod, own[0].metadata.namespace, fields="spec.nodeName=")
