@@ -11,11 +11,14 @@ import sys
 from pathlib import Path
 
 from benchmarks import scale
+from benchmarks.long_preview import long_preview
+from benchmarks.many_drains import many_drains
+from benchmarks.many_revisions import many_revisions
 from haulout import logs
 from haulout.sandbox.binaries import binary
 
 LARGE = ("adoption", "start", "cpu", "memory")
-BENCHMARKS = ("rollout", *LARGE, "agent", "drain")
+BENCHMARKS = ("rollout", *LARGE, "agent", "pass", "revisions", "plan", "drain")
 
 
 def machine() -> str:
@@ -31,7 +34,7 @@ def machine() -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"{', '.join(BENCHMARKS)}; all if none")
-    parser.add_argument("--hosts", type=int, help="instead of 100 for rollout, and 5,000 for the large ones")
+    parser.add_argument("--hosts", type=int, help="instead of 100 (rollout), 3,000 (plan) or 5,000")
     options = parser.parse_args()
     wanted = set(options.names or BENCHMARKS)
     if unknown := wanted.difference(BENCHMARKS):
@@ -47,6 +50,12 @@ def main() -> None:
         asyncio.run(scale.large(options.hosts or 5000, wanted))
     if "agent" in wanted:
         asyncio.run(scale.agent())
+    if "pass" in wanted:
+        many_drains()
+    if "revisions" in wanted:
+        asyncio.run(many_revisions())
+    if "plan" in wanted:
+        asyncio.run(long_preview(options.hosts or 3000))
     if "drain" in wanted:
         print(flush=True)
         sys.exit(subprocess.call([sys.executable, "-m", "benchmarks.drain"]))

@@ -64,12 +64,12 @@ class Rig:
         self.fleet = Fleet(api, agent_api, images, timing)
         self.pools = Store[HostPool]()
         self._images = images
-        self._api = api
+        self.api = api
         self._agent_api = agent_api
         self._kubeconfig = plane.kubeconfig_for(rbac.CONTROLLER)
         self._address = f"127.0.0.1:{plane.supervisor.port()}"
         self._generation = 1
-        self.image = self._push()
+        self.image = self.push()
 
     def start_controller(self) -> None:
         flags = [f"--kubeconfig={self._kubeconfig}", f"--metrics-address={self._address}"]
@@ -82,7 +82,7 @@ class Rig:
         """Creates the pool on the image that the hosts run, and returns the seconds until it is Ready."""
         disruption = {"maxUnavailable": "10%", "minReadySeconds": SOAK_SECONDS, "rebootTimeoutSeconds": 1800}
         spec = {"bootc": {"image": self.image, "pollIntervalSeconds": 300}, "disruption": disruption}
-        await self._api.create_manifest(manifests.pool(POOL, spec))
+        await self.api.create_manifest(manifests.pool(POOL, spec))
         return await self.until(self.ready)
 
     async def roll_out(self) -> float:
@@ -94,11 +94,11 @@ class Rig:
         return seconds
 
     async def change_image(self, **spec: object) -> None:
-        self.image = self._push()
+        self.image = self.push()
         await self.edit(bootc={"image": self.image}, **spec)
 
     async def edit(self, **spec: object) -> None:
-        self._generation = (await self._api.patch(HostPool, POOL, {"spec": spec})).metadata.generation
+        self._generation = (await self.api.patch(HostPool, POOL, {"spec": spec})).metadata.generation
 
     def noticed(self) -> bool:
         """Whether the pool's status speaks of the latest edit, and of every host."""
@@ -147,5 +147,5 @@ class Rig:
             s for family in text_string_to_metric_families(text) for s in family.samples if s.name == name
         ]
 
-    def _push(self) -> str:
+    def push(self) -> str:
         return f"{self._images.repository}@{self._images.push('stable')}"
