@@ -5,12 +5,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from haulout.api.external.core import Node
-from haulout.api.external.workloads import Pod
+from haulout.api.external.workloads import DaemonSet, Pod, PodDisruptionBudget
+from haulout.api.policy import DrainRule
 from haulout.plan.core.snapshot import Input, Query, Snapshot
 from haulout.plan.drain.verdicts import on_node
 
 _MOST_LISTS = 50
 _ALL_PODS = Query(Pod)
+# Among so many pods some will need each of these, and asking later would mean planning once more.
+_TO_JUDGE_PODS = {Query(DaemonSet), Query(DrainRule), Query(PodDisruptionBudget)}
 
 
 @contextmanager
@@ -23,7 +26,7 @@ def pods_listed_together(real: Snapshot) -> Iterator[Snapshot]:
     asked = view.asked - derived.keys()
     missing = asked.intersection(of_node.values()) - real.inputs.keys()
     if _ALL_PODS not in real.inputs and len(missing) > max(_MOST_LISTS, len(of_node) // 2):
-        asked = asked - missing | {_ALL_PODS}
+        asked = asked - missing | {_ALL_PODS} | _TO_JUDGE_PODS
     real.asked.update(asked)
 
 

@@ -31,6 +31,7 @@ from haulout.plan.model.cluster import Pass
 from haulout.plan.model.drains import dead_end_of, look_ahead
 from haulout.plan.model.host import Host
 from haulout.plan.model.member import Memo
+from haulout.plan.model.node_pods import pods_on
 from haulout.plan.model.pool import Pool, PoolDecision
 from haulout.plan.model.upgrades import read_upgrades
 from haulout.plan.pools.follow import source_of
@@ -118,9 +119,10 @@ def _preview_all(snapshot: Snapshot, now: datetime, edits: Iterable[Object], onl
     for edit in edits:
         dry_run.put(edit)
     result = settle(dry_run, memo)
-    if result.pools and _move_hosts(dry_run, memo):
-        result = settle(dry_run, memo)
     run = _read_cluster(dry_run, memo)
+    if result.pools and _move_hosts(dry_run, run, memo):
+        result = settle(dry_run, memo)
+        run = _read_cluster(dry_run, memo)
     pools = [pool for name, pool in run.pools.items() if name in result.pools and only in (None, name)]
     return Preview(
         [_preview(snapshot, run, pool, result.pools[pool.name]) for pool in pools],
@@ -136,13 +138,15 @@ def _read_cluster(dry_run: DryRun, memo: Memo) -> Pass:
     return run
 
 
-def _move_hosts(dry_run: DryRun, memo: Memo) -> bool:
+def _move_hosts(dry_run: DryRun, run: Pass, memo: Memo) -> bool:
     """Completes every release and every join. A host that changes pools still runs what it reported."""
-    hosts = [host for pool in _read_cluster(dry_run, memo).pools.values() for host in pool.hosts]
+    hosts = [host for pool in run.pools.values() for host in pool.hosts]
     leaving = {host.name: host.stored for host in hosts if host.leaving}
     for stored in leaving.values():
         dry_run.remove(stored)
-    members = (host for pool in _read_cluster(dry_run, memo).pools.values() for host in pool.members)
+    if leaving:
+        run = _read_cluster(dry_run, memo)
+    members = (host for pool in run.pools.values() for host in pool.members)
     joining = [host.stored for host in members if not host.stored.metadata.uid]
     for stored in joining:
         earlier = leaving.get(stored.name)
@@ -183,6 +187,9 @@ def _preview(real: Snapshot, run: Pass, pool: Pool, report: PoolReport) -> PoolP
         seconds_per_wave=median(seconds) if seconds else None,
     )
     needs = _needs(run, pool, result)
+    pods = [pods_on(run, run.nodes[name]) for name in needs]
+    if any(each.loading for each in pods):
+        return result
     ahead = {name: look_ahead(run, pool, run.nodes[name]) for name in needs}
     if any(each.loading for each in ahead.values()):
         return result

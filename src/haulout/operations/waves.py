@@ -13,9 +13,11 @@ from haulout.api.host import Attempt, Step
 from haulout.plan.core.reasons import Reason
 from haulout.plan.disruption.allocation import Allocator, Candidates
 from haulout.plan.disruption.budget import turn
+from haulout.plan.disruption.room import Room
 from haulout.plan.model.availability import is_out
 from haulout.plan.model.causes import Need
 from haulout.plan.model.cluster import Pass
+from haulout.plan.model.drains import look_ahead
 from haulout.plan.model.host import Host
 from haulout.plan.model.member import Member
 from haulout.plan.model.pool import Pool
@@ -52,7 +54,7 @@ def play_waves(run: Pass, pool: Pool, needs: dict[str, Need]) -> tuple[list[list
     proven: set[tuple[str, str]] = set()
 
     def next_wave() -> list[Host]:
-        for hosts in queue.offers():
+        for hosts in queue.offers(run):
             part = queue.pool_of(hosts)
             candidates = Candidates(part, {host.name: needs[host.name] for host in hosts})
             allocation = Allocator(run, [candidates], assume_proven=proven).allocate(part)
@@ -93,7 +95,14 @@ class _Queue:
         self._pool = dataclasses.replace(pool, object=replace(pool.object, spec=spec))
         self._near = pool.budget + _SPARE_CANDIDATES
 
-    def offers(self) -> Iterator[list[Host]]:
+    def offers(self, run: Pass) -> Iterator[list[Host]]:
+        """Ever more hosts. The first offer from which any gets a slot is the wave."""
+        first = next(iter(self._waiting.values()), None)
+        if first and self._pool.budget == 1:
+            # If nothing makes the allocator pass over the first host, no other can get the only slot.
+            ahead = look_ahead(run, self._pool, first.member)
+            if not (ahead.blockers or Room(run).refusal(first, ahead)):
+                yield [first]
         near = dict(islice(self._waiting.items(), self._near))
         yield list((near | self._waiting_out).values())
         yield list(self._waiting.values())

@@ -1,5 +1,7 @@
 """Looking ahead, and noticing when what blocked a drain has changed."""
 
+import weakref
+
 import pytest
 
 from haulout.api.external.core import Node
@@ -117,6 +119,15 @@ def test_budgets_that_can_never_allow_an_eviction_are_named(bench):
     assert [reason.text for reason in never_allowing(budgets)] == [
         "PDB shop/single can never allow an eviction: 1 replica, minAvailable 1."
     ]
+
+
+def test_a_forecast_does_not_keep_its_snapshot_in_memory(bench):
+    bench.web("web-1")
+    snapshot = bench.snapshot()
+    forecast(snapshot, bench.objects[Node, "node"], START)
+    kept = weakref.ref(snapshot)
+    del snapshot
+    assert kept() is None
 
 
 def test_drains_that_share_a_snapshot_each_get_their_own_verdicts(bench):

@@ -8,6 +8,7 @@ import pytest
 
 from haulout.api.external.core import Node
 from haulout.api.external.workloads import Pod
+from haulout.api.names import DRAIN_LABEL
 from haulout.operations import waves
 from haulout.operations.pod_lists import pods_listed_together
 from haulout.operations.preview import preview
@@ -67,7 +68,7 @@ class WholePool(waves._Queue):
         super().__init__(pool, needs)
         self.whole = pool
 
-    def offers(self):
+    def offers(self, run):
         waiting = list(self._waiting.values())
         yield waiting[: self._near] + [host for host in waiting[self._near :] if is_out(host)]
         yield waiting
@@ -99,8 +100,10 @@ def test_waves_are_those_of_the_whole_pool(monkeypatch, seed):
     board = Board(8, {"disruption": {"maxUnavailable": budget, "topologyKey": "zone" if seed > 3 else ""}})
     for number in range(1, 9):
         board.label(f"n{number}", "zone", chance.choice("ab"))
+        board.add_pod(f"n{number}", f"pod-{number}", **chance.choice([{}, {DRAIN_LABEL: "wait-completed"}]))
+    board.api.remove(Pod, "shop/pod-1", grace_seconds=0)
     board.edit(image(B))
-    if seed % 2:
+    if seed % 2 and board.at("Granted"):
         board.hang(board.at("Granted")[0])
     board.cordon(f"n{chance.randint(4, 8)}", seed % 3 > 0)
 

@@ -1,8 +1,8 @@
 """What a drain would meet if it started now. Nothing is sent, so a webhook's refusal cannot be foreseen."""
 
 from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from hashlib import sha256
 
@@ -11,7 +11,8 @@ from haulout.api.external.workloads import Pod, PodDisruptionBudget
 from haulout.plan.core.reasons import Reason
 from haulout.plan.core.snapshot import Input, Snapshot
 from haulout.plan.drain.budgets import Budgets, diagnose, draws_on, exempt, index_budgets, never_allowing
-from haulout.plan.drain.findings import Rank
+from haulout.plan.drain.findings import Findings, Rank
+from haulout.plan.drain.indexes import once_for_each
 from haulout.plan.drain.order import DrainOrder
 from haulout.plan.drain.planner import note_wait
 from haulout.plan.drain.returns import tolerates_cordon
@@ -41,6 +42,9 @@ class Forecast:
         return self._fingerprint()
 
 
+_forecasts: Callable[[Snapshot], dict[Hashable, tuple[Node, Forecast]]] = once_for_each(lambda _: {})
+
+
 def forecast(
     snapshot: Snapshot,
     node: Node,
@@ -49,8 +53,26 @@ def forecast(
     order: DrainOrder | None = None,
 ) -> Forecast:
     """`since` is when the node was given back: pods that landed later do not move the fingerprint."""
-    survey = Survey(snapshot, node, order or DrainOrder("", now), now)
-    findings = survey.findings
+    order = order or DrainOrder("", now)
+    # The allocator and the drain itself ask for the same one, unless a rule's timeout is running.
+    fresh = replace(order, id="", started=now)
+    known, key = _forecasts(snapshot), (node.name, fresh, since)
+    if key not in known or known[key][0] is not node:
+        known[key] = node, _forecast(Survey(snapshot, node, fresh, now), since)
+    _, ahead = known[key]
+    if ahead.depends_on_start and order.started != now:
+        return _forecast(Survey(snapshot, node, order, now), since)
+    return ahead
+
+
+def _forecast(survey: Survey, since: datetime | None) -> Forecast:
+    snapshot, now, pods, held, findings = (
+        survey.snapshot,
+        survey.now,
+        survey.pods,
+        survey.held,
+        survey.findings,
+    )
     leaving = [verdict for verdict in survey.verdicts if not verdict.stays]
     evicted = []
     for verdict in leaving:
@@ -90,21 +112,29 @@ def forecast(
         loading=findings.loading,
         blockers=findings.reasons(down_to=Rank.AWAITED),
         budgets=frozenset(contested),
-        _fingerprint=lambda: _fingerprint(survey, leaving, budgets, since) if known else "",
+        # It must not refer to the snapshot, which would then never be freed.
+        _fingerprint=lambda: _fingerprint(pods, findings, held, leaving, budgets, since) if known else "",
         verdicts=tuple(survey.verdicts),
         covered=tuple(covered),
         depends_on_start=survey.depends_on_start,
     )
 
 
-def _fingerprint(survey: Survey, leaving: list[Verdict], budgets: Budgets, since: datetime | None) -> str:
+def _fingerprint(
+    pods: Input[Pod],
+    findings: Findings,
+    held: bool,
+    leaving: list[Verdict],
+    budgets: Budgets,
+    since: datetime | None,
+) -> str:
     """The pods that a drain could not move are the first batch of those that were there before `since`."""
-    facts = {f"unreadable {key}" for key in survey.pods.malformed}
-    facts |= {str(cause.facts) for _, cause in survey.findings.groups if cause.why is RULE_BROKEN}
+    facts = {f"unreadable {key}" for key in pods.malformed}
+    facts |= {str(cause.facts) for _, cause in findings.groups if cause.why is RULE_BROKEN}
     landed = {verdict.pod.key for verdict in leaving if since and _landed(verdict.pod, since)}
     # Replacements that waited for this very node refill their budget once it is uncordoned. That is no news.
-    refills = Counter(budget.key for key in landed for budget in budgets.covering(survey.pods.items[key]))
-    survivors = [verdict for verdict in leaving if verdict.pod.key not in landed and not survey.held]
+    refills = Counter(budget.key for key in landed for budget in budgets.covering(pods.items[key]))
+    survivors = [verdict for verdict in leaving if verdict.pod.key not in landed and not held]
     # A pod that tolerates the cordon may have been left, so the drain may have got past its order.
     reached = min((each.order for each in survivors if not tolerates_cordon(each.pod)), default=LAST)
     for verdict in (each for each in survivors if each.order <= reached):

@@ -90,6 +90,7 @@ class Verdict(NamedTuple):
 
 
 class _Judged(NamedTuple):
+    node: Node
     verdicts: tuple[Verdict, ...]
     undecided: tuple[str, ...]
     findings: Findings
@@ -124,11 +125,11 @@ class Survey:
         """A pass looks ahead on a node and then drains it, and both need the same verdicts."""
         # No verdict depends on the fields that are left out here, except that some depend on the start.
         order = replace(self.order, id="", started=self.now, delete_pods=False, only=None)
-        key = self.node.name, frozenset(self.node.metadata.labels.items()), order, self.now
-        known = _judged(self.snapshot)
-        if key not in known or known[key].started not in (None, self.order.started):
-            known[key] = self._judge_all()
-        return known[key]
+        known, key = _judged(self.snapshot), (self.node.name, order)
+        judged = known.get(key)
+        if not (judged and judged.node is self.node and judged.started in (None, self.order.started)):
+            judged = known[key] = self._judge_all()
+        return judged
 
     def _judge_all(self) -> _Judged:
         self.findings, self.depends_on_start = Findings(), False
@@ -144,7 +145,7 @@ class Survey:
                 else:
                     undecided.append(key)
         started = self.order.started if self.depends_on_start else None
-        return _Judged(tuple(verdicts), tuple(undecided), self.findings, started)
+        return _Judged(self.node, tuple(verdicts), tuple(undecided), self.findings, started)
 
     def _judge(self, pod: Pod) -> Verdict | None:
         """The first that applies wins. None, with a finding, when that cannot be known."""

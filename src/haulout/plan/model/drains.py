@@ -1,7 +1,7 @@
 """A pool's drain of one node: its order, and what it would meet."""
 
 import dataclasses
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from datetime import datetime
 
 from haulout.api import names
@@ -15,7 +15,6 @@ from haulout.plan.model.member import Member
 from haulout.plan.model.node_pods import pods_on
 from haulout.plan.model.pool import Pool
 
-_forecasts: Callable[[Pass], dict[Hashable, Forecast]] = once_for_each(lambda _: {})
 _controllers: Callable[[Pass], dict[str, list[Pod]]] = once_for_each(lambda _: {})
 
 
@@ -31,18 +30,7 @@ def drain_order(
 
 
 def look_ahead(run: Pass, pool: Pool, member: Member, since: datetime | None = None) -> Forecast:
-    return _forecast(run, member, drain_order(run, pool, member), since)
-
-
-def _forecast(run: Pass, member: Member, order: DrainOrder, since: datetime | None = None) -> Forecast:
-    """The allocator and the drain itself ask for the same one, unless a rule's timeout is running."""
-    fresh = dataclasses.replace(order, id="", started=run.now)
-    known, key = _forecasts(run), (member.name, fresh, since)
-    if key not in known:
-        known[key] = forecast(run.snapshot, member.node, run.now, since, fresh)
-    if known[key].depends_on_start and order.started != run.now:
-        return forecast(run.snapshot, member.node, run.now, since, order)
-    return known[key]
+    return forecast(run.snapshot, member.node, run.now, since, drain_order(run, pool, member))
 
 
 def dead_end_of(run: Pass, pool: Pool, member: Member, ahead: Forecast) -> DeadEnd:
@@ -56,7 +44,7 @@ def dead_end_of(run: Pass, pool: Pool, member: Member, ahead: Forecast) -> DeadE
 
 def held_by_dead_end(run: Pass, pool: Pool, member: Member, order: DrainOrder) -> tuple[DrainOrder, DeadEnd]:
     """The order, narrowed so that a drain which cannot finish evicts no other pods."""
-    ahead = _forecast(run, member, order)
+    ahead = forecast(run.snapshot, member.node, run.now, order=order)
     found = dead_end_of(run, pool, member, ahead)
     return dataclasses.replace(order, only=found.asked) if found.reasons or ahead.loading else order, found
 
