@@ -1,6 +1,7 @@
 """The CPU time of `haulout plan -f` when a large pool reboots one host at a time."""
 
 import asyncio
+import compileall
 import json
 import resource
 import subprocess
@@ -8,6 +9,7 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import haulout
 from benchmarks.scale import PODS_A_HOST, TEN_SECONDS_A_HOST, report
 from benchmarks.scale_fleet import POOL
 from benchmarks.scale_rig import rig
@@ -31,6 +33,7 @@ async def long_preview(hosts: int) -> None:
 
 def _plan(path: Path, kubeconfig: Path) -> tuple[float, int]:
     command = [sys.executable, "-m", "haulout", "plan", "-f", path, "-o", "json", "--kubeconfig", kubeconfig]
+    compileall.compile_dir(Path(haulout.__file__).parent, quiet=1)  # An installation does this too.
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
     output = subprocess.check_output(command)
     after = resource.getrusage(resource.RUSAGE_CHILDREN)

@@ -64,8 +64,8 @@ class HostRevision(Object, frozen=True, kw_only=True):
     API_VERSION = names.API_VERSION
     KIND = "HostRevision"
     PLURAL = "hostrevisions"
-    PAGE = 10
-    """How many to list in one request. Each can hold a mebibyte of files."""
+    LARGE = True
+    """Each can hold a mebibyte of files, so a client should transfer few at a time."""
 
     spec: RevisionSpec
 

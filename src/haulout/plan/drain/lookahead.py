@@ -55,7 +55,7 @@ def forecast(
     """`since` is when the node was given back: pods that landed later do not move the fingerprint."""
     order = order or DrainOrder("", now)
     # The allocator and the drain itself ask for the same one, unless a rule's timeout is running.
-    fresh = replace(order, id="", started=now)
+    fresh = replace(order, id="", started=now) if order.id or order.started != now else order
     known, key = _forecasts(snapshot), (node.name, fresh, since)
     if key not in known or known[key][0] is not node:
         known[key] = node, _forecast(Survey(snapshot, node, fresh, now), since)
