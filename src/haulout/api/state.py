@@ -4,6 +4,7 @@ from datetime import datetime
 from typing import Annotated, Literal
 
 from msgspec import Meta, field
+from msgspec.structs import force_setattr
 
 from haulout.api import limits, names
 from haulout.api.host import Goal, Moved, Outcome
@@ -12,6 +13,7 @@ from haulout.api.pool import Direction, Request
 from haulout.api.release import File, Files, Image, Release
 from haulout.api.selectors import Selector
 from haulout.api.serials import Serial, migrated
+from haulout.api.sharing import shared
 
 HISTORY = 10
 REQUESTS = 100
@@ -28,6 +30,9 @@ class OwnerInputs(Model, frozen=True):
     release: Release
     files: Files = ()
 
+    def __post_init__(self) -> None:
+        force_setattr(self, "files", shared(self.files))
+
 
 class PlatformInput(Model, frozen=True):
     """One PlatformConfig, as it was."""
@@ -35,6 +40,9 @@ class PlatformInput(Model, frozen=True):
     name: Name
     reason: Text = ""
     files: Files = ()
+
+    def __post_init__(self) -> None:
+        force_setattr(self, "files", shared(self.files))
 
 
 class RevisionSpec(Model, frozen=True):
@@ -48,6 +56,9 @@ class RevisionSpec(Model, frozen=True):
     """The rendered files, which the agent writes."""
     files_digest: Word = ""
 
+    def __post_init__(self) -> None:
+        force_setattr(self, "files", shared(self.files))
+
 
 class HostRevision(Object, frozen=True, kw_only=True):
     """An immutable snapshot of what a pool's hosts should run, with its inputs. Written by Haulout."""
@@ -55,6 +66,8 @@ class HostRevision(Object, frozen=True, kw_only=True):
     API_VERSION = names.API_VERSION
     KIND = "HostRevision"
     PLURAL = "hostrevisions"
+    LARGE = True
+    """Each can hold a mebibyte of files, so a client should transfer few at a time."""
 
     spec: RevisionSpec
 

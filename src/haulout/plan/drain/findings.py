@@ -41,7 +41,13 @@ class Findings:
 
     def add(self, rank: Rank, cause: Reason, pod: str = "") -> None:
         """Pods with one cause share a reason, whose text gets them as `{pods}`."""
-        self.groups.setdefault((rank, cause), []).extend([pod] if pod else [])
+        pods = self.groups.setdefault((rank, cause), [])
+        if pod:
+            pods.append(pod)
+
+    def copy(self) -> "Findings":
+        groups = {cause: list(pods) for cause, pods in self.groups.items()}
+        return Findings(groups, self.wake, self.loading, self.unreadable)
 
     def wake_at(self, time: datetime) -> None:
         if self.wake is None or time < self.wake:

@@ -1,7 +1,8 @@
 """What a drain would meet if it started now. Nothing is sent, so a webhook's refusal cannot be foreseen."""
 
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from hashlib import sha256
 
@@ -10,7 +11,8 @@ from haulout.api.external.workloads import Pod, PodDisruptionBudget
 from haulout.plan.core.reasons import Reason
 from haulout.plan.core.snapshot import Input, Snapshot
 from haulout.plan.drain.budgets import Budgets, diagnose, draws_on, exempt, index_budgets, never_allowing
-from haulout.plan.drain.findings import Rank
+from haulout.plan.drain.findings import Findings, Rank
+from haulout.plan.drain.indexes import once_for_each
 from haulout.plan.drain.order import DrainOrder
 from haulout.plan.drain.planner import note_wait
 from haulout.plan.drain.returns import tolerates_cordon
@@ -24,11 +26,23 @@ class Forecast:
     """What would block or hold the drain."""
     budgets: frozenset[str]
     """The PDBs that it would draw on, and that cannot spare two such hosts at once."""
-    fingerprint: str
-    """Changes with the pods, PDBs and rules in the way. Empty while an input is unknown."""
+    _fingerprint: Callable[[], str] = field(compare=False)
     verdicts: tuple[Verdict, ...] = ()
     covered: tuple[tuple[Pod, list[PodDisruptionBudget]], ...] = ()
     """The pods to evict that PDBs select, with those PDBs."""
+    depends_on_start: bool = False
+    """A rule has a timeout, which counts from the start of the drain."""
+
+    @property
+    def fingerprint(self) -> str:
+        """Changes with the pods, PDBs and rules in the way. Empty while an input is unknown.
+
+        It is computed on demand, because only a host that was given back needs it.
+        """
+        return self._fingerprint()
+
+
+_forecasts: Callable[[Snapshot], dict[Hashable, tuple[Node, Forecast]]] = once_for_each(lambda _: {})
 
 
 def forecast(
@@ -39,53 +53,88 @@ def forecast(
     order: DrainOrder | None = None,
 ) -> Forecast:
     """`since` is when the node was given back: pods that landed later do not move the fingerprint."""
-    survey = Survey(snapshot, node, order or DrainOrder("", now), now)
-    findings = survey.findings
+    order = order or DrainOrder("", now)
+    # The allocator and the drain itself ask for the same one, unless a rule's timeout is running.
+    fresh = replace(order, id="", started=now) if order.id or order.started != now else order
+    known, key = _forecasts(snapshot), (node.name, fresh, since)
+    if key not in known or known[key][0] is not node:
+        known[key] = node, _forecast(Survey(snapshot, node, fresh, now), since)
+    _, ahead = known[key]
+    if ahead.depends_on_start and order.started != now:
+        return _forecast(Survey(snapshot, node, order, now), since)
+    return ahead
+
+
+def _forecast(survey: Survey, since: datetime | None) -> Forecast:
+    snapshot, now, pods, held, findings = (
+        survey.snapshot,
+        survey.now,
+        survey.pods,
+        survey.held,
+        survey.findings,
+    )
     leaving = [verdict for verdict in survey.verdicts if not verdict.stays]
     evicted = []
     for verdict in leaving:
-        if verdict.completing and not verdict.pod.deleting:
+        if verdict.wait is None and not verdict.pod.deleting:
+            if not exempt(verdict.pod):
+                evicted.append(verdict.pod)
+        elif verdict.completing and not verdict.pod.deleting:
             # Without its deadline, which would move with the present time.
             note_wait(findings, verdict._replace(wait=COMPLETING(source=verdict.source)), now)
-        elif not note_wait(findings, verdict, now) and not exempt(verdict.pod):
-            evicted.append(verdict.pod)
+        else:
+            note_wait(findings, verdict, now)
 
     budgets = Budgets(Input())
     if evicted and not survey.order.delete_pods and PodDisruptionBudget not in survey.order.without:
         found = snapshot.read(PodDisruptionBudget)
         if findings.require(PodDisruptionBudget, found):
             budgets = index_budgets(found)
-    draws: Counter[str] = Counter()
-    allowed, covered = {}, []
+    draws: dict[str, int] = {}
+    contested, covered = set(), []
     for pod in evicted:
-        covering = budgets.covering(pod)
-        covered += [(pod, covering)] if covering else []
-        drawn = [budget for budget in covering if draws_on(pod, budget)]
-        for budget in drawn:
-            draws[budget.key] += 1
-            allowed[budget.key] = budget.status.disruptions_allowed
-        if len(covering) > 1 or (drawn and drawn[0].status.disruptions_allowed < 1):
+        if not (covering := budgets.covering(pod)):
+            continue
+        covered.append((pod, covering))
+        refused = len(covering) > 1
+        for budget in covering:
+            if draws_on(pod, budget):
+                key, allowed = budget.key, budget.status.disruptions_allowed
+                draws[key] = count = draws.get(key, 0) + 1
+                refused |= allowed < 1
+                if allowed < 2 * count:
+                    contested.add(key)
+        if refused:
             findings.add(*diagnose(pod, covering), pod.key)
 
     known = not (findings.loading or findings.unreadable)
     return Forecast(
         loading=findings.loading,
         blockers=findings.reasons(down_to=Rank.AWAITED),
-        budgets=frozenset(key for key, count in draws.items() if allowed[key] < 2 * count),
-        fingerprint=_fingerprint(survey, leaving, budgets, since) if known else "",
+        budgets=frozenset(contested),
+        # It must not refer to the snapshot, which would then never be freed.
+        _fingerprint=lambda: _fingerprint(pods, findings, held, leaving, budgets, since) if known else "",
         verdicts=tuple(survey.verdicts),
         covered=tuple(covered),
+        depends_on_start=survey.depends_on_start,
     )
 
 
-def _fingerprint(survey: Survey, leaving: list[Verdict], budgets: Budgets, since: datetime | None) -> str:
+def _fingerprint(
+    pods: Input[Pod],
+    findings: Findings,
+    held: bool,
+    leaving: list[Verdict],
+    budgets: Budgets,
+    since: datetime | None,
+) -> str:
     """The pods that a drain could not move are the first batch of those that were there before `since`."""
-    facts = {f"unreadable {key}" for key in survey.pods.malformed}
-    facts |= {str(cause.facts) for _, cause in survey.findings.groups if cause.why is RULE_BROKEN}
+    facts = {f"unreadable {key}" for key in pods.malformed}
+    facts |= {str(cause.facts) for _, cause in findings.groups if cause.why is RULE_BROKEN}
     landed = {verdict.pod.key for verdict in leaving if since and _landed(verdict.pod, since)}
     # Replacements that waited for this very node refill their budget once it is uncordoned. That is no news.
-    refills = Counter(budget.key for key in landed for budget in budgets.covering(survey.pods.items[key]))
-    survivors = [verdict for verdict in leaving if verdict.pod.key not in landed and not survey.held]
+    refills = Counter(budget.key for key in landed for budget in budgets.covering(pods.items[key]))
+    survivors = [verdict for verdict in leaving if verdict.pod.key not in landed and not held]
     # A pod that tolerates the cordon may have been left, so the drain may have got past its order.
     reached = min((each.order for each in survivors if not tolerates_cordon(each.pod)), default=LAST)
     for verdict in (each for each in survivors if each.order <= reached):

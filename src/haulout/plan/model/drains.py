@@ -1,17 +1,21 @@
 """A pool's drain of one node: its order, and what it would meet."""
 
 import dataclasses
+from collections.abc import Callable, Iterator
 from datetime import datetime
 
 from haulout.api import names
 from haulout.api.external.workloads import Pod
 from haulout.plan.drain import DrainOrder, Forecast, forecast
 from haulout.plan.drain.dead_ends import DeadEnd, dead_end
-from haulout.plan.drain.placement import fits
+from haulout.plan.drain.indexes import once_for_each
 from haulout.plan.model.cluster import Pass
+from haulout.plan.model.destinations import destinations
 from haulout.plan.model.member import Member
 from haulout.plan.model.node_pods import pods_on
 from haulout.plan.model.pool import Pool
+
+_controllers: Callable[[Pass], dict[str, list[Pod]]] = once_for_each(lambda _: {})
 
 
 def drain_order(
@@ -54,19 +58,25 @@ def is_returning(member: Member) -> bool:
 
 
 def _can_move(run: Pass, pod: Pod, home: Member) -> bool:
-    others = (member for member in run.nodes.values() if member.name != home.name)
-    return any((member.in_service or is_returning(member)) and fits(pod, member.node) for member in others)
+    return any(member.in_service or is_returning(member) for member in _elsewhere(run, pod, home))
+
+
+def _elsewhere(run: Pass, pod: Pod, home: Member) -> Iterator[Member]:
+    return (member for member in destinations(run).fitting(pod) if member.name != home.name)
 
 
 def _stranded_controllers(run: Pass, member: Member) -> frozenset[str]:
     """Without a controller the drain would never end, so one that cannot move goes down with its host."""
-    own = [pod for pod in pods_on(run, member) if _is_controller(pod)]
+    if member.name not in (known := _controllers(run)):
+        known[member.name] = [pod for pod in pods_on(run, member) if _is_controller(pod)]
+    own = known[member.name]
     if not own:
         return frozenset()
     pending = run.snapshot.read(Pod, own[0].metadata.namespace, fields="spec.nodeName=")
     no_room = any(pod.unschedulable and _is_controller(pod) for pod in pending)
-    others = [other for other in run.nodes.values() if other.name != member.name and other.in_service]
-    return frozenset(pod.key for pod in own if no_room or not any(fits(pod, each.node) for each in others))
+    return frozenset(
+        pod.key for pod in own if no_room or not any(each.in_service for each in _elsewhere(run, pod, member))
+    )
 
 
 def _is_controller(pod: Pod) -> bool:
