@@ -12,8 +12,10 @@ from haulout.plan.disruption.gates import host, pool, repair, table
 from haulout.plan.drain import verdicts
 from haulout.plan.model import node_marks as marks
 from haulout.plan.pools import target
+from haulout.runtime.proof import Proof
 from tests.simulation.admin import health
 from tests.simulation.promises import Breach
+from tests.simulation.scenarios.test_lost_inputs import silence, slow_drain
 from tests.simulation.story import Story
 from tests.simulation.themes import BAD_RELEASES, CONTENTION, PENDING, REPAIRS, THEMES
 
@@ -122,6 +124,15 @@ def test_one_repair_more_than_the_daily_limit_is_caught(world, monkeypatch):
     node.sicken()
     with pytest.raises(Breach, match="once: w-1 is repaired 2 times in a day"):
         world.settle()
+
+
+def test_a_grant_on_the_word_of_a_silent_watch_is_caught(world, monkeypatch):
+    monkeypatch.setattr(Proof, "covers", lambda proof, queries: True)
+    image = slow_drain(world)
+    silence(world)
+    world.admin.quarantine(image)
+    with pytest.raises(Breach, match="contained: w-1 is granted a reboot despite quarantine"):
+        world.run(1500)
 
 
 def broken_promise(seed):

@@ -4,14 +4,18 @@ import asyncio
 from datetime import UTC, datetime, timedelta
 
 from haulout.api.external.core import Lease
-from haulout.kube.election import Timing
 from haulout.kube.interface import Api, ApiError
 from haulout.operations.uninstall import leader_leases
 from haulout.plan.core.snapshot import Input, Settings
 from haulout.runtime.inputs import read_until_settled
 
 NOT_RUNNING = "no controller is running, so the status may be out of date; `haulout check` tells why"
-RENEWAL_SECONDS = 2 * Timing().renew
+RENEWAL_SHARE = 0.3
+"""Whatever its flags, a leader renews its Lease within this share of the Lease's duration."""
+
+
+def renewal_seconds(lease: Lease) -> float:
+    return RENEWAL_SHARE * (lease.spec.lease_duration_seconds or 0)
 
 
 async def leader_problem(api: Api) -> str:
@@ -25,7 +29,7 @@ async def leader_problem(api: Api) -> str:
             return ""
         if held:
             # Its clock or ours may be wrong, but a renewal shows in any case.
-            await asyncio.sleep(RENEWAL_SECONDS)
+            await asyncio.sleep(max(map(renewal_seconds, held)))
             later = (await _leases(api)).items
             if any(
                 each.key in later and later[each.key].spec.renew_time != each.spec.renew_time for each in held

@@ -53,8 +53,12 @@ class Abandonment:
 
 
 def leader_leases(snapshot: Snapshot) -> Input[Lease]:
+    return _leases_named(snapshot, names.LEADER_LEASE)
+
+
+def _leases_named(snapshot: Snapshot, name: str) -> Input[Lease]:
     """From every namespace where permitted, so that no controller is missed by looking in the wrong one."""
-    named = f"metadata.name={names.LEADER_LEASE}"
+    named = f"metadata.name={name}"
     anywhere = snapshot.read(Lease, fields=named)
     return snapshot.read(Lease, snapshot.settings.namespace, fields=named) if anywhere.error else anywhere
 
@@ -127,7 +131,7 @@ class _Abandon:
         for obj in last if not (result.steps or result.awaited) else ():
             self._do(drop_finalizer(obj), "remove the finalizer")
         if self._pool is None and not (result.steps or result.awaited):
-            for lease in leader_leases(self._snapshot):
+            for lease in (*leader_leases(self._snapshot), *_leases_named(self._snapshot, names.CLOCK_LEASE)):
                 self._do(Delete(lease), "delete")
         return result
 

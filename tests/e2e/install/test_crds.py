@@ -100,7 +100,10 @@ REFUSED = [
         "bootc.revertAfterSeconds must be below disruption.rebootTimeoutSeconds",
     ),
     *[
-        (pool(bootc=None, external={}, health=health), "health.repairs needs a Template step")
+        (
+            pool(bootc=None, external={}, health=health),
+            "an external pool has no agent to reboot its nodes, so health.repairs needs a Template step",
+        )
         for health in ({}, {"repairs": [{"action": "Reboot"}]})
     ],
     (repair(), "a Template step needs a templateRef"),

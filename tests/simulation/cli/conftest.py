@@ -108,8 +108,7 @@ def cli(world, monkeypatch):
     monkeypatch.setattr(cluster, "connect", connect)
     monkeypatch.setattr(plan, "Resolver", lambda ca_file, routes: SimpleNamespace(resolve=resolve))
     monkeypatch.setattr(release, "POLL_SECONDS", 0)
-    monkeypatch.setattr(leader, "RENEWAL_SECONDS", 0)
-    monkeypatch.setattr(release, "RENEWAL_SECONDS", 0)
+    monkeypatch.setattr(leader, "RENEWAL_SHARE", 0)
     for module in (explain, leader, output, plan, release):
         monkeypatch.setattr(module, "datetime", VirtualTime)
     for name in ("FORCE_COLOR", "TTY_COMPATIBLE"):

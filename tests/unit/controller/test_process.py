@@ -25,6 +25,8 @@ UNHURRIED = Timing(lease=600, deadline=400, renew=0.01, poll=0.01)
 
 
 class Client(MemoryApi):
+    server_time = None
+
     def __init__(self):
         super().__init__()
         self.calls = Counter()

@@ -14,6 +14,7 @@ from haulout.api.pool import HostPool
 from haulout.cli.arguments import ANSWER_SECONDS, pool_argument, timeout_option
 from haulout.cli.cluster import no_such_pool, on_cluster
 from haulout.cli.connect import Context, Failure, Kubeconfig, Namespace
+from haulout.cli.leader import renewal_seconds
 from haulout.cli.output import (
     Format,
     Output,
@@ -25,7 +26,6 @@ from haulout.cli.output import (
     show_json,
 )
 from haulout.cli.views.release import Account
-from haulout.kube.election import Timing
 from haulout.kube.interface import Api, ApiError
 from haulout.operations.dry_run import DryRun
 from haulout.operations.uninstall import Abandonment, Undoing, abandon, leader_leases
@@ -33,7 +33,6 @@ from haulout.plan.core.snapshot import Settings, Snapshot
 from haulout.runtime.inputs import read_until_settled
 from haulout.runtime.writes import send
 
-RENEWAL_SECONDS = 2 * Timing().renew
 POLL_SECONDS = 1
 _CONFLICTS = 10
 _WRITES_AT_ONCE = 8
@@ -83,7 +82,7 @@ def release_command(
 class Release:
     def __init__(self, pool: str | None, settings: Settings) -> None:
         self._pool, self._settings = pool, settings
-        self._renewals: dict[str, str | None] = {}
+        self._renewals: dict[str, Lease] = {}
 
     async def rehearse(self, api: Api) -> Account:
         result, snapshot = await self._decide(api, patient=False)
@@ -103,7 +102,7 @@ class Release:
     async def perform(self, api: Api, patience: float) -> Account:
         if self._renewals:
             # It looks expired, but only by this machine's clock. A living leader renews it meanwhile.
-            await asyncio.sleep(RENEWAL_SECONDS)
+            await asyncio.sleep(max(map(renewal_seconds, self._renewals.values())))
         account, deadline = Account(), time.monotonic() + patience
         failed: dict[str, str] = {}
         conflicts: dict[str, int] = {}
@@ -148,7 +147,7 @@ class Release:
         spec = lease.spec
         if spec.holder_identity and (
             spec.is_held(datetime.now(UTC))
-            or self._renewals.setdefault(lease.key, spec.renew_time) != spec.renew_time
+            or self._renewals.setdefault(lease.key, lease).spec.renew_time != spec.renew_time
         ):
             raise Failure(
                 f"the controller {spec.holder_identity} holds the Lease {lease.key}: "

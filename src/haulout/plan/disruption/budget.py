@@ -57,7 +57,7 @@ CONTROL_PLANE_BUSY = Why(
 )
 CLUSTER_FULL = Why(
     "ClusterBudgetSpent",
-    "The host is waiting for a slot, because all pools together may hold {cap}",
+    "The host is waiting for a slot, because the limit on slots across all pools is {cap}",
     "Pools take turns as slots become free. The controller's --max-unavailable sets this limit",
     category=Category.MOVING,
 )

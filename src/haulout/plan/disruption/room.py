@@ -33,6 +33,12 @@ NO_ROOM_YET = Why(
     "This host goes when that node is back",
     category=Category.MOVING,
 )
+NO_ROOM = Why(
+    "NoOtherNode",
+    "Pods of this node could only move to {node}, which is down or cordoned",
+    "Bring that node back. To reboot this host all the same, delete or skip that node",
+    stalls=True,
+)
 
 
 class Room:
@@ -65,6 +71,9 @@ class Room:
                 for other in (*_closed(self._run), *self._given.values()):
                     if other.name != member.name and fits(pod, other.node):
                         return NO_ROOM_YET, other.name
+                for other in destinations(self._run).fitting(pod) if member.in_service else ():
+                    if not (other.in_service or other.skipped or other.removing):
+                        return NO_ROOM, other.name
         return None
 
     def in_the_way(self) -> dict[str, Reason]:

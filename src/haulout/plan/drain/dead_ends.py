@@ -34,14 +34,19 @@ class DeadEnd(NamedTuple):
     """The pods that are still asked to leave, because some operators move a pod only then."""
 
 
-def dead_end(ahead: Forecast, can_move: Callable[[Pod], bool], *, alone: bool, deletes: bool) -> DeadEnd:
-    """`alone` means that the cluster has no other node. A drain that `deletes` gets past PDBs in the end."""
+def dead_end(
+    ahead: Forecast, can_move: Callable[[Pod], bool], *, is_alone: Callable[[Pod], bool], deletes: bool
+) -> DeadEnd:
+    """`is_alone` means that no other node is open to the pod, whatever labels it selects.
+
+    A drain that `deletes` gets past PDBs in the end.
+    """
     findings = Findings()
     for verdict in ahead.verdicts:
         if verdict.wait and verdict.wait.why is UNMANAGED_WAITS and not verdict.pod.deleting:
             findings.add(Rank.NEEDS_PERSON, verdict.wait, verdict.pod.key)
     unmanaged = bool(findings.groups)
-    covered = [each for each in _at_risk(ahead) if alone or not _is_operated(*each)]
+    covered = [each for each in _at_risk(ahead) if not _is_operated(*each) or is_alone(each[0])]
     stranded = _stranded(covered, can_move)
     asked = set()
     for pod, budgets in covered:

@@ -39,8 +39,12 @@ def fits(pod: Pod, node: Node) -> bool:
     return (
         (spec.node_selector or {}).items() <= node.metadata.labels.items()
         and (required is None or any(_matches(term, node) for term in required.node_selector_terms))
-        and all(_tolerates(pod, taint) for taint in node.spec.taints)
+        and tolerates_taints(pod, node)
     )
+
+
+def tolerates_taints(pod: Pod, node: Node) -> bool:
+    return all(_tolerates(pod, taint) for taint in node.spec.taints)
 
 
 def _matches(term: NodeTerm, node: Node) -> bool:

@@ -9,6 +9,7 @@ from haulout.api.external.workloads import Pod
 from haulout.plan.drain import DrainOrder, Forecast, forecast
 from haulout.plan.drain.dead_ends import DeadEnd, dead_end
 from haulout.plan.drain.indexes import once_for_each
+from haulout.plan.drain.placement import tolerates_taints
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.destinations import destinations
 from haulout.plan.model.member import Member
@@ -37,7 +38,7 @@ def dead_end_of(run: Pass, pool: Pool, member: Member, ahead: Forecast) -> DeadE
     return dead_end(
         ahead,
         lambda pod: _can_move(run, pod, member),
-        alone=len(run.nodes) == 1,
+        is_alone=lambda pod: _is_alone(run, pod, member),
         deletes=pool.spec.disruption.drain.deletes_pods,
     )
 
@@ -59,6 +60,13 @@ def is_returning(member: Member) -> bool:
 
 def _can_move(run: Pass, pod: Pod, home: Member) -> bool:
     return any(member.in_service or is_returning(member) for member in _elsewhere(run, pod, home))
+
+
+def _is_alone(run: Pass, pod: Pod, home: Member) -> bool:
+    others = (each for each in reversed(run.nodes.values()) if each.name != home.name)
+    return not any(
+        (each.in_service or is_returning(each)) and tolerates_taints(pod, each.node) for each in others
+    )
 
 
 def _elsewhere(run: Pass, pod: Pod, home: Member) -> Iterator[Member]:

@@ -29,7 +29,7 @@ STILL_UNREADABLE = Why(
 NOT_INSTALLED = Why(
     "CRDMissing",
     "The CRD of {kind} is not installed",
-    "Install the CRDs again with `haulout crds`, or stop the controller and run `haulout release`",
+    "Apply the output of `haulout crds`, or stop the controller and run `haulout release --all`",
     stalls=True,
 )
 POOL_UNREADABLE = Why(

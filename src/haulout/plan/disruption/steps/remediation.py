@@ -54,7 +54,7 @@ UNKNOWN = Why(
 )
 CLEANING_UP = Why(
     "RemediationPending",
-    "{objects} of the node's last repair must go first",
+    "{objects} from the node's last repair has not been cleaned up yet",
     "Haulout goes on when the remediator has cleaned up",
 )
 LETTING_GO = Why(
