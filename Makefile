@@ -8,7 +8,7 @@ demo: $(VENV)
 	@$(BIN)/haulout demo
 
 test: $(VENV)
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup
+	$(BIN)/pytest --numprocesses 3 --dist loadgroup
 
 test-vm: $(VENV)
 	setpriv --pdeathsig KILL $(BIN)/python -m tests.vm $(SCENARIO)

@@ -53,7 +53,7 @@ def pytest_addoption(parser):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """`make test` has two lanes. Tests on a control plane mostly wait, so the rest run beside them."""
+    """`make test` runs in lanes. Tests on a control plane mostly wait, so the rest run beside them."""
     for item in items:
         real = "shared_control_plane" in item.fixturenames or item.get_closest_marker("own_control_plane")
         if not item.get_closest_marker("xdist_group"):

@@ -17,8 +17,8 @@ MOST_EXCUSED = 50
 """These seeds meet about 30 races. Many more would mean that a change has turned breaches into excuses."""
 
 
-@pytest.mark.timeout(900)
-@pytest.mark.xdist_group("real")  # Last in the longer lane, where it has every core.
+@pytest.mark.timeout(1100)
+@pytest.mark.xdist_group("seeds")  # Its workers have a low priority, and use what the other lanes leave.
 def test_every_promise_holds():
     with workers() as pool:
         results = list(run_all(pool, map(Story, range(RUNS))))
