@@ -70,6 +70,8 @@ def test_a_rollback_that_mends_what_a_repair_could_not_also_waits_for_the_remedi
     world.settle()
     assert world.api.all(remediator.KIND)
     world.admin.move("w", FIRST_IMAGE)
+    world.run_to("w-1", Step.SOAKING)
+    assert not world.api.all(remediator.KIND)
     world.finish()
     assert (world.reboots(), world.remediator.fenced, world.cordoned()) == ([2], ["w-1"], [])
 
