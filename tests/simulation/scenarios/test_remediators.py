@@ -68,10 +68,14 @@ def test_a_rollback_that_mends_what_a_repair_could_not_also_waits_for_the_remedi
     world.settled_pool("w", 1, health=health("Template"))
     world.roll_out("w", Fate.UNHEALTHY)
     world.settle()
-    assert world.api.all(remediator.KIND)
+    (fence,) = world.api.all(remediator.KIND)
+    key = "{namespace}/{name}".format(**fence["metadata"])
+    finalizers = [*fence["metadata"].get("finalizers", ()), "example.com/slow"]
+    world.admin.api.merge(remediator.KIND, key, {"metadata": {"finalizers": finalizers}})
     world.admin.move("w", FIRST_IMAGE)
-    world.run_to("w-1", Step.SOAKING)
-    assert not world.api.all(remediator.KIND)
+    world.run(300)
+    assert (world.reboots(), world.step_of("w-1"), world.cordoned()) == ([2], Step.REBOOTING, ["w-1"])
+    world.admin.api.merge(remediator.KIND, key, {"metadata": {"finalizers": None}})
     world.finish()
     assert (world.reboots(), world.remediator.fenced, world.cordoned()) == ([2], ["w-1"], [])
 
