@@ -11,11 +11,11 @@ from haulout.api.meta import Object
 from haulout.api.text import printable
 from haulout.compat.bootc_pools import import_bootc_pool
 from haulout.compat.brupop import import_brupop, is_brupop_values
-from haulout.compat.documents import dump
 from haulout.compat.drain_rules import MachineDrainRule, import_drain_rules
 from haulout.compat.health_checks import import_health_check
 from haulout.compat.imported import Imported
 from haulout.compat.manifests import Manifest
+from haulout.documents.writer import dump
 
 _KINDS = (BootcNodePool, MachineDrainRule, NodeHealthCheck)
 

@@ -1,4 +1,4 @@
-"""The one reader of users' YAML and JSON files.
+"""The Kubernetes objects in users' files.
 
 rules = [m.convert(DrainRule) for m in read_manifests(paths) if m.is_a(DrainRule)]
 """
@@ -19,7 +19,9 @@ from haulout.api import limits
 from haulout.api.meta import Object, ObjectMeta
 from haulout.api.selectors import Requirement, Selector
 from haulout.api.text import printable
-from haulout.compat.documents import DocumentError, Fields, documents
+from haulout.documents.errors import DocumentError
+from haulout.documents.reader import documents, take
+from haulout.documents.values import Fields
 
 T = TypeVar("T", bound=Object)
 
@@ -153,22 +155,24 @@ def read_manifests(paths: Iterable[str | Path]) -> list[Manifest]:
 
 def parse_manifests(data: bytes, source: str) -> list[Manifest]:
     """Empty documents are left out, and Lists are flattened. Raises ManifestError."""
-    if len(data) > limits.MANIFEST_BYTES:
-        raise ManifestError(printable(f"{source}: larger than {limits.MANIFEST_BYTES >> 20} MiB"))
+    manifests: list[Manifest] = []
     try:
-        return [
-            Manifest(source, body) for line, document in documents(data) for body in _items(document, line)
-        ]
+        for line, document in documents(data):
+            manifests += (Manifest(source, body) for body in _items(document, line))
+            if len(manifests) > limits.MANIFEST_OBJECTS:
+                raise DocumentError(line, f"more than {limits.MANIFEST_OBJECTS:,} objects in one file")
     except DocumentError as error:
-        raise ManifestError(printable(f"{source}:{error.line}: {error}")) from None
+        where = f"{source}:{error.line}" if error.line else source
+        raise ManifestError(printable(f"{where}: {error}")) from None
+    return manifests
 
 
 def _read(path: str) -> list[Manifest]:
     if path == "-":
-        return parse_manifests(sys.stdin.buffer.read(limits.MANIFEST_BYTES + 1), "standard input")
+        return parse_manifests(take(sys.stdin.buffer), "standard input")
     try:
         with Path(path).open("rb") as file:
-            return parse_manifests(file.read(limits.MANIFEST_BYTES + 1), path)
+            return parse_manifests(take(file), path)
     except OSError as error:
         raise ManifestError(printable(f"{path}: {error.strerror}")) from None
 
@@ -179,7 +183,11 @@ def _items(document: Any, line: int) -> Iterator[Fields]:
             yield from _items(item, line)
     elif isinstance(document, Fields):
         if _text(document.get("kind")).endswith("List") and "items" in document:
-            yield from _items(document["items"], document.line)
+            for item in _items(document["items"], document.line):
+                # An API server names the kind only once in a list such as a NodeList.
+                if not item.keys() & {"apiVersion", "kind"} and (kind := document["kind"][: -len("List")]):
+                    item.update(apiVersion=document.get("apiVersion"), kind=kind)
+                yield item
         elif document:
             yield document
     elif document is not None:

@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 import msgspec
-import yaml
 from msgspec import Struct, field
+
+from haulout.documents.errors import DocumentError
+from haulout.documents.reader import documents, take
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 T = TypeVar("T")
@@ -39,7 +41,7 @@ class Plugin(Struct, frozen=True, rename="camel"):
     env: tuple[Variable, ...] = ()
     install_hint: str = ""
     provide_cluster_info: bool = False
-    interactive_mode: Literal["Never", "IfAvailable", "Always"] = "IfAvailable"
+    interactive_mode: Literal["", "Never", "IfAvailable", "Always"] = "IfAvailable"
 
 
 class User(Struct, frozen=True, rename="kebab"):
@@ -71,7 +73,7 @@ class _Context(Struct, frozen=True):
 class _Entry(Struct, frozen=True):
     """Its body is checked only when it is used, so one odd entry does not spoil the others."""
 
-    name: str
+    name: str = ""
     cluster: dict[str, Any] = {}
     user: dict[str, Any] = {}
     context: dict[str, Any] = {}
@@ -112,7 +114,7 @@ def load(kubeconfig: Path | None = None, context: str | None = None) -> Config:
 
 
 def contexts(kubeconfig: Path | None = None) -> list[str]:
-    return sorted({entry.name for file in _read_all(kubeconfig).values() for entry in file.contexts})
+    return sorted({entry.name for file in _read_all(kubeconfig).values() for entry in file.contexts} - {""})
 
 
 def read_file(path: str | Path, what: str) -> bytes:
@@ -134,20 +136,29 @@ def _read_all(kubeconfig: Path | None) -> dict[Path, _File]:
 
 def _read(path: Path) -> _File:
     try:
-        return msgspec.convert(_without_nulls(yaml.safe_load(read_file(path, "kubeconfig")) or {}), _File)
-    except yaml.MarkedYAMLError as error:
-        # The library's own text quotes the line, which may hold a token.
-        where = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise KubeconfigError(f"kubeconfig {path} is not valid YAML{where}: {error.problem}") from None
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
-        raise KubeconfigError(f"{path} is not a kubeconfig: {str(error).splitlines()[0]}") from None
+        with path.open("rb") as file:
+            # kubectl reads only the first document of a kubeconfig.
+            _, document = next(documents(take(file), last_key_wins=True), (1, None))
+        return msgspec.convert(_without_nulls(document or {}), _File)
+    except OSError as error:
+        raise KubeconfigError(f"cannot read kubeconfig {path}: {error.strerror}") from None
+    except DocumentError as error:
+        where = f" at line {error.line}" if error.line else ""
+        detail = f": {error.detail}" if error.detail else ""
+        raise KubeconfigError(f"{path} is not a kubeconfig: {error.problem}{where}{detail}") from None
+    except msgspec.ValidationError as error:
+        raise KubeconfigError(f"{path} is not a kubeconfig: {error}") from None
 
 
-def _without_nulls(value: Any) -> Any:
+def _without_nulls(value: Any, key: str = "") -> Any:
     """kubectl writes `env: null` and `clusters: null` for what is unset."""
     if isinstance(value, dict):
-        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
-    return [_without_nulls(item) for item in value] if isinstance(value, list) else value
+        return {name: _without_nulls(item, name) for name, item in value.items() if item is not None}
+    if not isinstance(value, list):
+        return value
+    if key == "args":  # Leaving one out would shift the others.
+        return ["" if item is None else item for item in value]
+    return [_without_nulls(item) for item in value if item is not None]
 
 
 def _find(files: dict[Path, _File], section: str, name: str, model: type[T]) -> T:

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from haulout.api import limits
 from haulout.api.policy import DrainRule
 from haulout.api.pool import HostPool
-from haulout.compat.documents import dump
 from haulout.compat.manifests import ManifestError, parse_manifests, read_manifests
+from haulout.documents.writer import dump
 
 RULE = """\
 apiVersion: haulout.dev/v1alpha1
@@ -74,7 +74,9 @@ BROKEN = {
     "missing separator": (RULE + RULE, "f.yaml:11: 'apiVersion' was already set on line 1 .*---"),
     "template": ("a: {{ .Values.a }}", "f.yaml:1: .*template"),
     "prose": ("\nerror: no\n---\nNo resources found", "f.yaml:4: expected a manifest"),
-    "tag": ("a: !Ref b", "f.yaml:1: the tag '!Ref'"),
+    "tag": ("a: !!binary b", "f.yaml:1: .*not base64"),
+    "text that kubectl would drop": (f"{RULE}...\n{RULE}", "f.yaml:12: not valid YAML"),
+    "repeated key in JSON": ('{"a": 1,\n"a": 2}', "f.yaml:2: 'a' was already set on line 1"),
     "cycle": ("a: &a [*a]", r"f.yaml:1: the alias \*a"),
     "bomb": (bomb(), "f.yaml:[0-9]: aliases expand"),
     "depth": ("[" * 1_000_000, "f.yaml:1: .*nest"),
@@ -93,9 +95,9 @@ def test_broken_input_names_the_file_line_and_cause(text, message):
 
 
 def test_an_unreadable_file_is_named(tmp_path):
-    (tmp_path / "latin").write_bytes(RULE.encode("latin-1"))
+    (tmp_path / "binary").write_bytes(RULE.encode().replace("ü".encode(), b"\xff\0"))
     for name, message in (
-        ("latin", "latin:6: not text in UTF-8"),
+        ("binary", "binary:6: not text in UTF-8"),
         ("no", "no: No such"),
         ("", "a directory"),
     ):

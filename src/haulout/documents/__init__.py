@@ -1,0 +1,1 @@
+"""YAML and JSON as kubectl reads them. Manifests and kubeconfigs both come through `reader`."""
