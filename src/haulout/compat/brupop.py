@@ -6,7 +6,13 @@ import msgspec
 
 from haulout.api.patch import Json
 from haulout.api.pool import HostPool, Window
-from haulout.compat.cron import time_of_day, windows_of
+from haulout.compat.cron import (
+    HOURS_AFTER_A_MOMENT,
+    names_moments,
+    time_of_day,
+    windows_from_moments,
+    windows_of,
+)
 from haulout.compat.imported import Imported
 from haulout.compat.manifests import Manifest
 
@@ -79,6 +85,23 @@ class _Values:
         return int(clock[1]) * 60 + int(clock[2])
 
 
+def _windows(expression: str, warnings: list[str]) -> list[Window]:
+    if not names_moments(expression):
+        return windows_of(expression)
+    if windows := windows_from_moments(expression):
+        warnings.append(
+            f"{_CRON} {expression!r} names moments, from which Brupop went on until every host was updated. "
+            f"Each now opens a window of {HOURS_AFTER_A_MOMENT} hours, and hosts that are left wait for the "
+            "next one. Change its end if your hosts need longer, or must finish sooner"
+        )
+    else:
+        warnings.append(
+            f"{_CRON} {expression!r} fires at least every {HOURS_AFTER_A_MOMENT} hours, so the pool has no "
+            "window and updates at any time"
+        )
+    return windows
+
+
 def _schedule(values: _Values) -> Json:
     expression, warn = values.text(_CRON), values.warnings.append
     start, stop = values.minute(_START), values.minute(_STOP)
@@ -86,7 +109,7 @@ def _schedule(values: _Values) -> Json:
         if start or stop:
             warn(f"{_START} and {_STOP} are not carried over: Brupop ignores them beside {_CRON}")
         try:
-            windows = windows_of(expression)
+            windows = _windows(expression, values.warnings)
         except ValueError as error:
             warn(
                 f"{_CRON} {expression!r} is no window: {error}. The pool is paused so that it does not "

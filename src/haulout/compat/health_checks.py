@@ -51,6 +51,12 @@ def import_health_check(manifest: Manifest, pools: list[Imported]) -> Imported |
     """Adds to the pool with the same selector, or else returns a new one."""
     check, warnings = read_source(manifest, _WholeCheck)
     selector = check.spec.selector
+    if selector == Selector():
+        raise manifest.error(
+            "spec.selector is missing or empty, so the pool would repair every node. "
+            "NodeHealthCheck's own webhook refuses this too; add a selector",
+            "spec.selector",
+        )
     check_selector(manifest, "spec.selector", selector)
     health = _Translation(manifest, check.spec, warnings).health()
     twin = next((pool for pool in pools if _selects_the_same(pool, selector)), None)
@@ -74,8 +80,6 @@ def import_health_check(manifest: Manifest, pools: list[Imported]) -> Imported |
     name = _free_name(check.name, {pool.name for pool in pools})
     if name != check.name:
         warnings.append(f"named {name}, because a pool's name is unique and has at most 63 characters")
-    if selector == Selector():
-        warnings.append("its selector is empty, so the pool takes every node")
     if rivals := [pool.name for pool in pools if _overlaps(pool, selector)]:
         warnings.append(
             f"it selects nodes of HostPool {' and '.join(rivals)} too. Pools must not overlap, so those "

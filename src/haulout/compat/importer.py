@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import msgspec
 
+from haulout.api import limits
 from haulout.api.external.bootc_operator import BootcNodePool
 from haulout.api.external.medik8s import NodeHealthCheck
 from haulout.api.meta import Object
@@ -25,6 +26,14 @@ class Import:
     objects: list[Imported]
     passed_over: list[Manifest]
 
+    def notes(self) -> Iterator[str]:
+        versions = {kind.KIND: kind.API_VERSION for kind in _KINDS}
+        for manifest in self.passed_over:
+            note = f"{manifest.where}: passed over {manifest}"
+            if expected := versions.get(manifest.kind):
+                note += f": its apiVersion is {manifest.api_version}, and only {expected} can be imported"
+            yield note
+
     def warnings(self) -> Iterator[str]:
         for imported in self.objects:
             subject = f"{imported.kind.KIND}/{imported.name}" if imported.spec else imported.sources[0]
@@ -41,13 +50,17 @@ class Import:
 
 def import_manifests(manifests: list[Manifest], namespace: str) -> Import:
     """`namespace` is Haulout's own. Raises ManifestError."""
-    pools = [import_bootc_pool(manifest, namespace) for manifest in _distinct(manifests, BootcNodePool)]
+    bootc_pools, checks = _distinct(manifests, BootcNodePool), _distinct(manifests, NodeHealthCheck)
+    # Each check is compared with every pool, so the numbers are bounded first.
+    if excess := bootc_pools[limits.POOLS :] or checks[limits.POOLS :]:
+        raise excess[0].error(f"too many of this kind: a cluster has at most {limits.POOLS} HostPools")
+    pools = [import_bootc_pool(manifest, namespace) for manifest in bootc_pools]
     if values := list(filter(is_brupop_values, manifests)):
         brupop = import_brupop(values)
         while brupop.name in {pool.name for pool in pools}:
             brupop.name += "-brupop"
         pools.append(brupop)
-    for manifest in _distinct(manifests, NodeHealthCheck):
+    for manifest in checks:
         if pool := import_health_check(manifest, pools):
             pools.append(pool)
     objects = [*pools, *import_drain_rules(_distinct(manifests, MachineDrainRule))]

@@ -106,7 +106,6 @@ CASES = {
     "no pool": ([check()], "external", {}, "must not overlap"),
     "another selector": ([SAME, check(selector=GPU)], "nodeSelector", GPU, "named workers-2"),
     "long name": ([health_check("a" * 62 + ".b")], "external", {}, "at most 63"),
-    "no selector": ([check(selector=None)], "nodeSelector", {}, "every node"),
     "maxUnhealthy": ([SAME, check(maxUnhealthy="05%")], "health.maxUnhealthy", "5%", FENCING),
     "minHealthy share": ([SAME, health_check()], "health.maxUnhealthy", "25%", "rounds up"),
     "minHealthy all": ([SAME, health_check(minHealthy="100%")], "health.maxUnhealthy", "0%", FENCING),
@@ -163,8 +162,15 @@ CASES = {
         None,
         None,
     ),
+    "a moment": (
+        [{"scheduler_cron_expression": "0 0 3 * * Sun *"}],
+        "rollout",
+        {"windows": [{"start": "03:00", "end": "07:00", "days": ["Sun"], "timeZone": "UTC"}]},
+        "4 hours",
+    ),
+    "frequent moments": ([{"scheduler_cron_expression": "0 */5 * * * * *"}], "rollout", None, "at any time"),
     "no window": (
-        [{"scheduler_cron_expression": "0 0 10 * * Mon *"}],
+        [{"scheduler_cron_expression": "0 0 10 1 * * *"}],
         "rollout",
         {"paused": True},
         "no window",
@@ -226,6 +232,9 @@ REFUSED = {
         [bootc_pool(nodeSelector={"labels": {"a": "b"}})],
         "unknown field spec.nodeSelector",
     ),
+    "no selector": ([check(selector=None)], "would repair every node"),
+    "empty selector": ([check(selector={"matchLabels": {}})], "would repair every node"),
+    "too many pools": ([health_check(f"c{n}") for n in range(201)], "at most 200 HostPools"),
     "misspelt field": ([check(selector=None, selecter=GPU)], "did you mean selector"),
     "unknown field of a rule": ([drain_rule(workloads=[])], "unknown field spec.workloads"),
     "empty list": ([drain_rule(pods=[])], "spec.pods"),
@@ -252,6 +261,11 @@ def test_bad_input_prints_one_error_and_no_manifest(documents, cause):
     assert (result.exit_code, result.stdout) == (1, "")
     assert result.stderr.startswith("error: standard input:")
     assert cause in result.stderr
+
+
+def test_a_kind_of_another_group_is_passed_over_with_both_groups_named():
+    said = " ".join(run(bootc_pool() | {"apiVersion": "bootc.example/v1"}).stderr.split())
+    assert "its apiVersion is bootc.example/v1, and only node.bootc.dev/v1alpha1 can be imported" in said
 
 
 def test_labels_are_not_copied_and_nothing_to_import_is_said():

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from haulout.api.durations import exact_seconds
 from haulout.api.pool import Window
-from haulout.compat.cron import windows_of
+from haulout.compat.cron import windows_from_moments, windows_of
 
 seeded = settings(derandomize=True, database=None, deadline=None)
 UNITS = {
@@ -84,6 +84,28 @@ def test_windows_are_open_exactly_when_the_schedule_matches(minutes, hours, days
         assert open_minutes(windows_of(expression)) == {
             (day - 1) * DAY + at for day in days[1] for at in daily
         }
+
+
+@settings(seeded, max_examples=30)
+@given(st.integers(0, 59), cron_field(0, 23), cron_field(1, 7, DAYS))
+def test_each_moment_opens_a_window_of_four_hours(minute, hours, days):
+    moments = [(day - 1) * DAY + hour * 60 + minute for day in days[1] for hour in hours[1]]
+    windows = windows_from_moments(f"0 {minute} {hours[0]} * * {days[0]}")
+    expected = {(moment + later) % WEEK for moment in moments for later in range(240)}
+    assert open_minutes(windows) == expected
+    assert bool(windows) == (len(expected) < WEEK)
+
+
+@pytest.mark.parametrize(
+    ("expression", "windows"),
+    [
+        ("@weekly", [Window("00:00", "04:00", ("Sun",))]),
+        ("0 30 22 * * Sat", [Window("22:30", "02:30", ("Sat",))]),
+        ("0 0 * * * Sat", [Window("00:00", "00:00", ("Sat",)), Window("00:00", "03:00", ("Sun",))]),
+    ],
+)
+def test_moments_as_people_write_them(expression, windows):
+    assert windows_from_moments(expression) == windows
 
 
 @seeded

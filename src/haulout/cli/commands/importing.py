@@ -24,8 +24,8 @@ def import_command(
         result = import_manifests(read_manifests(files), namespace)
     except ManifestError as error:
         output.fail(str(error))
-    for manifest in result.passed_over:
-        output.show(f"note: {manifest.where}: passed over {manifest}", stderr=True)
+    for note in result.notes():
+        output.show(f"note: {note}", stderr=True)
     for warning in result.warnings():
         output.warn(warning)
     if not result.objects:
