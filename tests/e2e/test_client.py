@@ -10,7 +10,7 @@ from haulout.api.external.core import Node
 from haulout.api.meta import Object, ObjectMeta
 from haulout.kube import client as client_module
 from haulout.kube.client import Call
-from haulout.kube.interface import ApiError, Malformed, MalformedError
+from haulout.kube.interface import ApiError, Malformed, MalformedError, NotInstalledError
 from haulout.kube.reflector import reflect
 from haulout.kube.store import Store
 from tests.support.running import running
@@ -61,6 +61,18 @@ async def test_a_watch_survives_unusual_line_breaks_and_a_malformed_object(api):
         bad, odd = await anext(changes), await anext(changes)
     assert isinstance(bad.object, Malformed)
     assert odd.object.metadata.annotations == {"text": text}
+
+
+@pytest.mark.parametrize(
+    "version", ["absent.example/v1", "haulout.dev/v1alpha1", "haulout.dev/v9", "apps/v1", "v1"]
+)
+async def test_discovery_confirms_each_way_in_which_a_kind_can_be_missing(api, version):
+    class Missing(Object, frozen=True, kw_only=True):
+        API_VERSION, KIND, PLURAL = version, "Missing", "missings"
+
+    assert (await api.get(Missing, "a"), await api.serves(Missing)) == (None, False)
+    with pytest.raises(NotInstalledError):
+        await api.list(Missing)
 
 
 async def test_a_name_is_only_a_name(api):

@@ -11,8 +11,8 @@ from haulout.api import names
 from haulout.api.meta import Object
 from haulout.api.patch import Json
 from haulout.api.pool import HostPool
-from haulout.cli.connect import Failure, run
-from haulout.kube.client import Client, connect
+from haulout.cli.connect import Failure, connect, run
+from haulout.kube.client import Client
 from haulout.kube.interface import Api, ApiError
 from haulout.kube.reflector import reflect
 from haulout.kube.store import Store

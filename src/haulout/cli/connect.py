@@ -3,9 +3,9 @@
 import asyncio
 import signal
 from collections.abc import Coroutine
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, suppress
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
@@ -13,6 +13,10 @@ from haulout.api import names
 from haulout.kube.config import KubeconfigError, contexts
 from haulout.kube.interface import ApiError, NotInstalledError
 
+if TYPE_CHECKING:
+    from haulout.kube.client import Client
+
+_RETRY_SECONDS = 60
 T = TypeVar("T")
 
 
@@ -46,6 +50,13 @@ class Failure(Exception):
     def __init__(self, message: str, exit_code: int = 1) -> None:
         super().__init__(message)
         self.exit_code = exit_code
+
+
+def connect(kubeconfig: Path | None, context: str | None) -> AbstractAsyncContextManager["Client"]:
+    """A client that waits for a busy server. Unlike the controller, a command has no next pass."""
+    from haulout.kube import client  # Commands that need no cluster start faster without it.
+
+    return client.connect(kubeconfig, context, retry_seconds=_RETRY_SECONDS)
 
 
 def run(command: Coroutine[Any, Any, T]) -> T:

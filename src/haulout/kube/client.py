@@ -1,14 +1,16 @@
 """The `Api` of a real API server."""
 
+import asyncio
 import copy
 import random
+import re
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self, TypeVar
-from urllib.parse import quote, urlencode
+from urllib.parse import quote, unquote, urlencode
 
 import httpx2
 import msgspec
@@ -32,6 +34,11 @@ MERGE_PATCH = "application/merge-patch+json"
 _JSON = "application/json"
 _READ_SECONDS = 35  # the server gives up on a write after 34
 WATCH_SILENCE_SECONDS = 90  # a live watch gets a bookmark every minute
+_RETRIES = 10  # as kubectl
+_EVICTION = "pods/eviction"
+_RESOURCE_PATH = re.compile(
+    r"(?P<root>/api/[^/]+|/apis/(?P<group>[^/]+/[^/]+))(?:(?:/namespaces/[^/]+)?/(?P<plural>[^/]+).*)?"
+)
 T = TypeVar("T")
 
 
@@ -69,6 +76,7 @@ class _Event(Struct):
 
 class _Status(Struct):
     message: str
+    kind: str = ""
     code: int = 500
     reason: str = ""
     details: dict[str, Any] | None = None
@@ -84,31 +92,49 @@ class _Discovery(Struct):
     resources: list[_Served]
 
 
+class _Version(Struct, rename="camel"):
+    group_version: str
+
+
+class _Group(Struct):
+    versions: list[_Version] | None = None
+
+
+class _Groups(Struct):
+    groups: list[_Group]
+
+
 @asynccontextmanager
 async def connect(
-    kubeconfig: Path | None = None, context: str | None = None, *, program: str = "haulout"
+    kubeconfig: Path | None = None,
+    context: str | None = None,
+    *,
+    program: str = "haulout",
+    retry_seconds: float = 0,
 ) -> AsyncIterator["Client"]:
     """Raises KubeconfigError. The server is not contacted until the first request.
 
     The server notes writes under the name `program` in an object's managedFields.
+    `retry_seconds` is how long one request may wait, in all, when replies have `Retry-After`.
     """
     chosen = config.load(kubeconfig, context)
     connection = Connection(chosen, program)
     try:
         await connection.authenticate()
-        yield Client(connection, chosen)
+        yield Client(connection, chosen, retry_seconds)
     finally:
         await connection.close()
 
 
 class Client:
-    def __init__(self, connection: Connection, chosen: config.Config) -> None:
+    def __init__(self, connection: Connection, chosen: config.Config, retry_seconds: float = 0) -> None:
         self.server = connection.server
         self.context = chosen.context
         self.namespace = chosen.namespace
         """The context's namespace, or the pod's own. It may be empty."""
         self.calls: Counter[Call] = Counter()
         self._connection = connection
+        self._retry_seconds = retry_seconds
         self._served: dict[tuple[str, str], _Served] = {}
         self._fence: Callable[[], None] | None = None
 
@@ -216,7 +242,7 @@ class Client:
             "deleteOptions": _delete_options(uid, "", grace_seconds),
         }
         path = _path("v1", "pods", namespace, name) + "/eviction"
-        await self._call("create", "pods/eviction", "POST", path, eviction)
+        await self._call("create", _EVICTION, "POST", path, eviction)
 
     async def request(
         self,
@@ -276,9 +302,22 @@ class Client:
         body: object = None,
         content_type: str = _JSON,
     ) -> bytes:
-        async with self._open(verb, resource, method, target, body, content_type) as response:
-            # Not `aread`: a response is part of a cycle, and would keep its body until a collection.
-            return b"".join([chunk async for chunk in response.aiter_bytes()])
+        # The drain has its own timers for evictions, and shows why each was refused.
+        retries = _RETRIES if self._retry_seconds and resource != _EVICTION else 0
+        seconds_left = self._retry_seconds
+        while True:
+            try:
+                async with self._open(verb, resource, method, target, body, content_type) as response:
+                    # Not `aread`: a response is part of a cycle, and would keep its body until a collection.
+                    return b"".join([chunk async for chunk in response.aiter_bytes()])
+            except ApiError as error:
+                wait = error.retry_after
+                # After any other server error, a write may have happened.
+                repeatable = error.code in (429, 503) or (error.code >= 500 and method == "GET")
+                if not retries or not repeatable or wait is None or wait > seconds_left:
+                    raise
+            retries, seconds_left = retries - 1, seconds_left - wait
+            await asyncio.sleep(wait)
 
     @asynccontextmanager
     async def _open(
@@ -303,13 +342,55 @@ class Client:
             with self._network():
                 async with exchange as response:
                     self.calls[Call(verb, resource, response.status_code)] += 1
-                    if not response.is_success:
-                        raise _refusal(response, await response.aread())
-                    yield response
+                    if response.is_success:
+                        yield response
+                        return
+                    status = _status(response, await response.aread())
         except ApiError:
             if response is None:
                 self.calls[Call(verb, resource, 0)] += 1
             raise
+        if response.status_code == 404:
+            await self._confirm_not_found(method, target.partition("?")[0], status)
+        raise _refusal(response, status)
+
+    async def _confirm_not_found(self, method: str, path: str, status: _Status) -> None:
+        """Raises 502 unless the 404 is the API server's own, because callers take a 404 as proof of absence.
+
+        A gateway that has lost its route answers 404 too. The body cannot always tell the two apart: for a
+        kind that is not installed, the API server itself sends a bare "404 page not found".
+        """
+        if not (parts := _RESOURCE_PATH.fullmatch(path)):
+            return
+        is_status = status.kind == "Status"
+        if (
+            is_status
+            and (status.details or {}).get("name") in unquote(path[parts.end("root") :]).split("/")[2:]
+        ):
+            return
+        try:
+            if not await self._is_served(parts["root"], parts["group"], parts["plural"]):
+                return
+        except ApiError as error:
+            doubt = f"its discovery failed too ({error.message})"
+        else:
+            if is_status and method != "GET":  # An admission webhook may refuse a write with any code.
+                return
+            doubt = "its discovery lists that resource"
+        raise ApiError(502, f"{self.server} answered 404 for {path}, but {doubt}; is a gateway in the way?")
+
+    async def _is_served(self, root: str, group_version: str | None, plural: str | None) -> bool:
+        """False only if a successful reply leaves the resource out."""
+        if group_version:
+            groups = self._parse(_Groups, await self._call("get", "", "GET", "/apis")).groups
+            if not any(
+                each.group_version == group_version for group in groups for each in group.versions or ()
+            ):
+                return False
+        if plural is None:
+            return True
+        resources = self._parse(_Discovery, await self._call("get", "", "GET", root)).resources
+        return any(served.name == plural for served in resources)
 
     @contextmanager
     def _network(self) -> Iterator[None]:
@@ -388,11 +469,14 @@ def _delete_options(uid: str, resource_version: str, grace_seconds: int | None) 
     return {"preconditions": preconditions, "gracePeriodSeconds": grace_seconds}
 
 
-def _refusal(response: httpx2.Response, body: bytes) -> ApiError:
+def _status(response: httpx2.Response, body: bytes) -> _Status:
     try:
-        status = msgspec.json.decode(body, type=_Status)
+        return msgspec.json.decode(body, type=_Status)
     except ValueError:
-        status = _Status(f"the server answered {response.status_code} {response.reason_phrase}".strip())
+        return _Status(f"the server answered {response.status_code} {response.reason_phrase}".strip())
+
+
+def _refusal(response: httpx2.Response, status: _Status) -> ApiError:
     wait = response.headers.get("Retry-After", "")
     return ApiError(
         response.status_code,

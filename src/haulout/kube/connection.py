@@ -2,9 +2,11 @@
 
 import asyncio
 import ipaddress
+import os
+import re
 import ssl
 import tempfile
-import urllib.request
+import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing, asynccontextmanager, suppress
 from functools import partial
@@ -19,7 +21,10 @@ from haulout.kube.config import Cluster, Config, KubeconfigError, User
 
 _CONNECT_SECONDS = 10
 _IDLE_CONNECTIONS = 64
+_REDIRECTS = 10
+_REREAD_AUTHORITY_SECONDS = 60
 _KEEP_ALIVE = httpx2.Limits(keepalive_expiry=30)
+_HOST_AND_PORT = re.compile(r"(\[.*\]|[^:]*):([0-9]*)")
 
 
 class Connection:
@@ -41,6 +46,8 @@ class Connection:
         ]
         self._credentials: credentials.Credentials | None = None
         self._renewing = asyncio.Lock()
+        self._authority = b""
+        self._authority_read_at = time.monotonic()
         # A pool for each connection: one pool would look through hundreds of watches for every request.
         self._open: set[httpx2.AsyncHTTPTransport] = set()
         self._idle: list[httpx2.AsyncHTTPTransport] = []
@@ -80,7 +87,8 @@ class Connection:
             )
 
         used = await self.authenticate()
-        async with self._send(request(used)) as response:
+        await self._reread_authority(used.certificate)
+        async with self._follow(request(used)) as response:
             if response.status_code != 401:
                 yield response
                 return
@@ -90,7 +98,7 @@ class Connection:
         if (renewed.authorization, renewed.certificate) == (used.authorization, used.certificate):
             yield response
         else:
-            async with self._send(request(renewed)) as response:
+            async with self._follow(request(renewed)) as response:
                 yield response
 
     async def authenticate(self, rejected: credentials.Credentials | None = None) -> credentials.Credentials:
@@ -107,7 +115,9 @@ class Connection:
             secure = self._url.scheme == "https"  # kubectl sends no credential in the clear either
             new = await credentials.obtain(self._config) if secure else credentials.Credentials()
             if old is None or new.certificate != old.certificate:
-                await self._present(new.certificate)
+                cluster = self._config.cluster
+                authority = b"" if cluster.insecure_skip_tls_verify else credentials.authority(cluster)
+                await self._secure(authority, new.certificate)
             self._credentials = new
             return new
 
@@ -115,6 +125,43 @@ class Connection:
         pools, self._open, self._idle = self._open, set(), []
         for pool in pools:
             await pool.aclose()
+
+    async def _reread_authority(self, certificate: bytes) -> None:
+        """The kubelet replaces a pod's `ca.crt` when the cluster's authority is rotated."""
+        if not self._authority or time.monotonic() - self._authority_read_at < _REREAD_AUTHORITY_SECONDS:
+            return
+        self._authority_read_at = time.monotonic()
+        with suppress(KubeconfigError):  # The last good authority stays while the file is half written.
+            authority = credentials.authority(self._config.cluster)
+            if authority and authority != self._authority:
+                await self._secure(authority, certificate)
+
+    @asynccontextmanager
+    async def _follow(self, request: httpx2.Request) -> AsyncIterator[httpx2.Response]:
+        """Sends the request, and sends it again to wherever it is redirected."""
+        for redirects_left in range(_REDIRECTS, -1, -1):
+            async with self._send(request) as response:
+                if not redirects_left or not (url := self._destination(request, response)):
+                    yield response
+                    return
+                await response.aread()
+            headers = [(name, value) for name, value in request.headers.multi_items() if name != "host"]
+            request = httpx2.Request(
+                request.method, url, headers=headers, content=request.content, extensions=request.extensions
+            )
+
+    def _destination(self, request: httpx2.Request, response: httpx2.Response) -> httpx2.URL | None:
+        # The other codes ask for a GET instead, whose success would pass for that of a write.
+        codes = (301, 302, 303, 307, 308) if request.method == "GET" else (307, 308)
+        if response.status_code not in codes or "Location" not in response.headers:
+            return None
+        try:
+            url = request.url.join(response.headers["Location"])
+        except httpx2.InvalidURL:
+            return None
+        # The credentials go along, so another host needs a certificate from the cluster's own authority.
+        trusted = url.host == self._url.host or (url.scheme == "https" and self._authority)
+        return url if trusted and url.scheme == self._url.scheme else None
 
     @asynccontextmanager
     async def _send(self, request: httpx2.Request) -> AsyncIterator[httpx2.Response]:
@@ -130,15 +177,21 @@ class Connection:
                 self._open.discard(pool)
                 await pool.aclose()
 
-    async def _present(self, certificate: bytes) -> None:
+    async def _secure(self, authority: bytes, certificate: bytes) -> None:
         cluster = self._config.cluster
-        tls, address = _tls(cluster, certificate), cluster.proxy_url or proxy_from_environment(self._url)
+        tls = _tls(cluster, authority, certificate)
+        address = cluster.proxy_url or proxy_from_environment(self._url)
         try:
             proxy = httpx2.Proxy(address) if address else None
         except (ValueError, httpx2.InvalidURL):
             raise KubeconfigError("the proxy is not an http, https or socks5 URL") from None
+        if proxy and proxy.url.scheme == "https":
+            # The proxy's certificate may come from the cluster's authority or from a public one.
+            proxy.ssl_context = _tls(cluster, authority, certificate)
+            proxy.ssl_context.load_default_certs()
         self._new_pool = partial(httpx2.AsyncHTTPTransport, verify=tls, proxy=proxy, limits=_KEEP_ALIVE)
-        await self.close()  # An open connection would go on using the old certificate.
+        self._authority = authority
+        await self.close()  # An open connection would go on using the old certificates.
 
 
 def _impersonation(user: User) -> list[tuple[str, str]]:
@@ -149,14 +202,14 @@ def _impersonation(user: User) -> list[tuple[str, str]]:
     return [(name, value) for name, value in headers if value]
 
 
-def _tls(cluster: Cluster, certificate: bytes) -> ssl.SSLContext:
+def _tls(cluster: Cluster, authority: bytes, certificate: bytes) -> ssl.SSLContext:
     # Not create_default_context: since Python 3.13 it refuses the authorities of many clusters.
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
     if cluster.insecure_skip_tls_verify:
         context.check_hostname = False
         context.verify_mode = ssl.CERT_NONE
-    elif authority := credentials.authority(cluster):
+    elif authority:
         try:
             context.load_verify_locations(cadata=authority.decode("ascii", "ignore"))
         except (ssl.SSLError, ValueError):
@@ -174,15 +227,35 @@ def _tls(cluster: Cluster, certificate: bytes) -> ssl.SSLContext:
 
 
 def proxy_from_environment(server: httpx2.URL) -> str:
-    """As in Go: loopback is never proxied, and NO_PROXY may name networks."""
-    proxies = urllib.request.getproxies_environment()
-    with suppress(ValueError):
-        address = ipaddress.ip_address("127.0.0.1" if server.host == "localhost" else server.host)
-        for exception in ("127.0.0.0/8", "::1", *proxies.get("no", "").split(",")):
-            with suppress(ValueError):
-                if address in ipaddress.ip_network(exception.strip(), strict=False):
-                    return ""
-    proxy = proxies.get(server.scheme, "")
-    if not proxy or urllib.request.proxy_bypass(server.netloc.decode()):
+    """The proxy's URL, or "" for none. The rules are Go's, and so kubectl's. urllib's differ."""
+    proxy = _variable(f"{server.scheme}_proxy")
+    port = server.port or (443 if server.scheme == "https" else 80)
+    exceptions = ["127.0.0.0/8", "::1", *_variable("no_proxy").lower().split(",")]
+    if not proxy or server.host == "localhost":
+        return ""
+    if any(_exempts(exception.strip(), server.host, port) for exception in exceptions):
         return ""
     return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def _variable(name: str) -> str:
+    return os.environ.get(name.upper()) or os.environ.get(name, "")
+
+
+def _exempts(exception: str, host: str, port: int) -> bool:
+    """Whether one entry of NO_PROXY covers the host. An entry that makes no sense covers nothing."""
+    if exception == "*":
+        return True
+    if with_port := _HOST_AND_PORT.fullmatch(exception):
+        if with_port[2] not in ("", str(port)):
+            return False
+        exception = with_port[1].strip("[]")
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        if exception.startswith((".", "*.")):
+            return host.endswith(exception.removeprefix("*"))
+        return bool(exception) and f".{host}".endswith(f".{exception}")
+    with suppress(ValueError):
+        return address in ipaddress.ip_network(exception, strict=False)
+    return False

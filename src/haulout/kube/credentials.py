@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-from haulout.kube.config import Cluster, Config, KubeconfigError, Plugin, read_file
+from haulout.kube.config import Cluster, Config, KubeconfigError, Plugin, User, read_file
 
 # The kubelet and cert-manager replace files well before what is in them expires.
 _REREAD_FILES = timedelta(minutes=1)
@@ -34,14 +34,14 @@ async def obtain(config: Config) -> Credentials:
         user.client_certificate_data or _optional(user.client_certificate, "client certificate"),
         user.client_key_data or _optional(user.client_key, "client key"),
     )
-    authorization = _bearer(_optional(user.token_file, "token file") or user.token.encode())
+    authorization = _bearer(_token(user))
     if user.username and not authorization:
         authorization = "Basic " + base64.b64encode(f"{user.username}:{user.password}".encode()).decode()
     if not authorization and not certificate:
         if user.plugin:
             return await _ask(user.plugin, config.cluster)
         if user.auth_provider:
-            raise KubeconfigError("auth-provider is not supported: use an exec plugin, such as kubelogin")
+            return _from_provider(user.auth_provider)
     from_files = user.token_file or user.client_certificate
     return Credentials(authorization, certificate, datetime.now(UTC) + _REREAD_FILES if from_files else None)
 
@@ -50,6 +50,39 @@ def authority(cluster: Cluster) -> bytes:
     return cluster.certificate_authority_data or _optional(
         cluster.certificate_authority, "certificate authority"
     )
+
+
+def _token(user: User) -> bytes:
+    """As under kubectl, the file comes first, and `token` stands in while the file cannot be read."""
+    try:
+        return _optional(user.token_file, "token file").strip() or user.token.encode()
+    except KubeconfigError:
+        if not user.token:
+            raise
+        return user.token.encode()
+
+
+class _Claims(msgspec.Struct):
+    exp: float
+
+
+def _from_provider(provider: dict[str, Any]) -> Credentials:
+    """The token is never refreshed here: that can spend the refresh token, which kubectl would then lack."""
+    advice = "use an exec plugin, such as kubelogin"
+    if provider.get("name") != "oidc":
+        raise KubeconfigError(f"only the auth-provider oidc is supported: {advice}")
+    advice = f"run a kubectl command to renew it, or {advice}"
+    try:
+        token = str(provider["config"]["id-token"]).encode()
+        _, payload, _ = token.split(b".")
+        claims = msgspec.json.decode(base64.urlsafe_b64decode(payload + b"=="), type=_Claims)
+        expires = datetime.fromtimestamp(claims.exp, UTC)
+    except (KeyError, TypeError, ValueError, OverflowError, OSError):
+        raise KubeconfigError(f"the auth-provider has no id-token that can be read: {advice}") from None
+    found = Credentials(_bearer(token), expires=expires)
+    if found.expired:
+        raise KubeconfigError(f"the auth-provider's id-token has expired: {advice}")
+    return found
 
 
 def _optional(path: str, what: str) -> bytes:

@@ -98,7 +98,10 @@ class Change(Generic[R]):
 
 
 class Api(Protocol):
-    """Every call raises ApiError, and none retries. Reads are consistent."""
+    """Every call raises ApiError. Reads are consistent, and a 404 is the API server's own, never a gateway's.
+
+    No call is retried, except that a command's client waits when a reply has `Retry-After`.
+    """
 
     async def get(self, kind: type[R], name: str, namespace: str = "") -> R | None:
         """None when the object, or its kind, does not exist."""

@@ -49,6 +49,7 @@ class Stub(ThreadingHTTPServer):
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.certificate = self.connection.getpeercert()
+        self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         self.server.requests.append(self)
         code, body, *headers = self.server.reply(self)
         self.send_response(code)
@@ -57,6 +58,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         for chunk in [body] if isinstance(body, bytes) else body:
             self.wfile.write(chunk)
+
+    do_POST = do_PATCH = do_DELETE = do_GET
 
     def log_message(self, *_):
         pass

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import json
+import ssl
 import threading
 
 import httpx2
@@ -10,10 +11,12 @@ import pytest
 
 from haulout.api.external.core import Node
 from haulout.kube import client as client_module
+from haulout.kube import connection
 from haulout.kube.client import Call, connect
 from haulout.kube.config import KubeconfigError
 from haulout.kube.connection import proxy_from_environment
 from haulout.kube.interface import ApiError
+from haulout.sandbox.certificates import write_self_signed
 from tests.support.waiting import eventually_async
 
 V1 = "client.authentication.k8s.io/v1"
@@ -34,6 +37,11 @@ def plugin(stub, status, script="", **settings):
     return {
         "exec": {"apiVersion": V1, "command": "./login", "args": ["status"], "env": environment} | settings
     }
+
+
+def oidc(expires):
+    claims = base64.urlsafe_b64encode(json.dumps({"exp": expires, "sub": "ann"}).encode()).decode()
+    return {"auth-provider": {"name": "oidc", "config": {"id-token": f"s3cret.{claims.rstrip('=')}.s3cret"}}}
 
 
 def plugin_calls(stub):
@@ -118,6 +126,10 @@ async def test_a_rejected_token_is_read_again_but_not_sent_again(stub):
         (lambda stub: plugin(stub, {}, interactiveMode="Always"), "needs a terminal"),
         (lambda stub: plugin(stub, {}, apiVersion=f"{V1}alpha1"), "v1alpha1"),
         (lambda stub: {"auth-provider": {"name": "oidc"}}, "use an exec plugin"),
+        (lambda stub: {"auth-provider": {"name": "gcp"}}, "use an exec plugin"),
+        (lambda stub: oidc(1), "has expired"),
+        (lambda stub: oidc("never"), "no id-token"),
+        (lambda stub: {"tokenFile": "gone"}, "cannot read token file"),
         (lambda stub: {"token": "s3cret\nX-Other: 1"}, "line break"),
         (lambda stub: {"client-certificate": "client.crt"}, "together"),
         (
@@ -132,6 +144,32 @@ async def test_unusable_credentials_are_explained_and_not_quoted(stub, user, mes
     assert "s3cret" not in str(raised.value).replace(str(stub.folder), "")
 
 
+async def test_an_oidc_token_is_used_until_it_expires(stub):
+    user = oidc(2**33)
+    await ask(stub.kubeconfig(user))
+    assert stub.tokens == [f"Bearer {user['auth-provider']['config']['id-token']}"]
+
+
+async def test_a_token_stands_in_for_a_missing_token_file(stub):
+    await ask(stub.kubeconfig({"token": "abc", "tokenFile": "gone"}))
+    assert stub.tokens == ["Bearer abc"]
+
+
+async def test_a_replaced_authority_is_trusted_without_a_restart(stub, monkeypatch):
+    monkeypatch.setattr(connection, "_REREAD_AUTHORITY_SECONDS", 0, raising=False)
+    certificate, key = stub.folder / "server.crt", stub.folder / "server.key"
+    async with connect(stub.kubeconfig(plugin(stub, {"token": "abc"}))) as client:
+        for half_written in ("", "-----BEGIN"):
+            certificate.write_text(half_written)
+            await client.request("GET", "/version")
+        write_self_signed(certificate, key)
+        with pytest.raises(ApiError, match="certificate verify failed"):
+            await client.request("GET", "/version")
+        stub.tls.load_cert_chain(certificate, key)
+        await client.request("GET", "/version")
+    assert len(plugin_calls(stub)) == 1
+
+
 async def test_the_server_must_prove_its_name(stub):
     by_name = f"https://localhost:{stub.server_port}"
     for wrong in ({"server": by_name}, {"certificate_authority": "client.crt"}):
@@ -143,8 +181,11 @@ async def test_the_server_must_prove_its_name(stub):
     assert len(stub.requests) == 2
 
 
-async def test_proxy_url_tunnels(stub):
+@pytest.mark.parametrize("scheme", ["http", "https"])
+async def test_proxy_url_tunnels(stub, scheme):
     asked = []
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(stub.folder / "server.crt", stub.folder / "server.key")
 
     async def pipe(reader, writer):
         while data := await reader.read(65536):
@@ -159,8 +200,10 @@ async def test_proxy_url_tunnels(stub):
             pipe(reader, upstream_writer), pipe(upstream_reader, writer), return_exceptions=True
         )
 
-    async with await asyncio.start_server(tunnel, "127.0.0.1", 0) as proxy:
-        await ask(stub.kubeconfig(proxy_url=f"http://127.0.0.1:{proxy.sockets[0].getsockname()[1]}"))
+    async with await asyncio.start_server(
+        tunnel, "127.0.0.1", 0, ssl=tls if scheme == "https" else None
+    ) as proxy:
+        await ask(stub.kubeconfig(proxy_url=f"{scheme}://127.0.0.1:{proxy.sockets[0].getsockname()[1]}"))
     assert asked == [[b"CONNECT", f"127.0.0.1:{stub.server_port}".encode()]]
     assert len(stub.requests) == 1
 
@@ -177,10 +220,36 @@ async def test_proxy_url_tunnels(stub):
     ],
 )
 def test_proxy_variables_are_read_as_kubectl_reads_them(monkeypatch, server, proxied):
+    monkeypatch.delenv("HTTPS_PROXY", raising=False)
+    monkeypatch.delenv("NO_PROXY", raising=False)
     monkeypatch.setenv("https_proxy", "proxy.example:3128")
     monkeypatch.setenv("no_proxy", ".inside.example, 192.0.2.0/24")
     found = proxy_from_environment(httpx2.URL(f"https://{server}:6443"))
     assert found == ("http://proxy.example:3128" if proxied else "")
+
+
+@pytest.mark.parametrize(
+    ("exceptions", "direct", "proxied"),
+    [
+        ("*.corp", "a.corp", "corp"),
+        (".corp", "a.b.corp", "corp"),
+        ("Corp", "corp", "acorp"),
+        ("a.corp:443", "a.corp", "a.corp:6443"),
+        ("192.0.2.9:443", "192.0.2.9", "192.0.2.9:6443"),
+        ("[2001:db8::1]:443", "[2001:db8:0::1]", "[2001:db8::1]:6443"),
+        ("2001:db8::1,:443,,", "[2001:db8::1]:6443", "a.corp"),
+        ("2.9", "127.0.0.2", "192.0.2.9"),
+        ("x, *", "a.corp", None),
+    ],
+)
+def test_no_proxy_follows_the_rules_of_go(monkeypatch, exceptions, direct, proxied):
+    monkeypatch.setenv("HTTPS_PROXY", "http://proxy.example")
+    monkeypatch.setenv("NO_PROXY", exceptions)
+    monkeypatch.setenv("https_proxy", "http://second.example")
+    monkeypatch.delenv("no_proxy", raising=False)
+    assert proxy_from_environment(httpx2.URL(f"https://{direct}")) == ""
+    if proxied:
+        assert proxy_from_environment(httpx2.URL(f"https://{proxied}")) == "http://proxy.example"
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,9 @@ from pathlib import Path
 import typer
 
 from haulout.api import names
-from haulout.cli.connect import Context, Kubeconfig, Namespace, run
+from haulout.cli.connect import Context, Kubeconfig, Namespace, connect, run
 from haulout.cli.output import Columns, Format, Output, count, show, show_json, text
-from haulout.kube.client import Client, connect
+from haulout.kube.client import Client
 from haulout.kube.interface import ApiError
 from haulout.manifests import rbac
 from haulout.operations.check import Facts, Finding, Severity, check

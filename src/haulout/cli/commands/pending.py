@@ -9,12 +9,12 @@ import typer
 from haulout.api.pool import HostPool
 from haulout.cli.arguments import pool_argument, timeout_option
 from haulout.cli.cluster import get_pool, on_cluster
-from haulout.cli.connect import Context, Failure, Kubeconfig, explain, run
+from haulout.cli.connect import Context, Failure, Kubeconfig, connect, explain, run
 from haulout.cli.output import Format, Output, count, duration, show, show_json, text
 from haulout.cli.pending_rollouts import read_pending, why_unknown
 from haulout.cli.views.pending import Account, accounts_json, accounts_table
 from haulout.cli.views.pending_diff import quarantine_message
-from haulout.kube.client import Client, connect
+from haulout.kube.client import Client
 from haulout.kube.config import KubeconfigError, contexts
 from haulout.kube.interface import Api, ApiError, Listing
 
