@@ -77,7 +77,8 @@ def _json_events(text: str) -> Iterator[yaml.Event]:
 
 def _yaml_events(text: str, first_line: int) -> Iterator[yaml.Event]:
     has_stand_ins = "\\'" in text
-    data = text.replace("\\'", f"{_STAND_IN}'").encode()
+    text = text.replace("\\'", f"{_STAND_IN}'")
+    data = text.encode()
     try:
         for event in yaml.parse(data, Loader=yaml.CSafeLoader):
             if has_stand_ins and isinstance(event, yaml.ScalarEvent):
@@ -87,7 +88,9 @@ def _yaml_events(text: str, first_line: int) -> Iterator[yaml.Event]:
         line = first_line + (error.problem_mark.line if error.problem_mark else 0)
         start = f" that starts on line {first_line + error.context_mark.line}" if error.context_mark else ""
         context = f" {error.context}{start}" if error.context else ""
-        raise DocumentError(line, "not valid YAML", f"{error.problem}{context}") from None
+        at_tab = error.problem_mark and text.startswith("\t", error.problem_mark.index)
+        hint = "; it is a tab, and YAML is indented with spaces" if at_tab else ""
+        raise DocumentError(line, "not valid YAML", f"{error.problem}{context}{hint}") from None
     except yaml.reader.ReaderError as error:
         line = first_line + data.count(b"\n", 0, error.position)
         raise DocumentError(line, "not text in UTF-8 or UTF-16", error.reason) from None

@@ -70,7 +70,7 @@ def bomb():
 
 BROKEN = {
     "syntax": ("a: 1\nb: [\nc: 2\n", r"f.yaml:4: not valid YAML: .* line 2"),
-    "tab": ("a:\n\tb: 1\n", "f.yaml:2: not valid YAML"),
+    "tab": ("a:\n\tb: 1\n", "f.yaml:2: not valid YAML: .*a tab"),
     "missing separator": (RULE + RULE, "f.yaml:11: 'apiVersion' was already set on line 1 .*---"),
     "template": ("a: {{ .Values.a }}", "f.yaml:1: .*template"),
     "prose": ("\nerror: no\n---\nNo resources found", "f.yaml:4: expected a manifest"),
