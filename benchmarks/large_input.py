@@ -42,6 +42,7 @@ CASES = (
 
 class Measure(NamedTuple):
     seconds: float
+    cpu_seconds: float
     mebibytes: int
     limit: str
     """The limit that the refusal names. Empty if there was no such refusal."""
@@ -58,18 +59,23 @@ def measure(case: Case, path: Path) -> Measure:
     seconds = time.monotonic() - began
     refusal = re.search(r"more than (.*) in one file", " ".join(output.split()))
     refused = os.waitstatus_to_exitcode(status) == 1
-    return Measure(seconds, usage.ru_maxrss >> 10, refusal[1] if refused and refusal else "")
+    return Measure(
+        seconds,
+        usage.ru_utime + usage.ru_stime,
+        usage.ru_maxrss >> 10,
+        refusal[1] if refused and refusal else "",
+    )
 
 
 def compare(folder: Path) -> bool:
     met = True
-    print(f"| {SIZE >> 20} MiB of | Refused at | Time | Memory | Target |\n|---|---|---|---|---|")
+    print(f"| {SIZE >> 20} MiB of | Refused at | Time | CPU | Memory | Target |\n|---|---|---|---|---|---|")
     for case in CASES:
-        seconds, mebibytes, limit = measure(case, folder / "input")
+        seconds, cpu_seconds, mebibytes, limit = measure(case, folder / "input")
         in_time = bool(limit) and seconds <= TARGET_SECONDS
         met &= in_time
         print(
-            f"| {case.title} | {limit or 'no limit'} | {seconds:.1f} s | {mebibytes} MiB "
+            f"| {case.title} | {limit or 'no limit'} | {seconds:.1f} s | {cpu_seconds:.1f} s | {mebibytes} MiB "
             f"| {TARGET_SECONDS} s, {'met' if in_time else 'MISSED'} |",
             flush=True,
         )

@@ -18,5 +18,5 @@ REGISTRY_REPLY_BYTES = 4 * 1024 * 1024
 MANIFEST_BYTES = 16 * 1024 * 1024
 MANIFEST_DEPTH = 64
 # Reading costs time and memory for each value, however few bytes it takes.
-MANIFEST_VALUES = 250_000
+MANIFEST_VALUES = 150_000
 MANIFEST_OBJECTS = 10_000

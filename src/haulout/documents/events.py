@@ -80,7 +80,7 @@ def _yaml_events(text: str, first_line: int) -> Iterator[yaml.Event]:
     text = text.replace("\\'", f"{_STAND_IN}'")
     data = text.encode()
     try:
-        for event in yaml.parse(data, Loader=yaml.CSafeLoader):
+        for event in iter(yaml.CSafeLoader(data).get_event, None):
             if has_stand_ins and isinstance(event, yaml.ScalarEvent):
                 event.value = event.value.replace(_DECODED_STAND_IN, "").replace(_STAND_IN, "\\")
             yield event

@@ -17,11 +17,14 @@ def import_command(
 
     Takes BootcNodePools, MachineDrainRules, NodeHealthChecks and Brupop's Helm values.
     """
-    from haulout.compat.importer import import_manifests
     from haulout.compat.manifests import ManifestError, read_manifests
 
     try:
-        result = import_manifests(read_manifests(files), namespace)
+        manifests = read_manifests(files)
+        # It loads the planner, which would only delay the refusal of a file that cannot be read.
+        from haulout.compat.importer import import_manifests
+
+        result = import_manifests(manifests, namespace)
     except ManifestError as error:
         output.fail(str(error))
     for note in result.notes():
