@@ -75,8 +75,8 @@ def compare(folder: Path) -> bool:
         in_time = bool(limit) and seconds <= TARGET_SECONDS
         met &= in_time
         print(
-            f"| {case.title} | {limit or 'no limit'} | {seconds:.1f} s | {cpu_seconds:.1f} s | {mebibytes} MiB "
-            f"| {TARGET_SECONDS} s, {'met' if in_time else 'MISSED'} |",
+            f"| {case.title} | {limit or 'no limit'} | {seconds:.1f} s | {cpu_seconds:.1f} s "
+            f"| {mebibytes} MiB | {TARGET_SECONDS} s, {'met' if in_time else 'MISSED'} |",
             flush=True,
         )
     return met
