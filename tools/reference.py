@@ -43,6 +43,8 @@ _LIMITS = {
     "REGISTRY_REPLY_BYTES": ("One reply from a registry", "the pool says `TagResolutionError`"),
     "MANIFEST_BYTES": ("A file given to the command line", "the command fails, naming the file"),
     "MANIFEST_DEPTH": ("Levels of nesting in such a file", "the command fails, naming the file"),
+    "MANIFEST_VALUES": ("Keys and values in such a file", "the command fails, naming the file"),
+    "MANIFEST_OBJECTS": ("Documents, or objects, in such a file", "the command fails, naming the file"),
 }
 
 

@@ -68,14 +68,10 @@ def test_a_rollback_that_mends_what_a_repair_could_not_also_waits_for_the_remedi
     world.settled_pool("w", 1, health=health("Template"))
     world.roll_out("w", Fate.UNHEALTHY)
     world.settle()
-    (fence,) = world.api.all(remediator.KIND)
-    key = "{namespace}/{name}".format(**fence["metadata"])
-    finalizers = [*fence["metadata"].get("finalizers", ()), "example.com/slow"]
-    world.admin.api.merge(remediator.KIND, key, {"metadata": {"finalizers": finalizers}})
     world.admin.move("w", FIRST_IMAGE)
-    world.run(300)
+    world.run_until(lambda: "deletionTimestamp" in world.api.all(remediator.KIND)[0]["metadata"])
+    world.run(0.5)
     assert (world.reboots(), world.step_of("w-1"), world.cordoned()) == ([2], Step.REBOOTING, ["w-1"])
-    world.admin.api.merge(remediator.KIND, key, {"metadata": {"finalizers": None}})
     world.finish()
     assert (world.reboots(), world.remediator.fenced, world.cordoned()) == ([2], ["w-1"], [])
 
