@@ -47,8 +47,10 @@ class Evictor:
         self._explain(fresh, tried)
         ready = [pod for pod in fresh if not (time := self._returns.not_before(pod)) or self._reached(time)]
         requests = [self._request(pod) for pod in ready[:room]]
-        requests += filter(None, map(self._retry, tried))
-        return tuple(requests[:room])
+        due = [each for each in tried if self._is_due(each)]
+        for pod, _, kind, words, budgets in due[: room - len(requests)]:
+            requests.append(self._request(pod, _versions(budgets), (kind, words)))
+        return tuple(requests)
 
     def _tried(self, pod: Pod) -> _Tried:
         answer = self._answers[pod.metadata.uid]
@@ -78,25 +80,23 @@ class Evictor:
             self._stuck[namespace] = self._budgets.without_room(namespace, unscheduled)
         return self._stuck.get(namespace, frozenset())
 
-    def _retry(self, tried: _Tried) -> Evict | None:
-        pod, answer, kind, words, budgets = tried
+    def _is_due(self, tried: _Tried) -> bool:
+        pod, answer, kind, _, budgets = tried
         if answer.code is None:
-            return None
+            return False
         request = answer.request
-        versions = None if budgets is None else frozenset(map(_version, budgets))
+        changed = _versions(budgets) != request.budget_versions
         pod_matters = kind in BY_BUDGET or (kind == "webhook" and not answer.retry_after)
         if pod_matters and pod.metadata.resource_version != request.pod_version:
             due = answer.at + _AFTER_POD_CHANGE
         else:
             # Where a budget's changes cannot be seen, the timer is all there is.
             due = retry_time(answer, kind, patient=kind not in BY_BUDGET or budgets is not None)
-        if (
+        return (
             (self._survey.order.delete_pods and not request.delete and kind not in ("accepted", "gone"))
-            or (budgets is not None and versions != request.budget_versions and self._admit(pod, budgets))
+            or (budgets is not None and changed and self._admit(pod, budgets))
             or self._reached(due)
-        ):
-            return self._request(pod, versions, (kind, words))
-        return None
+        )
 
     def _covering(self, pod: Pod, kind: str) -> list[PodDisruptionBudget] | None:
         """Budgets are read only once one has refused."""
@@ -152,6 +152,10 @@ class Evictor:
             siblings=self._returns.siblings[owner],
             came_back=self._returns.came_back(pod),
         )
+
+
+def _versions(budgets: list[PodDisruptionBudget] | None) -> frozenset[tuple[str, str]] | None:
+    return None if budgets is None else frozenset(map(_version, budgets))
 
 
 def _version(budget: PodDisruptionBudget) -> tuple[str, str]:
