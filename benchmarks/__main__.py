@@ -18,7 +18,7 @@ from haulout import logs
 from haulout.sandbox.binaries import binary
 
 LARGE = ("adoption", "start", "cpu", "memory")
-BENCHMARKS = ("rollout", *LARGE, "agent", "pass", "revisions", "plan", "drain")
+BENCHMARKS = ("rollout", *LARGE, "agent", "pass", "revisions", "plan", "input", "drain")
 
 
 def machine() -> str:
@@ -56,9 +56,10 @@ def main() -> None:
         asyncio.run(many_revisions())
     if "plan" in wanted:
         asyncio.run(long_preview(options.hosts or 3000))
-    if "drain" in wanted:
-        print(flush=True)
-        sys.exit(subprocess.call([sys.executable, "-m", "benchmarks.drain"]))
+    programs = {"input": "benchmarks.large_input", "drain": "benchmarks.drain"}
+    print(flush=True)
+    exits = [subprocess.call([sys.executable, "-m", programs[name]]) for name in programs if name in wanted]
+    sys.exit(any(exits))
 
 
 main()

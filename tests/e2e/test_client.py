@@ -52,6 +52,18 @@ async def test_a_list_is_paged_and_survives_a_malformed_object(api, monkeypatch)
         await api.get(Numbers, "c", "default")
 
 
+async def test_a_large_kind_is_listed_in_small_pages(api, monkeypatch):
+    monkeypatch.setattr(Numbers, "LARGE", True, raising=False)
+    monkeypatch.setattr(client_module, "_LARGE_PAGE", 2)
+    for name in "abc":
+        await add(api, name, "1")
+
+    listing = await api.list(Numbers, **OURS)
+
+    assert [each.name for each in listing.items] == list("abc")
+    assert api.calls[Call("list", "configmaps", 200)] == 2
+
+
 async def test_a_watch_survives_unusual_line_breaks_and_a_malformed_object(api):
     start = (await api.list(Numbers, **OURS)).resource_version
     text = "a\u0085b\u2028c\nd" * 10_000

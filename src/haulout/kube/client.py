@@ -32,6 +32,9 @@ from haulout.kube.interface import (
 )
 
 PAGE = 500
+# Several copies of each request and reply are in memory at once, which matters for a kind marked LARGE.
+_LARGE_PAGE = 10
+_LARGE_CREATIONS_AT_ONCE = 4
 MERGE_PATCH = "application/merge-patch+json"
 _JSON = "application/json"
 _READ_SECONDS = 35  # the server gives up on a write after 34
@@ -141,6 +144,7 @@ class Client:
         self._retry_seconds = retry_seconds
         self._served: dict[tuple[str, str], _Served] = {}
         self._fence: Callable[[], None] | None = None
+        self._large_turns = asyncio.Semaphore(_LARGE_CREATIONS_AT_ONCE)
 
     @property
     def server_time(self) -> datetime | None:
@@ -169,8 +173,9 @@ class Client:
     ) -> Listing[R]:
         path, plural = await self._locate(kind, namespace)
         items, malformed, next_page = [], [], ""
+        limit = _LARGE_PAGE if _is_large(kind) else PAGE
         while True:
-            query = {"labelSelector": labels, "fieldSelector": fields, "limit": PAGE, "continue": next_page}
+            query = {"labelSelector": labels, "fieldSelector": fields, "limit": limit, "continue": next_page}
             try:
                 page = self._parse(_Page, await self._call("list", plural, "GET", _target(path, query)))
             except ApiError as error:
@@ -222,7 +227,8 @@ class Client:
         kind = type(obj)
         path, plural = await self._locate(kind, obj.metadata.namespace)
         body = {"apiVersion": kind.API_VERSION, "kind": kind.KIND, **msgspec.to_builtins(obj)}
-        return self._object(kind, await self._call("create", plural, "POST", path, body))
+        async with self._large_turns if _is_large(kind) else nullcontext():
+            return self._object(kind, await self._call("create", plural, "POST", path, body))
 
     async def patch(
         self,
@@ -464,6 +470,10 @@ class Client:
 @cache
 def _decoder(model: type) -> msgspec.json.Decoder[Any]:
     return msgspec.json.Decoder(model)
+
+
+def _is_large(kind: type) -> bool:
+    return bool(getattr(kind, "LARGE", False))
 
 
 def _segment(name: str) -> str:

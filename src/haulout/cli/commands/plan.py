@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import gc
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated
@@ -89,7 +90,12 @@ async def _plan(
     fetches = Fetches(api, lambda: now, resolver, settings.namespace)
 
     def compute(snapshot: Snapshot) -> Preview:
-        return preview(dataclasses.replace(snapshot, answers=fetches.answers), now, objects, only)
+        # A preview keeps nearly all that it allocates until it ends, so collections would find nothing.
+        gc.disable()
+        try:
+            return preview(dataclasses.replace(snapshot, answers=fetches.answers), now, objects, only)
+        finally:
+            gc.enable()
 
     result, snapshot = await read_until_settled(api, compute, settings, cache)
     if result.fetches:

@@ -16,10 +16,12 @@ from haulout.plan.disruption.budget import (
 )
 from haulout.plan.disruption.room import Room
 from haulout.plan.drain import Forecast
+from haulout.plan.drain.indexes import once_for_each
 from haulout.plan.model.causes import Need
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.drains import dead_end_of, look_ahead
 from haulout.plan.model.host import ByHost, Host
+from haulout.plan.model.member import Member
 from haulout.plan.model.pool import Pool
 
 # Pods are read ahead for this many hosts, so that a slot passes on without waiting for a list.
@@ -61,6 +63,16 @@ BEHIND_STUCK = Why(
 def _holders(pool: Pool) -> list[tuple[Host, Attempt]]:
     holders = [(host, host.spec.attempt) for host in pool.hosts if host.spec.attempt]
     return sorted(holders, key=lambda holder: _seniority(*holder))
+
+
+@once_for_each
+def _stored_attempts(run: Pass) -> list[tuple[Member, str, Attempt]]:
+    """With their nodes and pools. A preview allocates once for each wave, and all waves share this search."""
+    return [
+        (member, member.host.spec.pool, member.host.spec.attempt)
+        for member in run.nodes.values()
+        if member.host and member.host.spec.attempt
+    ]
 
 
 def _seniority(host: Host, attempt: Attempt) -> tuple[datetime, str]:
@@ -114,9 +126,9 @@ class Allocator:
         in_the_way = room.in_the_way()
         self._pools = {each.pool.name: _PoolAllocator(run, each, cluster, room) for each in pools}
         # Pools that do not act in this pass still hold what they hold.
-        for member in run.nodes.values():
-            if member.host and member.host.spec.attempt and member.host.spec.pool not in self._pools:
-                cluster.take(member, member.host.spec.attempt)
+        for member, pool_name, attempt in _stored_attempts(run):
+            if pool_name not in self._pools:
+                cluster.take(member, attempt)
         unconfirmed = [
             (*holder, pool) for pool in self._pools.values() for holder in pool.count_held(in_the_way)
         ]
