@@ -889,7 +889,7 @@ spec:
                       type: integer
                       format: int64
                       minimum: 0
-                      maximum: 9223372036854775807
+                      maximum: 9007199254740991
               conditions:
                 type: array
                 maxItems: 16
@@ -1567,7 +1567,7 @@ spec:
                       type: integer
                       format: int64
                       minimum: 0
-                      maximum: 9223372036854775807
+                      maximum: 9007199254740991
             x-kubernetes-validations:
             - rule: '[has(self.digest), has(self.version), has(self.revision)].exists_one(x, x)'
               message: set exactly one of digest, version and revision
@@ -1676,19 +1676,19 @@ spec:
                 type: integer
                 format: int64
                 minimum: 0
-                maximum: 9223372036854775807
+                maximum: 9007199254740991
               joinedSerial:
                 description: The pool's latest serial when the host joined.
                 type: integer
                 format: int64
                 minimum: 0
-                maximum: 9223372036854775807
+                maximum: 9007199254740991
               seenSerial:
                 description: The pool's latest serial when this was last written. Requests up to it have had their effect here.
                 type: integer
                 format: int64
                 minimum: 0
-                maximum: 9223372036854775807
+                maximum: 9007199254740991
               original:
                 description: A release and a set of files. What it ran before this pool first changed it.
                 type: object
@@ -1878,7 +1878,7 @@ spec:
                     type: integer
                     format: int64
                     minimum: 0
-                    maximum: 9223372036854775807
+                    maximum: 9007199254740991
                   claimedAt:
                     description: When the controller saw the claim. No decision trusts a host's clock.
                     type: string
@@ -2086,7 +2086,7 @@ spec:
                     type: integer
                     format: int64
                     minimum: 0
-                    maximum: 9223372036854775807
+                    maximum: 9007199254740991
               lastFailure:
                 description: How one attempt that rebooted ended. The host is not given this release again until someone asks.
                 type: object
@@ -2162,7 +2162,7 @@ spec:
                     type: integer
                     format: int64
                     minimum: 0
-                    maximum: 9223372036854775807
+                    maximum: 9007199254740991
               verifiedOn:
                 description: The release that it was last verified on, then `+` and the digest of any files.
                 type: string
@@ -2285,7 +2285,7 @@ spec:
                     type: integer
                     format: int64
                     minimum: 0
-                    maximum: 9223372036854775807
+                    maximum: 9007199254740991
               backoff:
                 description: The host was given back, and is tried again later.
                 type: object
@@ -3002,12 +3002,12 @@ spec:
                       type: integer
                       format: int64
                       minimum: 0
-                      maximum: 9223372036854775807
+                      maximum: 9007199254740991
                     deployedSerial:
                       type: integer
                       format: int64
                       minimum: 0
-                      maximum: 9223372036854775807
+                      maximum: 9007199254740991
               runs:
                 type: array
                 maxItems: 20
@@ -3149,7 +3149,7 @@ spec:
                       type: integer
                       format: int64
                       minimum: 0
-                      maximum: 9223372036854775807
+                      maximum: 9007199254740991
               outcomes:
                 description: The latest outcomes, the latest failures and one success of each release that failed, oldest first.
                 type: array
@@ -3229,7 +3229,7 @@ spec:
                       type: integer
                       format: int64
                       minimum: 0
-                      maximum: 9223372036854775807
+                      maximum: 9007199254740991
               lost:
                 description: The latest failed rollbacks and reboots of hosts whose Nodes have been deleted.
                 type: array
@@ -3309,7 +3309,7 @@ spec:
                       type: integer
                       format: int64
                       minimum: 0
-                      maximum: 9223372036854775807
+                      maximum: 9007199254740991
               moved:
                 description: Workloads that have yet to recover from the drains of hosts that have left.
                 type: array
@@ -3361,7 +3361,7 @@ spec:
                       type: integer
                       format: int64
                       minimum: 0
-                      maximum: 9223372036854775807
+                      maximum: 9007199254740991
               verdicts:
                 type: array
                 maxItems: 202
@@ -3393,7 +3393,7 @@ spec:
                       type: integer
                       format: int64
                       minimum: 0
-                      maximum: 9223372036854775807
+                      maximum: 9007199254740991
               controlPlane:
                 description: 'If the pool has one of them: the control-plane nodes, as of when none was last missing.'
                 type: array

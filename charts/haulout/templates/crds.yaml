@@ -844,7 +844,7 @@ spec:
                       type: integer
                       format: int64
                       minimum: 0
-                      maximum: 9223372036854775807
+                      maximum: 9007199254740991
               conditions:
                 type: array
                 maxItems: 16
@@ -1518,7 +1518,7 @@ spec:
                       type: integer
                       format: int64
                       minimum: 0
-                      maximum: 9223372036854775807
+                      maximum: 9007199254740991
             x-kubernetes-validations:
             - rule: '[has(self.digest), has(self.version), has(self.revision)].exists_one(x, x)'
               message: set exactly one of digest, version and revision
@@ -1626,19 +1626,19 @@ spec:
                 type: integer
                 format: int64
                 minimum: 0
-                maximum: 9223372036854775807
+                maximum: 9007199254740991
               joinedSerial:
                 description: The pool's latest serial when the host joined.
                 type: integer
                 format: int64
                 minimum: 0
-                maximum: 9223372036854775807
+                maximum: 9007199254740991
               seenSerial:
                 description: The pool's latest serial when this was last written. Requests up to it have had their effect here.
                 type: integer
                 format: int64
                 minimum: 0
-                maximum: 9223372036854775807
+                maximum: 9007199254740991
               original:
                 description: A release and a set of files. What it ran before this pool first changed it.
                 type: object
@@ -1828,7 +1828,7 @@ spec:
                     type: integer
                     format: int64
                     minimum: 0
-                    maximum: 9223372036854775807
+                    maximum: 9007199254740991
                   claimedAt:
                     description: When the controller saw the claim. No decision trusts a host's clock.
                     type: string
@@ -2036,7 +2036,7 @@ spec:
                     type: integer
                     format: int64
                     minimum: 0
-                    maximum: 9223372036854775807
+                    maximum: 9007199254740991
               lastFailure:
                 description: How one attempt that rebooted ended. The host is not given this release again until someone asks.
                 type: object
@@ -2112,7 +2112,7 @@ spec:
                     type: integer
                     format: int64
                     minimum: 0
-                    maximum: 9223372036854775807
+                    maximum: 9007199254740991
               verifiedOn:
                 description: The release that it was last verified on, then `+` and the digest of any files.
                 type: string
@@ -2235,7 +2235,7 @@ spec:
                     type: integer
                     format: int64
                     minimum: 0
-                    maximum: 9223372036854775807
+                    maximum: 9007199254740991
               backoff:
                 description: The host was given back, and is tried again later.
                 type: object
@@ -2950,12 +2950,12 @@ spec:
                       type: integer
                       format: int64
                       minimum: 0
-                      maximum: 9223372036854775807
+                      maximum: 9007199254740991
                     deployedSerial:
                       type: integer
                       format: int64
                       minimum: 0
-                      maximum: 9223372036854775807
+                      maximum: 9007199254740991
               runs:
                 type: array
                 maxItems: 20
@@ -3097,7 +3097,7 @@ spec:
                       type: integer
                       format: int64
                       minimum: 0
-                      maximum: 9223372036854775807
+                      maximum: 9007199254740991
               outcomes:
                 description: The latest outcomes, the latest failures and one success of each release that failed, oldest first.
                 type: array
@@ -3177,7 +3177,7 @@ spec:
                       type: integer
                       format: int64
                       minimum: 0
-                      maximum: 9223372036854775807
+                      maximum: 9007199254740991
               lost:
                 description: The latest failed rollbacks and reboots of hosts whose Nodes have been deleted.
                 type: array
@@ -3257,7 +3257,7 @@ spec:
                       type: integer
                       format: int64
                       minimum: 0
-                      maximum: 9223372036854775807
+                      maximum: 9007199254740991
               moved:
                 description: Workloads that have yet to recover from the drains of hosts that have left.
                 type: array
@@ -3309,7 +3309,7 @@ spec:
                       type: integer
                       format: int64
                       minimum: 0
-                      maximum: 9223372036854775807
+                      maximum: 9007199254740991
               verdicts:
                 type: array
                 maxItems: 202
@@ -3341,7 +3341,7 @@ spec:
                       type: integer
                       format: int64
                       minimum: 0
-                      maximum: 9223372036854775807
+                      maximum: 9007199254740991
               controlPlane:
                 description: 'If the pool has one of them: the control-plane nodes, as of when none was last missing.'
                 type: array

@@ -5,7 +5,11 @@ from typing import Annotated
 
 from msgspec import Meta
 
-Serial = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+# The API server reads a schema's bounds as floats. A larger bound overflows, and then it refuses every value.
+Serial = Annotated[int, Meta(ge=0, le=2**53 - 1)]
+
+# This is a time in the year 2112. It leaves room for new serials after a time from a clock that was far off.
+_LAST_MIGRATED = 2**52
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
@@ -17,4 +21,5 @@ def migrated(serial: int | None, time: datetime | None) -> int:
     """
     if serial is not None:
         return serial
-    return max(0, (time - _EPOCH) // timedelta(microseconds=1)) if time else 0
+    microseconds = (time - _EPOCH) // timedelta(microseconds=1) if time else 0
+    return min(max(0, microseconds), _LAST_MIGRATED)

@@ -1,6 +1,7 @@
 """The CRDs, as the real API server enforces them."""
 
 import copy
+from datetime import UTC, datetime
 from functools import reduce
 
 import msgspec
@@ -12,6 +13,7 @@ from haulout.api.policy import DrainRule, PlatformConfig, QuarantinedRelease, Up
 from haulout.api.pool import HostPool
 from haulout.api.release import path_problem
 from haulout.api.selectors import Selector
+from haulout.api.serials import migrated
 from haulout.api.state import HostRevision
 from haulout.manifests import validation as rules
 from haulout.manifests.crds import KINDS, OWN_KINDS, USER_KINDS, schema_of
@@ -270,6 +272,21 @@ def test_nothing_that_haulout_writes_has_a_default_but_the_counts(kind):
     for path, schema in walk(schema_of(kind)):
         if kind in OWN_KINDS or (path.startswith(".status.") and not path.endswith("Count")):
             assert "default" not in schema, path
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_bound_survives_being_read_as_a_float(kind):
+    for path, schema in walk(schema_of(kind)):
+        assert max(abs(schema.get(bound, 0)) for bound in ("minimum", "maximum")) < 2**53, path
+
+
+@pytest.mark.parametrize("year", [1970, 2026, 9999])
+def test_the_serial_after_a_migrated_one_can_be_stored(submit, year):
+    serial = migrated(None, datetime(year, 1, 1, tzinfo=UTC)) + 1
+    spec = {"pool": "p", "driver": "bootc", "nodeUID": "u", "servedAt": TIME, "servedSerial": serial}
+    reply = submit(manifest(ManagedHost, spec))
+    assert reply.status_code == 201, reply.text
+    assert msgspec.json.decode(reply.content, type=ManagedHost).spec.served_serial == serial
 
 
 def test_a_pool_shows_its_defaults(submit):
