@@ -3,7 +3,6 @@
 import asyncio
 import copy
 import random
-import re
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, nullcontext, suppress
@@ -11,14 +10,14 @@ from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Self, TypeVar
-from urllib.parse import quote, unquote, urlencode
+from typing import Any, NamedTuple, Self, TypeVar
+from urllib.parse import unquote
 
 import httpx2
 import msgspec
-from msgspec import Raw, Struct
+from msgspec import Raw
 
-from haulout.kube import config
+from haulout.kube import config, paths, replies
 from haulout.kube.connection import Connection
 from haulout.kube.interface import (
     ApiError,
@@ -42,9 +41,6 @@ WATCH_SILENCE_SECONDS = 90  # a live watch gets a bookmark every minute
 _WATCH_OVERDUE_SECONDS = 10
 _RETRIES = 10  # as kubectl
 _EVICTION = "pods/eviction"
-_RESOURCE_PATH = re.compile(
-    r"(?P<root>/api/[^/]+|/apis/(?P<group>[^/]+/[^/]+))(?:(?:/namespaces/[^/]+)?/(?P<plural>[^/]+).*)?"
-)
 T = TypeVar("T")
 
 
@@ -54,60 +50,6 @@ class Call(NamedTuple):
     """The plural, with `/subresource` if any. Empty for other paths."""
     code: int
     """0 for no reply."""
-
-
-class _Meta(Struct, rename="camel"):
-    name: str = ""
-    namespace: str = ""
-    resource_version: str = ""
-    next_page: str = msgspec.field(name="continue", default="")
-    deletion_timestamp: str | None = None
-    deletion_grace_period_seconds: int | None = None
-    finalizers: tuple[str, ...] | None = None
-
-
-class _Head(Struct):
-    metadata: _Meta = msgspec.field(default_factory=_Meta)
-
-
-class _Page(Struct):
-    metadata: _Meta
-    items: list[Raw] | None = None
-
-
-class _Event(Struct):
-    type: Literal["ADDED", "MODIFIED", "DELETED", "BOOKMARK", "ERROR"]
-    object: Raw
-
-
-class _Status(Struct):
-    message: str
-    kind: str = ""
-    code: int = 500
-    reason: str = ""
-    details: dict[str, Any] | None = None
-
-
-class _Served(Struct):
-    name: str
-    kind: str
-    namespaced: bool
-
-
-class _Discovery(Struct):
-    resources: list[_Served]
-
-
-class _Version(Struct, rename="camel"):
-    group_version: str
-
-
-class _Group(Struct):
-    versions: list[_Version] | None = None
-
-
-class _Groups(Struct):
-    groups: list[_Group]
 
 
 @asynccontextmanager
@@ -142,7 +84,7 @@ class Client:
         self._connection = connection
         self._date = ""
         self._retry_seconds = retry_seconds
-        self._served: dict[tuple[str, str], _Served] = {}
+        self._served: dict[tuple[str, str], replies.Served] = {}
         self._fence: Callable[[], None] | None = None
         self._large_turns = asyncio.Semaphore(_LARGE_CREATIONS_AT_ONCE)
 
@@ -177,7 +119,9 @@ class Client:
         while True:
             query = {"labelSelector": labels, "fieldSelector": fields, "limit": limit, "continue": next_page}
             try:
-                page = self._parse(_Page, await self._call("list", plural, "GET", _target(path, query)))
+                page = self._parse(
+                    replies.Page, await self._call("list", plural, "GET", paths.with_query(path, query))
+                )
             except ApiError as error:
                 if error.code == 404:
                     raise NotInstalledError(kind.API_VERSION, kind.KIND) from None
@@ -212,7 +156,7 @@ class Client:
         }
         patience = seconds + _WATCH_OVERDUE_SECONDS if seconds else WATCH_SILENCE_SECONDS
         async with self._open(
-            "watch", plural, "GET", _target(path, query), read_seconds=patience
+            "watch", plural, "GET", paths.with_query(path, query), read_seconds=patience
         ) as response:
             rest = b""
             # A long watch may be dead or only quiet, and the next one finds out which.
@@ -258,7 +202,7 @@ class Client:
         options = _delete_options(uid, resource_version, grace_seconds)
         reply = await self._call("delete", plural, "DELETE", path, options)
         # Some kinds answer with a Status once they are gone, and others with their last state.
-        meta = self._parse(_Head, reply).metadata
+        meta = self._parse(replies.Head, reply).metadata
         held = meta.deletion_timestamp and (meta.finalizers or meta.deletion_grace_period_seconds != 0)
         return self._object(kind, reply) if held else None
 
@@ -269,7 +213,7 @@ class Client:
             "metadata": {"name": name, "namespace": namespace},
             "deleteOptions": _delete_options(uid, "", grace_seconds),
         }
-        path = _path("v1", "pods", namespace, name) + "/eviction"
+        path = paths.resource("v1", "pods", namespace, name) + "/eviction"
         await self._call("create", _EVICTION, "POST", path, eviction)
 
     async def request(
@@ -282,7 +226,9 @@ class Client:
         content_type: str = _JSON,
     ) -> Any:
         """JSON to and from any path, such as `/version` or a TokenRequest."""
-        reply = await self._call(method.lower(), "", method, _target(path, params or {}), body, content_type)
+        reply = await self._call(
+            method.lower(), "", method, paths.with_query(path, params or {}), body, content_type
+        )
         return self._parse(object, reply)
 
     async def create_manifest(self, manifest: Mapping[str, Any], *, dry_run: bool = False) -> Any:
@@ -290,7 +236,7 @@ class Client:
         served = await self._discover(manifest["apiVersion"], manifest["kind"])
         namespace = manifest.get("metadata", {}).get("namespace", "default") if served.namespaced else ""
         params = {"fieldValidation": "Strict", "dryRun": "All" if dry_run else ""}
-        path = _path(manifest["apiVersion"], served.name, namespace)
+        path = paths.resource(manifest["apiVersion"], served.name, namespace)
         return await self.request("POST", path, manifest, params=params)
 
     async def serves(self, kind: type[R]) -> bool:
@@ -306,15 +252,15 @@ class Client:
 
     async def _locate(self, kind: type[R], namespace: str, name: str | None = None) -> tuple[str, str]:
         plural = kind.PLURAL or (await self._discover(kind.API_VERSION, kind.KIND)).name
-        return _path(kind.API_VERSION, plural, namespace if kind.NAMESPACED else "", name), plural
+        return paths.resource(kind.API_VERSION, plural, namespace if kind.NAMESPACED else "", name), plural
 
-    async def _discover(self, api_version: str, kind: str) -> _Served:
+    async def _discover(self, api_version: str, kind: str) -> replies.Served:
         if (api_version, kind) not in self._served:
             try:
-                reply = await self._call("get", "", "GET", _group_path(api_version))
+                reply = await self._call("get", "", "GET", paths.group_version(api_version))
             except ApiError as error:
                 raise NotInstalledError(api_version, kind) if error.code == 404 else error from None
-            for served in self._parse(_Discovery, reply).resources:
+            for served in self._parse(replies.Discovery, reply).resources:
                 if "/" not in served.name:
                     self._served[api_version, served.kind] = served
         if found := self._served.get((api_version, kind)):
@@ -375,22 +321,22 @@ class Client:
                     if response.is_success:
                         yield response
                         return
-                    status = _status(response, await response.aread())
+                    status = replies.status_of(response, await response.aread())
         except ApiError:
             if response is None:
                 self.calls[Call(verb, resource, 0)] += 1
             raise
         if response.status_code == 404:
             await self._confirm_not_found(method, target.partition("?")[0], status)
-        raise _refusal(response, status)
+        raise replies.refusal(response, status)
 
-    async def _confirm_not_found(self, method: str, path: str, status: _Status) -> None:
+    async def _confirm_not_found(self, method: str, path: str, status: replies.Status) -> None:
         """Raises 502 unless the 404 is the API server's own, because callers take a 404 as proof of absence.
 
         A gateway that has lost its route answers 404 too. The body cannot always tell the two apart: for a
         kind that is not installed, the API server itself sends a bare "404 page not found".
         """
-        if not (parts := _RESOURCE_PATH.fullmatch(path)):
+        if not (parts := paths.RESOURCE.fullmatch(path)):
             return
         is_status = status.kind == "Status"
         if (
@@ -412,14 +358,14 @@ class Client:
     async def _is_served(self, root: str, group_version: str | None, plural: str | None) -> bool:
         """False only if a successful reply leaves the resource out."""
         if group_version:
-            groups = self._parse(_Groups, await self._call("get", "", "GET", "/apis")).groups
+            groups = self._parse(replies.Groups, await self._call("get", "", "GET", "/apis")).groups
             if not any(
                 each.group_version == group_version for group in groups for each in group.versions or ()
             ):
                 return False
         if plural is None:
             return True
-        resources = self._parse(_Discovery, await self._call("get", "", "GET", root)).resources
+        resources = self._parse(replies.Discovery, await self._call("get", "", "GET", root)).resources
         return any(served.name == plural for served in resources)
 
     @contextmanager
@@ -446,7 +392,7 @@ class Client:
         try:
             return _decoder(kind).decode(data)  # type: ignore[no-any-return]
         except ValueError as error:
-            meta = self._parse(_Head, data).metadata
+            meta = self._parse(replies.Head, data).metadata
             return Malformed(key_for(meta.name, meta.namespace), meta.resource_version, str(error))
 
     def _object(self, kind: type[R], data: bytes) -> R:
@@ -456,12 +402,12 @@ class Client:
         return obj
 
     def _change(self, kind: type[R], line: bytes) -> Change[R]:
-        event = self._parse(_Event, line)
+        event = self._parse(replies.Event, line)
         if event.type == "ERROR":
-            status = self._parse(_Status, event.object)
+            status = self._parse(replies.Status, event.object)
             raise ApiError(status.code, status.message, reason=status.reason, details=status.details)
         if event.type == "BOOKMARK":
-            return Change("BOOKMARK", self._parse(_Head, event.object).metadata.resource_version, None)
+            return Change("BOOKMARK", self._parse(replies.Head, event.object).metadata.resource_version, None)
         obj = self._decode(kind, event.object)
         version = obj.resource_version if isinstance(obj, Malformed) else obj.metadata.resource_version
         return Change(event.type, version, obj)
@@ -476,46 +422,6 @@ def _is_large(kind: type) -> bool:
     return bool(getattr(kind, "LARGE", False))
 
 
-def _segment(name: str) -> str:
-    # The server unquotes a path before it splits it, so quoting cannot make these safe.
-    if name in ("", ".", "..") or "/" in name or "%" in name:
-        raise ApiError(400, f"{name!r} is not a valid name", reason="BadRequest")
-    return quote(name, safe="", errors="replace")
-
-
-def _group_path(api_version: str) -> str:
-    group, slash, version = api_version.partition("/")
-    return f"/apis/{_segment(group)}/{_segment(version)}" if slash else f"/api/{_segment(api_version)}"
-
-
-def _path(api_version: str, plural: str, namespace: str, name: str | None = None) -> str:
-    scope = f"/namespaces/{_segment(namespace)}" if namespace else ""
-    return f"{_group_path(api_version)}{scope}/{plural}" + ("" if name is None else f"/{_segment(name)}")
-
-
-def _target(path: str, query: Mapping[str, object]) -> str:
-    given = {key: value for key, value in query.items() if value != ""}
-    return f"{path}?{urlencode(given, errors='replace')}" if given else path
-
-
 def _delete_options(uid: str, resource_version: str, grace_seconds: int | None) -> dict[str, Any]:
     preconditions = {"uid": uid or None, "resourceVersion": resource_version or None}
     return {"preconditions": preconditions, "gracePeriodSeconds": grace_seconds}
-
-
-def _status(response: httpx2.Response, body: bytes) -> _Status:
-    try:
-        return msgspec.json.decode(body, type=_Status)
-    except ValueError:
-        return _Status(f"the server answered {response.status_code} {response.reason_phrase}".strip())
-
-
-def _refusal(response: httpx2.Response, status: _Status) -> ApiError:
-    wait = response.headers.get("Retry-After", "")
-    return ApiError(
-        response.status_code,
-        status.message,
-        reason=status.reason,
-        details=status.details,
-        retry_after=float(wait) if wait.isdecimal() else None,
-    )
