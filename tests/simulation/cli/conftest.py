@@ -39,6 +39,9 @@ class UserApi:
     async def delete(self, kind, name, **options):
         return await self._write("delete", kind, name, **options)
 
+    async def serves(self, kind):
+        return True
+
     async def request(self, *_, **__):
         raise ApiError(403, "dry runs are forbidden")
 
@@ -58,7 +61,7 @@ class Commands:
         self._world = world
 
     def __call__(self, *words, exits=0, stdin=None):
-        if words[0] in ("status", "wait") and self._world.controller:
+        if {"status", "wait"} & set(words) and self._world.controller:
             lead(self._world)  # The simulated controller holds no Lease of its own.
         result = CliRunner().invoke(main.build(list(words)), words, input=stdin, catch_exceptions=False)
         assert result.exit_code == exits, result.output

@@ -1,7 +1,5 @@
 """`haulout drain`: the controller's drain as a one-off command, on any cluster."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -12,31 +10,34 @@ import typer
 from haulout.api.external.core import Node
 from haulout.api.external.workloads import Pod
 from haulout.api.policy import DrainRule
-from haulout.cli.arguments import bare, live_names, timeout_option
+from haulout.cli.arguments import timeout_option
 from haulout.cli.cluster import LATE, on_cluster
 from haulout.cli.connect import Context, Failure, Kubeconfig
 from haulout.cli.drain.access import Access
+from haulout.cli.drain.nodes import (
+    NodeNames,
+    NodeSelector,
+    choose,
+    require_a_choice,
+    selecting,
+    set_cordon,
+    why_not_to_drain,
+)
 from haulout.cli.drain.rules import read_rules
-from haulout.cli.drain.run import cordon, drain_node, foresee
+from haulout.cli.drain.run import drain_node, foresee
 from haulout.cli.output import Format, Output, show, show_json, warn
 from haulout.cli.views.drain import Outcome, preview_json, preview_lines, progress
 from haulout.kube.client import Client
-from haulout.kube.interface import ApiError
 from haulout.plan.core.reasons import some
+from haulout.plan.disruption.by_hand import drain_refusal
 from haulout.plan.drain import DrainOrder, hopeless
 from haulout.plan.drain.verdicts import on_node
 from haulout.runtime.clock import utc_now
 
 
 def drain_command(
-    nodes: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="NODE", help="The nodes.", autocompletion=live_names(Node)),
-    ] = None,
-    selector: Annotated[
-        str | None,
-        typer.Option("--selector", "-l", metavar="LABELS", help="Drain the nodes with these labels."),
-    ] = None,
+    nodes: NodeNames = None,
+    selector: NodeSelector = None,
     pod_selector: Annotated[
         str, typer.Option("--pod-selector", metavar="LABELS", help="Only the pods with these labels.")
     ] = "",
@@ -50,6 +51,10 @@ def drain_command(
     ] = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Print the batches and the likely blockers. Change nothing.")
+    ] = False,
+    exceed_budget: Annotated[
+        bool,
+        typer.Option("--exceed-budget", help="Drain more of a pool's nodes than its maxUnavailable allows."),
     ] = False,
     force: Annotated[
         bool, typer.Option("--force", help="Evict pods that no controller would replace.")
@@ -81,13 +86,13 @@ def drain_command(
 ) -> None:
     """Cordon a node and drain it by the DrainRules. Haulout need not be installed.
 
-    The node stays cordoned. Exits 0 when it is drained, 4 when time is up, and 1 when the drain failed.
+    It refuses a node that holds a slot, and more nodes than a pool's budget allows. `haulout maintenance`
+    waits for a slot instead.
+
+    The node stays cordoned until `haulout uncordon`.
+    Exits 0 when it is drained, 4 when time is up, and 1 when the drain failed.
     """
-    if bool(nodes) == (selector is not None):
-        raise typer.BadParameter("give either NODE or --selector")
-    # An unset variable in a script must not select every node.
-    if not all(name.strip() for name in nodes or [selector or ""]):
-        raise typer.BadParameter("the node's name or the selector is empty")
+    require_a_choice(nodes, selector)
     if grace_period == 0:
         warn("using a grace period of 1s: with 0 a pod would vanish while its processes still run")
     order = DrainOrder(
@@ -104,44 +109,22 @@ def drain_command(
     structlog.configure(logger_factory=structlog.ReturnLoggerFactory())
 
     async def work(api: Client) -> None:
-        chosen = await _choose(api, nodes or [], selector)
+        chosen = await choose(api, nodes, selector)
+        refusal = await why_not_to_drain(api, chosen, exceed_budget=exceed_budget)
+        if refusal and not dry_run:
+            raise Failure(refusal)
         if pod_selector:  # The server judges it before anything is cordoned.
-            with _selecting("--pod-selector", pod_selector):
+            with selecting("--pod-selector", pod_selector):
                 await api.list(Pod, fields=on_node(chosen[0]), labels=pod_selector)
         access = Access(api, given if given is not None or await api.serves(DrainRule) else [])
         if dry_run:
             await _preview(access, chosen, order, output)
+            if refusal:
+                raise Failure(f"the drain would be refused: {refusal}")
         else:
             await _drain(access, chosen, order, timeout or None, output)
 
     on_cluster(kubeconfig, context, work)
-
-
-@contextmanager
-def _selecting(flag: str, selector: str) -> Iterator[None]:
-    try:
-        yield
-    except ApiError as error:
-        if error.code != 400:
-            raise
-        raise Failure(f"{flag} {selector!r} is not a label selector: {error}") from None
-
-
-async def _choose(api: Client, names: list[str], selector: str | None) -> list[Node]:
-    if selector is not None:
-        with _selecting("--selector", selector):
-            listing = await api.list(Node, labels=selector)
-        if listing.malformed:
-            raise Failure(f"node {listing.malformed[0].key} cannot be read: {listing.malformed[0].problem}")
-        if not listing.items:
-            raise Failure(f"no node matches {selector}")
-        return listing.items
-    nodes = []
-    for name in dict.fromkeys(map(bare, names)):
-        if (node := await api.get(Node, name)) is None:
-            raise Failure(f'no node "{name}"')
-        nodes.append(node)
-    return nodes
 
 
 async def _preview(access: Access, nodes: list[Node], order: DrainOrder, output: Format) -> None:
@@ -160,7 +143,7 @@ async def _drain(
 ) -> None:
     # All first, so that no pod moves to a node whose turn is still to come.
     for node in nodes:
-        await cordon(access.api, node)
+        await set_cordon(access.api, node, True, drain_refusal)
     outcomes: list[Outcome] = []
     for node in nodes:
         with progress(node.name, output) as view:

@@ -7,12 +7,11 @@ from datetime import datetime
 
 from haulout.api.external.core import Node
 from haulout.api.external.workloads import Pod
-from haulout.api.marks import marks_of
 from haulout.cli.connect import Failure
 from haulout.cli.drain.access import Access
 from haulout.cli.output import warn
 from haulout.cli.views.drain import Outcome, View
-from haulout.kube.interface import Api, ApiError
+from haulout.kube.interface import ApiError
 from haulout.kube.reflector import load
 from haulout.operations.drain import Impossible, NodeChange, missing_right, next_step
 from haulout.plan.core.snapshot import LOADING, Query, Settings, Snapshot
@@ -26,13 +25,6 @@ from haulout.runtime.inputs import Watches, read_until_settled
 _CORDON = {"spec": {"unschedulable": True}}
 _COALESCE_SECONDS = 0.01
 _RETRY_SECONDS = 1
-
-
-async def cordon(api: Api, node: Node) -> None:
-    if not node.spec.unschedulable:
-        await api.patch(Node, node.name, _CORDON)
-    elif marks_of(node).cordon:
-        warn(f"Haulout has cordoned {node.name}, and will uncordon it when it has finished with it")
 
 
 async def foresee(access: Access, node: Node, order: DrainOrder) -> Forecast:
