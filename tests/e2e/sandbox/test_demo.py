@@ -99,6 +99,8 @@ def test_the_sandbox_takes_kubectl_and_ctrl_c_leaves_nothing(scratch):
         subprocess.run([*kubectl, "apply", "-f", re.search(r"apply -f (\S+)", said)[1]], check=True)
         before = len(processes_in(scratch))
         eventually(lambda: len(processes_in(scratch)) > before)  # agents
+        subprocess.run([*kubectl, "annotate", "node", "node-12", "sandbox.haulout.dev/do=sick"], check=True)
+        read_until(sandbox, "node-12: did sick")
         os.killpg(sandbox.pid, signal.SIGINT)
         assert (sandbox.stdout.read(), sandbox.wait()) == ("", 130)
     assert (processes_in(scratch), list(scratch.iterdir())) == ([], [])

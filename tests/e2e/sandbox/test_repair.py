@@ -1,6 +1,8 @@
 """Repairs by the real controller and agents."""
 
 from haulout.api import names
+from haulout.sandbox.controls import ANNOTATION, obey_annotations
+from haulout.sandbox.hosts.machine import Fate, Power
 from tests.support.waiting import eventually
 from tests.unit.peers.support import foreign_crds
 
@@ -75,3 +77,30 @@ def test_repairs_wait_for_an_upgrade_then_reboot_one_host_and_fence_another(sand
     kubectl("wait", "--for=condition=UpgradeReady", "hostpools", "--all", "--timeout=60s")
     eventually(lambda: kubectl.json("get", REMEDIATIONS)["items"] == [])
     assert {name: count for name, count in witness.reboots().items() if count} == {sick: 1}
+
+
+def test_a_person_can_hang_a_machine_and_revive_it_on_its_previous_image(sandbox, kubectl):
+    (name,) = sandbox.add_hosts("workers", 1)
+    sandbox.begin()
+    said, machine = [], sandbox.machines[name]
+    obey_annotations(sandbox, said.append)
+
+    def do(action):
+        said.clear()
+        kubectl("annotate", "node", name, f"{ANNOTATION}={action}")
+        return eventually(lambda: said)[0]
+
+    assert "is not one of sick, heal" in do("explode")
+    assert "no previous bootc image" in do("boot-previous")
+    assert (do("sick"), sandbox.kubelet.ready(name)) == (f"{name}: did sick", False)
+    assert (do("heal"), sandbox.kubelet.ready(name)) == (f"{name}: did heal", True)
+    do("hang")
+    assert "try power-cycle" in do("heal")
+    do("power-cycle")
+    eventually(lambda: sandbox.kubelet.ready(name))
+
+    sandbox.registry.push("stable", Fate.HANG)
+    sandbox.create_pool("workers")
+    eventually(lambda: machine.power is Power.HUNG)
+    do("boot-previous")
+    assert (machine.power, machine.release) == (Power.UP, sandbox.first_digest)

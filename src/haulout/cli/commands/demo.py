@@ -76,11 +76,13 @@ def sandbox_command(
     """Run the demo's cluster until interrupted, to try your own manifests with kubectl."""
 
     async def stay(sandbox: "Sandbox") -> None:
+        from haulout.sandbox.controls import obey_annotations
         from haulout.sandbox.demos import HOSTS, POOL
 
         await sandbox.add_hosts(POOL, HOSTS)
         await sandbox.add_hosts("bottlerocket", bottlerocket_hosts, bottlerocket=True)
         await sandbox.begin()
+        obey_annotations(sandbox, show)
         _invite(sandbox, POOL)
         # A crash leaves the rest running, and the logs there to read.
         try:
@@ -149,7 +151,7 @@ def _view(sandbox: "Sandbox") -> Iterator["Say"]:
 
 
 def _invite(sandbox: "Sandbox", pool: str) -> None:
-    from haulout.sandbox import manifests
+    from haulout.sandbox import controls, manifests
     from haulout.sandbox.binaries import binary
     from haulout.sandbox.hosts.machine import Fate
 
@@ -181,10 +183,16 @@ def _invite(sandbox: "Sandbox", pool: str) -> None:
     )
     for command in commands:
         print(f"  {command}")  # Never wrapped, so that it can be pasted.
+    actions = Columns()
+    for action in controls.ACTIONS.items():
+        actions.add(*action)
     show(
         "",
         "Images:",
         indent(images),
+        "",
+        f"Rehearse a failure with `kubectl annotate node node-03 {controls.ANNOTATION}=ACTION`:",
+        indent(actions),
         "",
         f"Logs are in {sandbox.supervisor.logs}. Ctrl-C removes everything.",
     )
