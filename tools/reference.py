@@ -45,6 +45,10 @@ _LIMITS = {
     "MANIFEST_DEPTH": ("Levels of nesting in such a file", "the command fails, naming the file"),
     "MANIFEST_VALUES": ("Keys and values in such a file", "the command fails, naming the file"),
     "MANIFEST_OBJECTS": ("Documents, or objects, in such a file", "the command fails, naming the file"),
+    "MANIFEST_FILES": (
+        "Manifest files in a directory for `plan -f`",
+        "the command fails, naming the directory",
+    ),
 }
 
 

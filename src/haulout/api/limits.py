@@ -20,3 +20,4 @@ MANIFEST_DEPTH = 64
 # Reading costs time and memory for each value, however few bytes it takes.
 MANIFEST_VALUES = 150_000
 MANIFEST_OBJECTS = 10_000
+MANIFEST_FILES = 5_000

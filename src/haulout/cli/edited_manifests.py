@@ -15,6 +15,7 @@ from haulout.api.patch import merge_patch
 from haulout.api.policy import DrainRule, PlatformConfig
 from haulout.api.pool import DRIVERS, HostPool, hosts_in
 from haulout.cli.connect import Failure
+from haulout.cli.directories import manifest_files
 from haulout.cli.output import fail, warn
 from haulout.compat.manifests import Manifest, ManifestError, read_manifests
 from haulout.integrations.bootc_operator import host_pool_for, is_adopted
@@ -35,12 +36,13 @@ class _Applied(Model, frozen=True):
     metadata: ObjectMeta
 
 
-def read_edits(paths: Iterable[Path]) -> list[Edit]:
+def read_edits(paths: Iterable[Path], *, recursive: bool = False) -> list[Edit]:
     """Ends the command at the first mistake."""
     edits: dict[tuple[str, str], Edit] = {}
     try:
         for path in paths:
-            if not (found := [edit for manifest in read_manifests([path]) if (edit := _edit(manifest))]):
+            manifests = read_manifests(manifest_files(path, recursive=recursive))
+            if not (found := [edit for manifest in manifests if (edit := _edit(manifest))]):
                 fail(f"{path}: there is no HostPool, PlatformConfig, DrainRule or BootcNodePool in it")
             edits |= {(edit.object.KIND, edit.object.name): edit for edit in found}
     except ManifestError as error:

@@ -13,6 +13,9 @@ _CLUSTER_FLAGS = ("--kubeconfig", "--context")
 class Program(TyperGroup):
     """The flags that choose a cluster may stand before the command."""
 
+    def format_help(self, ctx: Any, formatter: Any) -> None:
+        _write_help(ctx, formatter)
+
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         at = 0
         while at < len(args) and args[at].partition("=")[0] in _CLUSTER_FLAGS:
@@ -24,9 +27,7 @@ class Command(TyperCommand):
     """Also reads `--force=true`, `--force=false`, `--dry-run=client` and `-o=json`."""
 
     def format_help(self, ctx: Any, formatter: Any) -> None:
-        # In a table, long flags are cut short and switches seem to take a value.
-        self.rich_markup_mode = None
-        super().format_help(ctx, formatter)
+        _write_help(ctx, formatter)
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         options = {name: each for each in self.params if isinstance(each, TyperOption) for name in each.opts}
@@ -43,6 +44,12 @@ class Command(TyperCommand):
             else:
                 words = [earlier for earlier in words if earlier not in option.opts]
         return super().parse_args(ctx, [*words, *args[end:]])
+
+
+def _write_help(ctx: Any, formatter: Any) -> None:
+    from haulout.cli.help import help_text  # The agent has no memory to spare for it.
+
+    formatter.write(help_text(ctx))
 
 
 def _is_on(ctx: Any, switch: str, value: str) -> bool:

@@ -30,6 +30,7 @@ COMMANDS = {
     "retry": ("requests", "Acting"),
     "reboot": ("requests", "Acting"),
     "drain": ("drain", "Acting"),
+    "uncordon": ("uncordon", "Acting"),
     "import": ("importing", "Acting"),
     "release": ("release", "Acting"),
     "crds": ("crds", "Running"),
@@ -53,7 +54,7 @@ def build(arguments: list[str]) -> typer.Typer:
         cls=Program,
         no_args_is_help=True,
         pretty_exceptions_enable=False,
-        rich_markup_mode="markdown",
+        rich_markup_mode=None,
         context_settings={"help_option_names": ["-h", "--help"]},
     )
 

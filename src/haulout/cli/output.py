@@ -1,6 +1,7 @@
 """How commands print, and how they ask. Whatever comes from a cluster or a file stays text."""
 
 import json
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
@@ -9,14 +10,16 @@ from typing import Annotated, NoReturn
 
 import msgspec
 import typer
-from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
-from rich.padding import Padding
-from rich.table import Table
+from rich.console import Console, RenderableType
 from rich.text import Text
 
 from haulout.api.text import printable
+from haulout.cli.layout import Columns as Columns
+from haulout.cli.layout import Indented, fitted
+from haulout.cli.layout import text as text
 
 _UNWRAPPED = 100_000
+_TIME = re.compile(r"\b(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ)( \()?")
 _UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
 
 
@@ -29,10 +32,6 @@ Output = Annotated[Format, typer.Option("--output", "-o", help="Text for people,
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask for confirmation.")]
 
 
-def text(value: object, style: str = "") -> Text:
-    return Text(printable(value), style)
-
-
 def console(*, stderr: bool = False) -> Console:
     """Reads no markup and obeys NO_COLOR. Into a pipe it wraps nothing, so that grep sees whole lines."""
     made = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
@@ -41,10 +40,11 @@ def console(*, stderr: bool = False) -> Console:
     return made
 
 
-def lines(renderable: RenderableType) -> list[str]:
-    """Without colour or wrapping."""
-    plain = Console(width=_UNWRAPPED, markup=False, emoji=False, highlight=False)
-    rendered = "".join(segment.text for segment in plain.render(renderable))
+def lines(renderable: RenderableType, width: int = _UNWRAPPED) -> list[str]:
+    """Without colour."""
+    plain = Console(width=width, markup=False, emoji=False, highlight=False)
+    whole_words = plain.options.update(overflow="ignore", no_wrap=True)
+    rendered = "".join(segment.text for segment in plain.render(fitted(renderable), whole_words))
     return [line.rstrip() for line in rendered.splitlines()]
 
 
@@ -53,7 +53,8 @@ def show(*renderables: RenderableType, stderr: bool = False) -> None:
     target = console(stderr=stderr)
     for item in map(_renderable, renderables):
         if target.is_terminal:
-            target.print(item)
+            # The terminal itself wraps a name that is wider than it is, so that it is still copied whole.
+            target.print(fitted(item), soft_wrap=True)
         else:
             print(*lines(item), sep="\n", file=target.file, flush=True)
 
@@ -88,7 +89,7 @@ def warn(message: str) -> None:
 
 def fail(message: str, code: int = 1) -> NoReturn:
     """Ends the command with one line on standard error."""
-    console(stderr=True).print(text(f"error: {message}", "red"), soft_wrap=True)
+    show(text(f"error: {message}", "red"), stderr=True)
     raise typer.Exit(code)
 
 
@@ -102,37 +103,8 @@ def confirm(question: str, yes: bool) -> None:
         fail("not confirmed; nothing was changed")
 
 
-class Columns(Table):
-    """Aligned like kubectl's output. With no headers it is a plain grid."""
-
-    def __init__(self, *headers: str) -> None:
-        super().__init__(box=None, pad_edge=False, show_header=bool(headers), header_style="dim")
-        for header in headers:
-            self.add_column(header, overflow="fold")
-
-    def add(self, *cells: object) -> None:
-        for _ in cells[len(self.columns) :]:
-            self.add_column(overflow="fold")
-        self.add_row(*(cell if isinstance(cell, Text) else text(cell) for cell in cells))
-
-    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        """Where columns would cut names in two, each row becomes a block of its own."""
-        columns = [[column.header, *column.cells] for column in self.columns]
-        words = (max(console.measure(cell).minimum for cell in column) + 2 for column in columns)
-        if not self.show_header or sum(words) - 2 <= options.max_width:
-            yield from super().__rich_console__(console, options)
-            return
-        headers, *rows = zip(*columns, strict=True)
-        blocks = [Columns() for _ in rows]
-        for block, row in zip(blocks, rows, strict=True):
-            for header, cell in zip(headers, row, strict=True):
-                if cell:
-                    block.add(text(header, "dim"), cell)
-        yield from spaced(blocks)
-
-
 def indent(renderable: RenderableType, by: int = 2) -> RenderableType:
-    return Padding.indent(_renderable(renderable), by)
+    return Indented(_renderable(renderable), by)
 
 
 def spaced(parts: Iterable[RenderableType]) -> Iterator[RenderableType]:
@@ -158,6 +130,21 @@ def duration(seconds: float) -> str:
 
 def ago(time: datetime) -> str:
     return f"{duration((datetime.now(UTC) - time).total_seconds())} ago"
+
+
+def timed(message: str) -> str:
+    """Adds "(in 3h)" or "(5m ago)" to each time in a message. A stored message cannot say that itself."""
+
+    def with_distance(match: re.Match[str]) -> str:
+        try:
+            time = datetime.fromisoformat(match[1])
+        except ValueError:
+            return match[0]
+        ahead = (time - datetime.now(UTC)).total_seconds()
+        distance = f"in {duration(ahead)}" if ahead > 0 else ago(time)
+        return f"{match[1]} ({distance}, " if match[2] else f"{match[1]} ({distance})"
+
+    return _TIME.sub(with_distance, message)
 
 
 def _renderable(item: RenderableType) -> RenderableType:

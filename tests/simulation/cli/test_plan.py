@@ -1,9 +1,11 @@
 """`plan`, held against what the simulated cluster then really does."""
 
+import json
+
 import pytest
 import yaml
 
-from haulout.api import names
+from haulout.api import limits, names
 from haulout.api.host import Step
 from haulout.plan.core.snapshot import Settings
 from haulout.sandbox.hosts.machine import Fate
@@ -224,3 +226,35 @@ def test_what_cannot_be_planned_never_passes_for_no_reboot(world, cli, spec, why
 )
 def test_a_file_with_no_edit_is_an_error(cli, text, why):
     assert why in cli.error("plan", "-f", "-", stdin=text)
+
+
+@pytest.fixture
+def folder(world, tmp_path):
+    """It has a new image for `workers`, among files that are no manifests."""
+    pool = edited(world, bootc={"image": world.admin.publish()})
+    (tmp_path / "pool.yml").write_text(yaml.safe_dump(pool))
+    (tmp_path / "README.md").write_text("Not: a: manifest")
+    (tmp_path / "._pool.yml").write_bytes(b"\x00\x05\x16\x07")
+    (tmp_path / "more").mkdir()
+    rule = manifest("DrainRule", "broken", {"drain": {"behavior": "Sometimes"}})
+    (tmp_path / "more" / "rule.json").write_text(json.dumps(rule))
+    return tmp_path
+
+
+def test_a_directory_is_read_as_kubectl_reads_it_and_what_is_left_out_is_named(cli, folder):
+    result = cli("plan", "-f", str(folder))
+    assert "workers: reboots 3 of 3 hosts" in result.stdout
+    assert "more is not read without --recursive" in result.stderr
+    assert "._pool.yml is not read, because it is hidden" in result.stderr
+
+
+def test_subdirectories_are_read_on_request(cli, folder):
+    assert "rule.json:1: DrainRule/broken" in cli.error("plan", "-f", str(folder), "-R")
+
+
+def test_a_directory_with_no_edit_or_too_many_files_is_refused(cli, tmp_path, monkeypatch):
+    assert "there is no HostPool" in cli.error("plan", "-f", str(tmp_path))
+    monkeypatch.setattr(limits, "MANIFEST_FILES", 1)
+    for name in ("a.yaml", "b.yaml"):
+        (tmp_path / name).touch()
+    assert "more than 1 manifest files" in cli.error("plan", "-f", str(tmp_path))

@@ -2,15 +2,19 @@
 
 import asyncio
 import json
+import re
+from datetime import timedelta
+from zoneinfo import ZoneInfo
 
 import pytest
+from rich.text import Text
 
 from haulout.api.host import Step
 from haulout.kube.interface import ApiError
 from haulout.sandbox.hosts.machine import Fate
 from tests.simulation import remediator
 from tests.simulation.admin import health
-from tests.simulation.cli.scenes import block_a_drain, lead, offer, roll, roll_to_the_end, roll_until
+from tests.simulation.cli.scenes import block_a_drain, guard, lead, offer, roll, roll_to_the_end, roll_until
 
 HOSTILE = "[red]not markup[/red] \x1b[2J :smile:"
 
@@ -169,6 +173,37 @@ def test_a_narrow_terminal_cuts_no_revisions_name(world, cli, monkeypatch, width
         shown = cli(*words).stdout
         assert pending in shown
         assert "REVISION" in shown
+
+
+def test_at_80_columns_no_view_splits_a_long_name(world, cli, monkeypatch):
+    pool = "workers-of-the-payments-team-in-eu-central-1-with-local-disks"
+    node = f"{pool}-1"
+    world.add_pool(pool, 2)
+    world.run(30)
+    guard(world, node, f"{pool}-2")
+    world.admin.move(pool, world.admin.publish(Fate.GOOD))
+    world.run_to(node, Step.DRAINING)
+    world.admin.platform("ca", ca="new")
+    world.run(20)
+    for words in (["status"], ["explain", node], ["plan"], ["pending"], ["pending", pool], ["history", pool]):
+        monkeypatch.setenv("TTY_COMPATIBLE", "0")
+        whole = set(cli(*words).stdout.split())
+        monkeypatch.setenv("TTY_COMPATIBLE", "1")
+        monkeypatch.setenv("TERM", "xterm")
+        monkeypatch.setenv("COLUMNS", "80")
+        narrow = Text.from_ansi(cli(*words).stdout).plain
+        assert set(narrow.split()) == whole
+        assert [line for line in narrow.splitlines() if len(line) > 80 and " " in line] == []
+
+
+def test_a_window_shows_in_its_own_zone_and_as_a_distance(world, cli):
+    opens = (world.timeline.now() + timedelta(hours=3)).astimezone(ZoneInfo("Asia/Tokyo"))
+    window = {"start": f"{opens:%H}:00", "end": f"{opens:%H}:59", "timeZone": "Asia/Tokyo"}
+    world.admin.edit("workers", rollout={"windows": [window]})
+    roll(world)
+    world.run(60)
+    for words in (["status"], ["explain", "workers-1"], ["plan"]):
+        assert re.search(rf":00Z \(in 2h\d+m, {opens:%a %H}:00 Asia/Tokyo\)", cli(*words).stdout)
 
 
 def stage_eight_hosts(world):

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from haulout.api.pool import Window
-from haulout.plan.model.windows import schedule
+from haulout.plan.model.windows import opening_in_own_zone, schedule
 from tests.unit.plan.board import REPOSITORY, A, B, Board, C, image
 
 BERLIN = "Europe/Berlin"
@@ -56,10 +56,16 @@ def test_a_daily_window_is_open_when_the_wall_clock_is_inside_it(start, end, zon
     assert is_open == inside or local.fold
 
 
+def test_the_next_opening_is_told_in_the_zone_of_the_window_that_opens():
+    windows = [Window("02:00", "03:00", ("Sat",), BERLIN), Window("07:00", "08:00", (), "Asia/Tokyo")]
+    assert opening_in_own_zone(windows, utc("01-09 12:00")) == "Sat 07:00 Asia/Tokyo"
+    assert opening_in_own_zone(windows, utc("01-09 23:30")) == "Sat 02:00 Europe/Berlin"
+
+
 def test_outside_a_window_hosts_stage_but_get_no_slot():
     board = Board(2, NIGHTS).edit(image(B))
     assert (board.staged(), board.slots(), board.says("UpToDate")) == (["n1", "n2"], [], "False Waiting")
-    assert "the next window opens at 2026-01-05T22:00:00Z" in board.message("UpToDate")
+    assert "the next window opens at 2026-01-05T22:00:00Z (Mon 22:00 UTC)" in board.message("UpToDate")
     assert board.plan().wake == utc("01-05 22:00")
     assert board.wait(10 * 3600).slots() == ["n1"]
 

@@ -45,9 +45,13 @@ def plan_command(
             "--filename",
             "-f",
             metavar="FILE",
-            help="Edited HostPools, PlatformConfigs, DrainRules or BootcNodePools; `-` is standard input.",
+            help="A file or directory of edited HostPools, PlatformConfigs, DrainRules or BootcNodePools; "
+            "`-` is standard input. May be repeated.",
         ),
     ] = None,
+    recursive: Annotated[
+        bool, typer.Option("--recursive", "-R", help="Read the subdirectories of a directory too.")
+    ] = False,
     registry_ca_file: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="More certificates to trust when looking up a new tag."),
@@ -64,7 +68,7 @@ def plan_command(
 
     With no file, it shows what is still to come. It changes nothing.
     """
-    edits = read_edits(files or ())
+    edits = read_edits(files or (), recursive=recursive)
     try:
         routes = Routes.parse(registry_mirrors or (), plain_http_registries or (), plain_http_logins)
         resolver = Resolver(registry_ca_file, routes=routes)

@@ -3,6 +3,7 @@
 from rich.console import Group, RenderableType
 
 from haulout.api.pool import HostPool
+from haulout.cli.layout import fitted
 from haulout.cli.output import spaced, text
 from haulout.cli.views.pool import pool_json, pool_lines, render_pool
 from haulout.kube.interface import Listing
@@ -31,9 +32,8 @@ class Board:
 
     def render(self) -> RenderableType:
         notes = (text(note, style) for note, style in self._notes())
-        return Group(
-            *spaced([*(render_pool(pool, led=not self.leader_problem) for pool in self.pools), *notes])
-        )
+        pools = (render_pool(pool, led=not self.leader_problem) for pool in self.pools)
+        return fitted(Group(*spaced([*pools, *notes])))
 
     def lines(self, *, brief: bool = False) -> list[str]:
         return [

@@ -9,7 +9,7 @@ from rich.text import Text
 from haulout.api.meta import Condition
 from haulout.api.pool import HostPool, PoolStatus
 from haulout.api.text import printable
-from haulout.cli.output import Columns, in_full, indent, text
+from haulout.cli.output import Columns, in_full, indent, text, timed
 from haulout.plan.core.reasons import short, some
 
 _BAR = 24
@@ -77,10 +77,10 @@ def render_pool(pool: HostPool, *, led: bool = True) -> RenderableType:
     )
     facts, hosts = Columns(), Columns()
     for label, message, style in _facts(pool):
-        facts.add(text(label, style), message)
+        facts.add(text(label, style), timed(message))
     for (step, message), names in _alike(status).items():
         steps = [text(step, step_style(step))] * len(names)
-        hosts.add(Text("\n").join(map(text, names)), Text("\n").join(steps), message)
+        hosts.add(Text("\n").join(map(text, names)), Text("\n").join(steps), timed(message))
     return Group(title, *(indent(part) for part in (facts, hosts) if part.row_count))
 
 

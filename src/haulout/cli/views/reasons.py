@@ -3,16 +3,16 @@
 from rich.text import Text
 
 from haulout.api.host import Goal
-from haulout.cli.output import text
+from haulout.cli.output import text, timed
 from haulout.plan.core.reasons import Reason, short
 
 
 def reason_text(message: str, way_out: str, stalls: bool) -> Text:
     """What holds it, and beneath that what would end the wait."""
-    said = text(message, "red" if stalls else "")
+    said = text(timed(message), "red" if stalls else "")
     if not way_out:
         return said
-    return Text.assemble(said, "\n", text(f"→ {way_out}", "green"))
+    return Text.assemble(said, "\n", text(f"→ {timed(way_out)}", "green"))
 
 
 def reason_json(reason: Reason) -> dict[str, object]:

@@ -35,6 +35,13 @@ def schedule(windows: Iterable[Window], now: datetime) -> Schedule:
     return Schedule(True, closes)
 
 
+def opening_in_own_zone(windows: Iterable[Window], now: datetime) -> str:
+    """The next opening as its window's owner wrote it, such as `Sat 02:00 Europe/Berlin`."""
+    opens, zone = min((at, w.time_zone) for w in windows for at, _ in _spans(w, now) if at > now)
+    local = opens.astimezone(ZoneInfo(zone))
+    return f"{_DAYS[local.weekday()]} {local:%H:%M} {zone}"
+
+
 def _spans(window: Window, now: datetime) -> Iterator[tuple[datetime, datetime]]:
     zone = ZoneInfo(window.time_zone)
     start, end = time.fromisoformat(window.start), time.fromisoformat(window.end)

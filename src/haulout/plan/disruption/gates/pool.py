@@ -11,7 +11,7 @@ from haulout.plan.model.causes import Need
 from haulout.plan.model.failures import quarantine_reason, story
 from haulout.plan.model.pool import Pool
 from haulout.plan.model.requests import latest
-from haulout.plan.model.windows import schedule, zone_problem
+from haulout.plan.model.windows import opening_in_own_zone, schedule, zone_problem
 from haulout.plan.pools.canary import files_wait, soak_wait
 from haulout.plan.pools.tolerance import outcomes_of_rollout
 
@@ -41,7 +41,7 @@ ROLLBACK_FAILED = Why(
 )
 OUTSIDE_WINDOW = Why(
     "OutsideWindow",
-    "The maintenance window is closed, and the next window opens at {until}",
+    "The maintenance window is closed, and the next window opens at {until} ({local})",
     "Wait until then, or run `haulout expedite {pool}`",
 )
 
@@ -121,7 +121,8 @@ def outside_window(gate: GateInput, need: Need) -> Iterator[Reason]:
         until = changes_at and changes_at - lag
         gate.run.plan.wake_at(until)
         if not is_open:
-            yield OUTSIDE_WINDOW(until, pool=gate.pool.name)
+            local = opening_in_own_zone(windows, gate.run.now + lag)
+            yield OUTSIDE_WINDOW(until, local=local, pool=gate.pool.name)
 
 
 def _has_unknown_zone(pool: Pool) -> bool:
