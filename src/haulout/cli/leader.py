@@ -12,6 +12,7 @@ from haulout.runtime.inputs import read_until_settled
 NOT_RUNNING = "no controller is running, so the status may be out of date; `haulout check` tells why"
 RENEWAL_SHARE = 0.3
 """Whatever its flags, a leader renews its Lease within this share of the Lease's duration."""
+_LOOKS = 5
 
 
 def renewal_seconds(lease: Lease) -> float:
@@ -27,9 +28,9 @@ async def leader_problem(api: Api) -> str:
         held = [lease for lease in first if lease.spec.holder_identity]
         if any(map(_is_fresh, held)):
             return ""
-        if held:
-            # Its clock or ours may be wrong, but a renewal shows in any case.
-            await asyncio.sleep(max(map(renewal_seconds, held)))
+        # Its clock or ours may be wrong, but a renewal shows in any case.
+        for _ in range(_LOOKS if held else 0):
+            await asyncio.sleep(max(map(renewal_seconds, held)) / _LOOKS)
             later = (await _leases(api)).items
             if any(
                 each.key in later and later[each.key].spec.renew_time != each.spec.renew_time for each in held
@@ -45,5 +46,5 @@ async def _leases(api: Api) -> Input[Lease]:
 
 
 def _is_fresh(lease: Lease) -> bool:
-    renewed, duration = lease.spec.renewed_at, timedelta(seconds=lease.spec.lease_duration_seconds or 0)
-    return renewed is not None and abs(datetime.now(UTC) - renewed) <= duration
+    renewed, interval = lease.spec.renewed_at, timedelta(seconds=renewal_seconds(lease))
+    return renewed is not None and abs(datetime.now(UTC) - renewed) <= interval

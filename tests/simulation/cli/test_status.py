@@ -10,6 +10,8 @@ import pytest
 from rich.text import Text
 
 from haulout.api.host import Step
+from haulout.cli import leader
+from haulout.cli.commands import wait
 from haulout.kube.interface import ApiError
 from haulout.sandbox.hosts.machine import Fate
 from tests.simulation import remediator
@@ -253,7 +255,7 @@ def test_history_gives_each_revisions_cause_and_outcome(world, cli):
     assert "It fell back after its update" in shown
 
 
-@pytest.mark.parametrize("renewed_ago", [None, 60, -3600])
+@pytest.mark.parametrize("renewed_ago", [None, 6, 60, -3600])
 def test_neither_status_nor_wait_reports_success_without_a_controller(world, cli, renewed_ago):
     world.stop_controller()
     if renewed_ago:
@@ -262,6 +264,16 @@ def test_neither_status_nor_wait_reports_success_without_a_controller(world, cli
     assert ("Ready" in shown, "no controller is running" in shown) == (False, True)
     assert cli.json("status", exits=1)["pools"][0]["state"] == "Unknown"
     assert "no controller is running" in cli.error("wait", "workers", "--timeout", "0s", exits=4)
+
+
+def test_wait_keeps_its_reason_when_time_ends_while_it_looks_for_a_controller(world, cli, monkeypatch):
+    answers = [leader.NOT_RUNNING]
+
+    async def answer_once(api):
+        return answers.pop() if answers else await asyncio.Event().wait()
+
+    monkeypatch.setattr(wait, "leader_problem", answer_once)
+    assert "no controller is running" in cli.error("wait", "workers", "--timeout", "200ms", exits=4)
 
 
 def test_a_leader_with_a_wrong_clock_shows_by_its_renewals(world, cli):

@@ -34,11 +34,11 @@ async def _wait(api: Api, name: str, timeout: float | None, output: Format) -> N
 
     async def look(latest: HostPool, problem: str) -> bool | None:
         nonlocal pool, trouble, led
-        pool, trouble = latest, problem or await _unseen(api, latest)
+        pool, unseen = latest, problem or await _unseen(api, latest)
         if pool.deleting:
             raise Failure(f"{name} is being deleted; `haulout status {name} --watch` follows that")
         absence = "" if problem else await leader_problem(api)
-        trouble, led = trouble or absence, not absence
+        trouble, led = unseen or absence, not absence
         if output is Format.TEXT:
             notes = [f"Still trying after: {problem or absence}"] if problem or absence else []
             log.say([*pool_lines(pool, led=led), *notes])
