@@ -149,7 +149,7 @@ def test_watch_follows_a_deletion_to_its_end(cluster, haulout, kubectl):
     command = [*haulout.command, "status", "workers", "--watch"]
     with subprocess.Popen(command, env=haulout.environment, stdout=subprocess.PIPE, text=True) as watch:
         try:
-            assert "workers: Unobserved" in watch.stdout.readline()
+            assert "workers: Unknown" in watch.stdout.readline()  # No controller runs here.
             cluster.request("DELETE", f"{POOLS}/workers")
             assert any("workers: Deleting" in line for line in watch.stdout)
             kubectl("patch", "hostpool", "workers", "--type=merge", "-p", '{"metadata":{"finalizers":null}}')

@@ -10,7 +10,7 @@ THRESHOLDS = {"foreground": 51, "background": 50, "orphan": 100}
 
 def test_every_cascade_mode_converges_across_a_restart_and_leaves_nothing(sandbox, kubectl):
     hosts = {mode: sandbox.add_hosts(mode, 2) for mode in THRESHOLDS}
-    sandbox.begin(spare_replicas=6)
+    sandbox.begin("--max-unavailable=3", spare_replicas=6)  # One drain in each pool is held at once.
     witness, old = sandbox.witness, sandbox.first_digest
     # A pod that takes for ever to stop holds each second host in its drain, before any grant.
     for _, second in hosts.values():
@@ -53,9 +53,10 @@ def test_every_cascade_mode_converges_across_a_restart_and_leaves_nothing(sandbo
 
 
 def lingering_pod(node):
+    labels = {"lingers": "", "haulout.dev/drain": "drain"}  # It has no controller, and may be evicted.
     return {
         "apiVersion": "v1",
         "kind": "Pod",
-        "metadata": {"name": f"on-{node}", "labels": {"lingers": ""}, "annotations": {STOP_SECONDS: "inf"}},
+        "metadata": {"name": f"on-{node}", "labels": labels, "annotations": {STOP_SECONDS: "inf"}},
         "spec": {"nodeName": node, "containers": [{"name": "main", "image": "never-pulled"}]},
     }

@@ -50,7 +50,7 @@ def test_edits_in_mid_rollout_and_a_clean_release(sandbox, kubectl, haulout):
     sandbox.edit_pool(
         "workers",
         bootc={"image": f"{sandbox.registry.repository}:c"},
-        disruption={"minReadySeconds": 1, "maxUnavailable": 2},
+        disruption={"minReadySeconds": 1, "maxUnavailable": 2, "cordonedNodes": "Proceed"},
     )
     sandbox.create_pool("rival", nodeSelector={"matchLabels": {"kubernetes.io/hostname": last}})
     for pool in ("workers", "rival"):

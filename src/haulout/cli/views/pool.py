@@ -44,10 +44,10 @@ def current(pool: HostPool, type_: str, status: str = "True") -> Condition | Non
 
 def headline(pool: HostPool, *, led: bool = True) -> Headline:
     """The pool's state in a word. `led` means that a controller is known to be running."""
+    if pool.deleting:
+        return Headline("Deleting", "red" if current(pool, "Stalled") or not led else "magenta")
     if not led:
         return Headline("Unknown", "red")
-    if pool.deleting:
-        return Headline("Deleting", "red" if current(pool, "Stalled") else "magenta")
     if pool.status.observed_generation != pool.metadata.generation:
         return Headline("Unobserved", "yellow")
     if current(pool, "Ready"):
