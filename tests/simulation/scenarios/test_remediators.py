@@ -64,13 +64,19 @@ def test_metal3_restores_our_marks_and_they_are_still_removed(world, admin, late
     assert (world.appearance(), world.verdict("w")) == (before, "Ready")
 
 
+class SlowToLetGo(remediator.FenceAgents):
+    def let_go(self):
+        self.world.timeline.after(60, super().let_go)
+
+
 def test_a_rollback_that_mends_what_a_repair_could_not_also_waits_for_the_remediator(world):
+    world.remediator.style = SlowToLetGo
     world.settled_pool("w", 1, health=health("Template"))
     world.roll_out("w", Fate.UNHEALTHY)
     world.settle()
     world.admin.move("w", FIRST_IMAGE)
     world.run_until(lambda: "deletionTimestamp" in world.api.all(remediator.KIND)[0]["metadata"])
-    world.run(0.5)
+    world.run(50)
     assert (world.reboots(), world.step_of("w-1"), world.cordoned()) == ([2], Step.REBOOTING, ["w-1"])
     world.finish()
     assert (world.reboots(), world.remediator.fenced, world.cordoned()) == ([2], ["w-1"], [])
