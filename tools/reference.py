@@ -41,6 +41,8 @@ _LIMITS = {
     "INDEX_CHILDREN": ("Images in a multi-architecture index", "the pool says `TagResolutionError`"),
     "HOST_FILE_BYTES": ("A host's own file that a pool replaces", "the host says `StagingFailed`"),
     "REGISTRY_REPLY_BYTES": ("One reply from a registry", "the pool says `TagResolutionError`"),
+    "NOTIFICATION_URLS": ("URLs for notifications", "nothing is sent, and the controller's log says why"),
+    "QUEUED_NOTIFICATIONS": ("Notifications that wait to be sent", "the oldest is dropped, and counted"),
     "MANIFEST_BYTES": ("A file given to the command line", "the command fails, naming the file"),
     "MANIFEST_DEPTH": ("Levels of nesting in such a file", "the command fails, naming the file"),
     "MANIFEST_VALUES": ("Keys and values in such a file", "the command fails, naming the file"),

@@ -94,6 +94,12 @@ upgradeGate:
   # In a management cluster, once: refuse a new release for a HostedCluster or NodePool that is not upgrade-ready.
   enabled: false
 
+notifications:
+  # A Secret whose key urls holds Apprise URLs, one a line. Nothing is sent if this is empty.
+  secret: ""
+  # What each title calls this cluster.
+  clusterName: ""
+
 monitoring:
   # These two need the Prometheus operator.
   podMonitor: false

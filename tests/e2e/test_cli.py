@@ -13,6 +13,7 @@ import pytest
 import yaml
 
 from haulout.api import names
+from haulout.manifests import rbac
 from tests.support.waiting import eventually
 
 DIGEST = "sha256:" + "a" * 64
@@ -94,6 +95,40 @@ def test_a_fleet_lists_an_unreachable_cluster_as_unknown(cluster, haulout, kubec
     assert alive[5:] == ["7", "PlatformConfig/ca:", "New", "CA"]
     assert dead[:3] == ["dead", "-", "unknown"]
     assert the_one_line(done) == "error: what is pending in 1 of 2 clusters is unknown"
+
+
+def test_a_fleet_is_searched_and_a_release_banned_under_the_platforms_role(cluster, haulout, kubectl, fleet):
+    index, child = f"sha256:{'a' * 64}", f"sha256:{'b' * 64}"
+    spec = {"pool": "workers", "driver": "bootc", "nodeUID": "gone", "servedAt": "2026-01-01T00:00:00Z"}
+    spec["bootedIndex"] = {"digest": index, "child": child}
+    cluster.apply({**pool("node-1"), "kind": "ManagedHost", "spec": spec})
+    status = {"status": {"agent": {"boot": "1", "booted": {"image": "r.example/os:1", "digest": child}}}}
+    kubectl(
+        "patch", "managedhost", "node-1", "--subresource=status", "--type=merge", "-p", json.dumps(status)
+    )
+    assert {index, child} <= set(kubectl("get", "managedhosts", "-o", "wide").stdout.split())
+    cluster.apply(*rbac.manifests(names.DEFAULT_NAMESPACE))
+    kubectl("create", "serviceaccount", "security", "--namespace", names.DEFAULT_NAMESPACE)
+    account = f"--serviceaccount={names.DEFAULT_NAMESPACE}:security"
+    kubectl("create", "clusterrolebinding", "security", "--clusterrole=haulout-platform", account)
+    config = yaml.safe_load(fleet.read_text())
+    config["users"][0]["user"] = yaml.safe_load(cluster.kubeconfig_for("security").read_text())["users"][0][
+        "user"
+    ]
+    fleet.write_text(yaml.safe_dump(config))
+
+    def everywhere(*words):
+        done = haulout(*words, "--all-contexts", "--kubeconfig", fleet, "-o", "json", check=False)
+        assert the_one_line(done).startswith("error: ")
+        return json.loads(done.stdout)
+
+    found = everywhere("hosts", "--release", index)
+    assert [(each["node"], each["match"]) for each in found["hosts"]] == [("node-1", "Runs")]
+    assert [each["context"] for each in found["unknown"] if not each["node"]] == ["dead"]
+    alive, dead = everywhere("quarantine", index)["clusters"]
+    assert (alive["result"], alive["hostsRunning"], bool(dead["unknown"])) == ("Quarantined", 1, True)
+    alive, dead = everywhere("check")["clusters"]
+    assert (alive["problems"] > 0, bool(dead["unknown"])) == (True, True)
 
 
 def test_plan_has_the_server_check_an_edit_and_stores_nothing(cluster, haulout):

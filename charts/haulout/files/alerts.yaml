@@ -62,6 +62,14 @@ groups:
         annotations:
           summary: An upgrade signal's heartbeat has expired, so updates and repairs are held.
           runbook_url: "docs/monitoring.md#hauloutrelaysilent"
+      - alert: HauloutNotificationsFailing
+        expr: sum without (instance, pod, result) (increase(haulout_notifications_total{result!="Sent"}[1h])) > 0
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: A notification from Haulout was not delivered in the last hour.
+          runbook_url: "docs/monitoring.md#hauloutnotificationsfailing"
       - alert: HauloutNoLeader
         expr: absent(haulout_leader == 1)
         for: 5m

@@ -1,5 +1,6 @@
 {{- if .Values.controller.enabled }}
 {{- $values := .Values.controller }}
+{{- $notifications := .Values.notifications | default dict }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -84,6 +85,12 @@ spec:
             {{- end }}
             - --plain-http-logins
             {{- end }}
+            {{- if $notifications.secret }}
+            - --notification-urls-file=/etc/haulout/notifications/urls
+            {{- with $notifications.clusterName }}
+            - {{ printf "--cluster-name=%s" . | quote }}
+            {{- end }}
+            {{- end }}
           {{- with $values.env }}
           env:
             {{- toYaml . | nindent 12 }}
@@ -115,15 +122,31 @@ spec:
             {{- toYaml $values.resources | nindent 12 }}
           {{- include "haulout.restricted" . | nindent 10 }}
           terminationMessagePolicy: FallbackToLogsOnError
-      {{- with $values.registryCAConfigMap }}
+      {{- if or $values.registryCAConfigMap $notifications.secret }}
           volumeMounts:
+            {{- if $values.registryCAConfigMap }}
             - name: registry-ca
               mountPath: /etc/haulout/registry
               readOnly: true
+            {{- end }}
+            {{- if $notifications.secret }}
+            - name: notifications
+              mountPath: /etc/haulout/notifications
+              readOnly: true
+            {{- end }}
       volumes:
+        {{- with $values.registryCAConfigMap }}
         - name: registry-ca
           configMap:
             name: {{ quote . }}
+        {{- end }}
+        {{- with $notifications.secret }}
+        - name: notifications
+          secret:
+            secretName: {{ quote . }}
+            # A missing Secret must not keep the controller from starting.
+            optional: true
+        {{- end }}
       {{- end }}
 ---
 # One replica leaves at a time, so the other is there to finish the drain.

@@ -1560,6 +1560,14 @@ spec:
     - name: Blocker
       type: string
       jsonPath: .status.blockers[0].reason
+    - name: Image
+      type: string
+      jsonPath: .status.agent.booted.image
+      priority: 1
+    - name: Index
+      type: string
+      jsonPath: .spec.bootedIndex.digest
+      priority: 1
     - name: Digest
       type: string
       jsonPath: .status.agent.booted.digest
@@ -1673,6 +1681,20 @@ spec:
                     maxLength: 320
                   revision:
                     description: The HostRevision that holds the files. Empty for what a host ran when it joined.
+                    type: string
+                    maxLength: 320
+              bootedIndex:
+                description: The multi-architecture index of an image that a host booted by a tag. No decision reads it. Unset if the reference that the host reports names the index, or if no pool has seen the index.
+                type: object
+                required:
+                - digest
+                - child
+                properties:
+                  digest:
+                    type: string
+                    maxLength: 320
+                  child:
+                    description: The digest that the host reports for it.
                     type: string
                     maxLength: 320
               desired:

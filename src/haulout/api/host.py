@@ -304,6 +304,14 @@ class Spell(Model, frozen=True):
     symptoms: Annotated[tuple[Symptom, ...], Meta(max_length=RECORDED_PODS)] = ()
 
 
+class BootedIndex(Model, frozen=True):
+    """The multi-architecture index of an image that a host booted by a tag. No decision reads it."""
+
+    digest: Word
+    child: Word
+    """The digest that the host reports for it."""
+
+
 class HostSpec(Model, frozen=True):
     """The controller's decisions."""
 
@@ -321,6 +329,8 @@ class HostSpec(Model, frozen=True):
     """The pool's latest serial when this was last written. Requests up to it have had their effect here."""
     original: Goal | None = None
     """What it ran before this pool first changed it."""
+    booted_index: BootedIndex | None = None
+    """Unset if the reference that the host reports names the index, or if no pool has seen the index."""
     desired: Desired | None = None
     attempt: Attempt | None = None
     grant: Grant | None = None

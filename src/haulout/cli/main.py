@@ -17,11 +17,13 @@ COMMANDS = {
     "sandbox": ("demo", "Trying it"),
     "status": ("status", "Looking"),
     "wait": ("wait", "Looking"),
+    "hosts": ("hosts", "Looking"),
     "explain": ("explain", "Looking"),
     "plan": ("plan", "Looking"),
     "pending": ("pending", "Looking"),
     "history": ("history", "Looking"),
     "check": ("check", "Looking"),
+    "quarantine": ("quarantine", "Acting"),
     "pause": ("pause", "Acting"),
     "resume": ("pause", "Acting"),
     "approve": ("approve", "Acting"),
@@ -37,7 +39,7 @@ COMMANDS = {
     "agent": ("agent", "Running"),
     "relay": ("relay", "Running"),
 }
-_FILE_OPTIONS = ("-f", "--filename", "--kubeconfig", "--rules")
+_FILE_OPTIONS = ("-f", "--filename", "--kubeconfig", "--rules", "--registry-auth-file")
 
 
 def _print_version(wanted: bool) -> None:

@@ -6,16 +6,19 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import datetime
+from functools import partial
 from typing import Any, NoReturn
 
 import structlog
 
 from haulout.api import names
 from haulout.api.host import ManagedHost
+from haulout.api.state import HostRevision
 from haulout.controller.metrics import Metrics
+from haulout.controller.news import News, news_of_patch
 from haulout.kube.events import Events
 from haulout.kube.interface import Api
-from haulout.plan.core.actions import Action, Evict, Write
+from haulout.plan.core.actions import Action, Evict, Patch, Write
 from haulout.plan.core.fetches import Fetch
 from haulout.plan.core.reasons import sentences
 from haulout.plan.core.result import Plan
@@ -49,11 +52,13 @@ class Loop:
         planner: Callable[[Snapshot, datetime], Plan],
         metrics: Metrics,
         clock: SteadyClock,
+        notify: Callable[[News], None] | None = None,
     ) -> None:
         self._applier = applier
         self._planner = planner
         self._clock = clock
         self._metrics = metrics
+        self._notify = notify
         self._due = asyncio.Event()
         self._watches = Watches(api, applier.cache, self._due.set)
         self._events = Events(api, names.LEADER_LEASE)
@@ -178,6 +183,9 @@ class Loop:
         before = write.object
         if isinstance(before, ManagedHost) and (after := self._applier.cache.find(ManagedHost, before.key)):
             self._metrics.host_written(before.spec, after.spec)
+        if self._notify and isinstance(write, Patch):
+            for news in news_of_patch(write, partial(self._applier.cache.find, HostRevision)):
+                self._notify(news)
 
     async def _evict(self, request: Evict) -> None:
         async with self._eviction_turns:

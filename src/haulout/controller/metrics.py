@@ -13,6 +13,7 @@ from haulout.api.external.core import Lease
 from haulout.api.host import Cause, HostSpec, ManagedHost, Result, Step
 from haulout.api.policy import QuarantinedRelease, UpgradeSignal
 from haulout.api.pool import HostPool, PoolStatus
+from haulout.controller.release_counts import hosts_by_release
 from haulout.kube.client import Call
 from haulout.kube.interface import key_for
 from haulout.plan.core.result import Plan, PoolReport
@@ -102,6 +103,7 @@ class Metrics:
         self._plan_errors = 0
         self._outcomes: Counter[tuple[str, str, str]] = Counter()
         self._repairs: Counter[str] = Counter()
+        self.notifications = Counter(Sent=0, Failed=0, Dropped=0)
         self._passes = prometheus.Histogram(
             "haulout_pass_duration_seconds",
             "How long a pass took to plan.",
@@ -152,6 +154,8 @@ class Metrics:
         yield _gauge(
             "unreadable_inputs", "Lists that the controller needs and cannot read whole.", [], {(): unknown}
         )
+        results = {(result,): count for result, count in self.notifications.items()}
+        yield _counter("notifications", "Notifications, by what became of them.", ["result"], results)
         yield from self._requests()
         yield from self._pools()
         yield from self._history()
@@ -179,6 +183,8 @@ class Metrics:
             (name, host.state) for name, pool in pools.items() for host in pool.report.hosts.values()
         )
         yield _gauge("pool_hosts", "Hosts by state.", ["pool", "state"], states)
+        releases = hosts_by_release(self._snapshot)
+        yield _gauge("pool_release_hosts", "Hosts by what they run.", ["pool", "release", "digest"], releases)
         for suffix, (text, value) in _POOL_GAUGES.items():
             values = {(name,): value(pool) for name, pool in pools.items()}
             # A pool at a standstill has no report, or only one from before.

@@ -16,6 +16,7 @@ from typing import NoReturn
 from haulout.api import names
 from haulout.controller.loop import Loop
 from haulout.controller.metrics import Metrics
+from haulout.controller.notifier import NotificationSettings, Notifier
 from haulout.controller.pulse import Pulse
 from haulout.controller.threads import in_loop, in_new_loop
 from haulout.controller.timekeeping import Timekeeper
@@ -40,6 +41,7 @@ class Controller:
         resolver: Resolves,
         timing: Timing,
         pulse: Pulse,
+        notifications: NotificationSettings | None = None,
     ) -> None:
         """`connect` opens the election's connection, to the same server as `client`."""
         self._connect = connect
@@ -51,6 +53,7 @@ class Controller:
         self.election = Election(names.LEADER_LEASE, settings.namespace, self._contact, timing, pulse.problem)
         self._calls = _AllCalls([client.calls])
         self.metrics = Metrics(self._calls, self._clock.now)
+        self._notifier = notifications and Notifier(notifications, self.metrics.notifications)
         self._api = client.fenced(self.election.fence)
 
     async def run(self) -> None:
@@ -64,6 +67,9 @@ class Controller:
 
         async with asyncio.TaskGroup() as group:
             group.create_task(self._pulse.run())
+            # It outlives a term, because the next leader will not tell what this one has written.
+            if self._notifier:
+                group.create_task(self._notifier.run())
             await in_new_loop(campaign)
 
     async def _lead(self) -> NoReturn:
@@ -79,7 +85,8 @@ class Controller:
         try:
             async with asyncio.TaskGroup() as group:
                 group.create_task(timekeeper.run())
-                await Loop(api, applier, planner, self.metrics, clock).run()
+                notify = self._notifier.add if self._notifier else None
+                await Loop(api, applier, planner, self.metrics, clock, notify).run()
         finally:
             self.metrics.lead(False)
 

@@ -67,6 +67,8 @@ _COLUMNS: dict[type[Object], list[_Column]] = {
         _Column("Step", ".spec.attempt.step"),
         _Column("Cause", ".spec.attempt.cause"),
         _Column("Blocker", ".status.blockers[0].reason"),
+        _Column("Image", ".status.agent.booted.image", wide=True),
+        _Column("Index", ".spec.bootedIndex.digest", wide=True),
         _Column("Digest", ".status.agent.booted.digest", wide=True),
         _Column("Version", ".status.agent.booted.version", wide=True),
         _Column("Message", ".status.blockers[0].message", wide=True),

@@ -32,7 +32,7 @@ class Rule(NamedTuple):
 Rules = dict[tuple[type[Model], str], list[Rule]]
 """By model and attribute. An empty attribute stands for the model as a whole."""
 
-_VERSION = r"[0-9]+\.[0-9]+\.[0-9]+(-[0-9A-Za-z.-]+)?"
+VERSION = r"[0-9]+\.[0-9]+\.[0-9]+(-[0-9A-Za-z.-]+)?"
 _LABEL_VALUE = r"[[:alnum:]]([-\w.]{0,61}[[:alnum:]])?"
 _LABEL_KEY = f"({DNS_NAME}/)?{_LABEL_VALUE}"
 
@@ -89,7 +89,7 @@ SPEC: Rules = {
     ],
     (File, "mode"): [Rule(_matches("0?[0-7]{3}"), "must be permission bits in octal, such as '0644'")],
     (Bottlerocket, "version"): [
-        Rule(_matches(f"(latest|v?{_VERSION})"), "must be a version such as 1.20.3, or latest")
+        Rule(_matches(f"(latest|v?{VERSION})"), "must be a version such as 1.20.3, or latest")
     ],
     (Disruption, "max_unavailable"): [_share(1)],
     (Disruption, "topology_key"): [Rule(_matches(f"({_LABEL_KEY})?"), "must be a label key")],
@@ -133,7 +133,7 @@ SPEC: Rules = {
         )
     ],
     (QuarantineSpec, "version"): [
-        Rule(_matches(_VERSION), "must be a version such as 1.20.3, without a leading v")
+        Rule(_matches(VERSION), "must be a version such as 1.20.3, without a leading v")
     ],
     (QuarantineSpec, "revision"): [Rule(_matches(DNS_NAME), "must be the name of a HostRevision")],
 }

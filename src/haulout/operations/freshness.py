@@ -3,6 +3,7 @@
 An agent writes only when its facts change, so the age of a report alone does not make it stale.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
@@ -86,28 +87,33 @@ def freshness_of(
     ]
     # An older agent shared its name with the controller, whose writes keep that entry's time recent.
     written_at, exact = max(writes, key=lambda write: (write[1], write[0]), default=(None, False))
-    return Freshness(_why_stale(member, planned, pods, now), written_at, exact, now)
+    silent = planned is not None and any(reason.why is SILENT for reason in planned.reasons)
+    stale = why_stale(
+        member, pods if pods.known and not pods.malformed else None, now, ignores_staging=silent
+    )
+    return Freshness(stale, written_at, exact, now)
 
 
-def _why_stale(
-    member: Member, planned: HostReport | None, pods: Input[AccountPod], now: datetime
+def why_stale(
+    member: Member, pods: Iterable[AccountPod] | None, now: datetime, *, ignores_staging: bool
 ) -> Reason | None:
+    """`pods` are the node's, or None if they are unknown."""
     assert member.agent is not None
     error = member.agent.error
-    running = any(pod.ready and pod.spec.service_account_name == rbac.AGENT for pod in pods)
+    running = any(pod.ready and pod.spec.service_account_name == rbac.AGENT for pod in pods or ())
     signs = (
         (OTHER_BOOT, not member.same_boot),
         (NOT_READY, not member.ready),
         (CLAIMED, member.agent.may_reboot),
-        (NO_POD, pods.known and not pods.malformed and not running),
-        (NO_ANSWER, _is_silent(member, planned, now)),
+        (NO_POD, pods is not None and not running),
+        (NO_ANSWER, ignores_staging or _is_silent(member, now)),
         # An agent that cannot observe its host adds such an error to its last facts.
         (HOST_ERROR, error is not None and error.reason is ErrorReason.HOST_ERROR),
     )
     return next((why() for why, seen in signs if seen), None)
 
 
-def _is_silent(member: Member, planned: HostReport | None, now: datetime) -> bool:
+def _is_silent(member: Member, now: datetime) -> bool:
     assert member.host is not None
     assert member.agent is not None
     spec, agent = member.host.spec, member.agent
@@ -117,5 +123,4 @@ def _is_silent(member: Member, planned: HostReport | None, now: datetime) -> boo
         asked_at = None if claimed else spec.attempt.since
     elif not (agent.released or agent.error):
         asked_at = spec.offboarding_since
-    overdue = asked_at is not None and now - asked_at > _ANSWER_TIME
-    return overdue or (planned is not None and any(reason.why is SILENT for reason in planned.reasons))
+    return asked_at is not None and now - asked_at > _ANSWER_TIME

@@ -91,15 +91,24 @@ class Credentials:
     @classmethod
     def from_secret(cls, secret: Secret) -> "Credentials":
         """Raises CredentialsError."""
+        return cls._from_entries(_entries(secret), f"Secret {secret.key}")
+
+    @classmethod
+    def from_auth_file(cls, content: bytes, path: str) -> "Credentials":
+        """Raises CredentialsError."""
+        return cls._from_entries(_parse(content, path), path)
+
+    @classmethod
+    def _from_entries(cls, entries: dict[str, _Entry], source: str) -> "Credentials":
         logins = []
-        for key, entry in _entries(secret).items():
+        for key, entry in entries.items():
             scope = _Scope.parse(key)
             try:
                 login = entry.login()
             except ValueError:
                 host = scope.host.rpartition("@")[2]
                 raise CredentialsError(
-                    f"Secret {secret.key}: `auth` for {host!r} is not the base64 of user:password"
+                    f"{source}: `auth` for {host!r} is not the base64 of user:password"
                 ) from None
             if login:
                 logins.append((scope, login))
@@ -132,10 +141,14 @@ def _entries(secret: Secret) -> dict[str, _Entry]:
             f"Secret {secret.key} has no .dockerconfigjson key; "
             "make it with `kubectl create secret docker-registry`"
         )
+    return _parse(secret.data[key], f"Secret {secret.key}: {key}", only_auths=key == ".dockercfg")
+
+
+def _parse(content: bytes, source: str, *, only_auths: bool = False) -> dict[str, _Entry]:
     try:
         # The standard library takes any Unicode encoding; msgspec then refuses what is not valid text.
-        document = json.loads(secret.data[key])
-        text = msgspec.json.encode({"auths": document} if key == ".dockercfg" else document)
+        document = json.loads(content)
+        text = msgspec.json.encode({"auths": document} if only_auths else document)
         return msgspec.json.decode(text, type=_Config).auths
     except json.JSONDecodeError as error:
         problem = f"is not JSON (line {error.lineno}, column {error.colno})"
@@ -143,4 +156,4 @@ def _entries(secret: Secret) -> dict[str, _Entry]:
         problem = f"is not a Docker configuration: {error}"
     except (ValueError, RecursionError):
         problem = "is not JSON text"
-    raise CredentialsError(f"Secret {secret.key}: {key} {problem}")
+    raise CredentialsError(f"{source} {problem}")

@@ -35,6 +35,8 @@ EVERYTHING = (
     "controller.plainHTTPRegistries={mirror.example:5000}",
     "controller.plainHTTPLogins=true",
     "image.pullSecrets={pull}",
+    "notifications.secret=chat",
+    "notifications.clusterName=eu-1",
     "monitoring.dashboard=true",
 )
 
@@ -75,6 +77,16 @@ def test_every_containers_arguments_parse(render, tmp_path):
         "agent-bottlerocket": ("elsewhere", False),
         "relay": (NAMESPACE, None),
     }
+
+
+def test_the_notification_urls_are_a_mounted_file_that_may_be_missing(render):
+    spec = pod_specs(render("notifications.secret=chat", "notifications.clusterName=eu-1"))["controller"]
+    [volume], [mount] = spec["volumes"], spec["containers"][0]["volumeMounts"]
+    options = parse(spec["containers"][0]["args"])
+    assert volume == {"name": mount["name"], "secret": {"secretName": "chat", "optional": True}}
+    assert "subPath" not in mount, "the kubelet would never update it"
+    assert str(options["notification_urls_file"]) == f"{mount['mountPath']}/urls"
+    assert options["cluster_name"] == "eu-1"
 
 
 def test_agents_go_to_their_drivers_nodes_whatever_the_taints(render):

@@ -42,6 +42,8 @@ CASES = [
     ("RepairHeldLong", {"pool_repair_held{}": "1x200", "pool_hosts{state='UpToDate'}": "2x200"}, 59, False),
     ("DeletionBlocked", {"pool_deletion_blocked{}": "1x200"}, 14, True),
     ("RelaySilent", {"upgrade_signal_silent{signal='a'}": "0x9 1x200"}, 14, True),
+    ("NotificationsFailing", {"notifications_total{result='Failed'}": "0x9 0+1x200"}, 10, True),
+    ("NotificationsFailing", {"notifications_total{result='Sent'}": "0+1x200"}, 10, False),
     ("NoLeader", {"leader{pod='a'}": "1x9 stale", "leader{pod='b'}": "0x200"}, 14, True),
     ("NoLeader", {"leader{pod='a'}": "1x9 stale", "leader{pod='b'}": "0x11 1x200"}, 14, False),
     ("ControllerImpaired", {"plan_errors{}": "0x200", "unreadable_inputs{}": "1x200"}, 14, True),

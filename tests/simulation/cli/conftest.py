@@ -10,8 +10,8 @@ import structlog
 import yaml
 from typer.testing import CliRunner
 
-from haulout.cli import cluster, leader, main, output
-from haulout.cli.commands import explain, plan, release
+from haulout.cli import cluster, fleet, inventory, leader, main, output
+from haulout.cli.commands import explain, hosts, plan, release
 from haulout.kube.interface import ApiError
 from haulout.registry.resolver import RegistryError, Resolved
 from tests.simulation.admin import ADMIN
@@ -35,6 +35,12 @@ class UserApi:
 
     async def patch(self, kind, name, *arguments, **options):
         return await self._write("patch", kind, name, *arguments, **options)
+
+    async def create(self, obj):
+        reply = await self._world.ledger.as_(ADMIN).create(obj)
+        self.writes.append((obj.KIND, obj.name))
+        self.after_write()
+        return reply
 
     async def delete(self, kind, name, **options):
         return await self._write("delete", kind, name, **options)
@@ -106,10 +112,12 @@ def cli(world, monkeypatch):
         now = staticmethod(lambda zone: world.timeline.now())
 
     monkeypatch.setattr(cluster, "connect", connect)
-    monkeypatch.setattr(plan, "Resolver", lambda ca_file, routes: SimpleNamespace(resolve=resolve))
+    monkeypatch.setattr(fleet, "connect", connect)
+    for module in (hosts, plan):
+        monkeypatch.setattr(module, "Resolver", lambda ca_file, routes: SimpleNamespace(resolve=resolve))
     monkeypatch.setattr(release, "POLL_SECONDS", 0)
     monkeypatch.setattr(leader, "RENEWAL_SHARE", 0)
-    for module in (explain, leader, output, plan, release):
+    for module in (explain, inventory, leader, output, plan, release):
         monkeypatch.setattr(module, "datetime", VirtualTime)
     for name in ("FORCE_COLOR", "TTY_COMPATIBLE"):
         monkeypatch.delenv(name, raising=False)

@@ -5,10 +5,22 @@ import pytest
 from msgspec.structs import replace
 
 from haulout.api.external.core import Lease, LeaseSpec, micro_time
-from haulout.api.host import Attempt, Cause, HostSpec, ManagedHost, Outcome, Result, Step
+from haulout.api.host import (
+    AgentReport,
+    Attempt,
+    BootedIndex,
+    Cause,
+    HostSpec,
+    HostStatus,
+    ManagedHost,
+    Outcome,
+    Result,
+    Step,
+)
 from haulout.api.meta import Condition, ObjectMeta
 from haulout.api.policy import UpgradeSignal, UpgradeSignalSpec
 from haulout.api.pool import HostPool, Pending, PoolSpec, PoolStatus
+from haulout.api.release import Release
 from haulout.api.selectors import Selector
 from haulout.controller.metrics import Metrics
 from haulout.kube.client import Call
@@ -53,6 +65,45 @@ def metrics():
     made = Scraped({}, lambda: NOW)
     made.lead(True)
     return made
+
+
+def booted(name, release, **spec):
+    status = HostStatus(AgentReport("boot", booted=release))
+    return ManagedHost(metadata=ObjectMeta(name), spec=replace(IDLE, **spec), status=status)
+
+
+def releases(metrics, *hosts):
+    metrics.passed(snapshot(POOL, *hosts), plan(), 0)
+    [family] = (each for each in metrics.collect() if each.name == "haulout_pool_release_hosts")
+    return {(each.labels["release"], each.labels["digest"]): each.value for each in family.samples}
+
+
+def test_hosts_are_counted_by_the_pushed_digest_and_by_their_own(metrics):
+    index, amd, arm, stray = (f"sha256:{digit * 64}" for digit in "1234")
+    assert releases(
+        metrics,
+        booted("updated", Release(f"r.example/os@{index}", amd)),
+        booted("adopted", Release("r.example/os:1", arm), booted_index=BootedIndex(index, arm)),
+        booted("moved", Release("r.example/os:1", stray), booted_index=BootedIndex(index, arm)),
+        booted("bottlerocket", Release(version="1.20.3")),
+        booted("silent", None),
+        booted("garbled", Release(digest='"} 1\n')),
+        booted("external", None, driver="external"),
+    ) == {
+        (index, amd): 1,
+        (index, arm): 1,
+        (stray, stray): 1,
+        ("1.20.3", ""): 1,
+        ("unknown", ""): 1,
+        ("unknown", "unknown"): 1,
+    }
+
+
+def test_a_pool_has_a_bounded_number_of_release_series_and_none_for_the_past(metrics):
+    hosts = [booted(f"n{n}", Release(version=f"1.{n}.0")) for n in range(100)]
+    found = releases(metrics, *hosts)
+    assert (len(found), found["other", ""]) == (21, 80)
+    assert releases(metrics, hosts[0]) == {("1.0.0", ""): 1}
 
 
 def test_a_pool_is_described_without_naming_a_node(metrics):

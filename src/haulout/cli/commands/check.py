@@ -3,13 +3,15 @@
 import asyncio
 from datetime import UTC, datetime
 from importlib.metadata import version
-from pathlib import Path
 
 import typer
+from rich.console import Group
 
 from haulout.api import names
-from haulout.cli.connect import Context, Kubeconfig, Namespace, connect, run
-from haulout.cli.output import Columns, Format, Output, count, show, show_json, text
+from haulout.cli.connect import Context, Kubeconfig, Namespace, run
+from haulout.cli.fleet import AllContexts, Clusters, ClusterTimeout
+from haulout.cli.output import Columns, Format, Output, count, fail, show, show_json, text
+from haulout.cli.views.fleet import clusters_json, render_clusters
 from haulout.kube.client import Client
 from haulout.kube.interface import ApiError
 from haulout.manifests import rbac
@@ -17,6 +19,8 @@ from haulout.operations.check import Facts, Finding, Severity, check
 from haulout.plan.core.snapshot import Settings
 from haulout.runtime.inputs import read_until_settled
 
+_CLUSTER_SECONDS = 60
+"""A check asks about every permission, one request each."""
 _REVIEWS_AT_ONCE = 8
 _STYLES = {Severity.WARNING: "yellow", Severity.PROBLEM: "red"}
 
@@ -25,26 +29,44 @@ def check_command(
     kubeconfig: Kubeconfig = None,
     context: Context = None,
     namespace: Namespace = names.DEFAULT_NAMESPACE,
+    all_contexts: AllContexts = False,
+    timeout: ClusterTimeout = _CLUSTER_SECONDS,
     output: Output = Format.TEXT,
 ) -> None:
     """Look for whatever would get in Haulout's way. Exits 1 on a problem."""
-    results = run(_check(kubeconfig, context, namespace))
-    problems = sum(found.severity is Severity.PROBLEM for findings in results.values() for found in findings)
+    clusters = Clusters(kubeconfig, context, all_contexts, timeout)
+    answers = run(clusters.ask(lambda client: _check(client, namespace)))
+    checked = [answer.value for answer in answers if answer.value is not None]
     if output is Format.JSON:
-        checks = [{"name": name, "findings": list(map(_as_json, found))} for name, found in results.items()]
-        show_json({"problems": problems, "checks": checks})
+        show_json(clusters_json(answers, _results_json) if all_contexts else _results_json(checked[0]))
     else:
-        show(_table(results), f"Found {count(problems, 'problem')}." if problems else "Found no problem.")
-    raise typer.Exit(1 if problems else 0)
+        show(render_clusters(answers, _render) if all_contexts else _render(checked[0]))
+    failed = len(answers) - sum(not _problems(results) for results in checked)
+    if failed and all_contexts:
+        fail(f"the check did not pass in {failed} of {count(len(answers), 'cluster')}")
+    raise typer.Exit(1 if failed else 0)
 
 
-async def _check(kubeconfig: Path | None, context: str | None, namespace: str) -> dict[str, list[Finding]]:
-    async with connect(kubeconfig, context) as client:
-        kubernetes = (await client.request("GET", "/version"))["gitVersion"]
-        denied = await _denied(client, namespace)
-        facts = Facts(datetime.now(UTC), version("haulout"), kubernetes, denied)
-        results, _ = await read_until_settled(client, lambda found: check(found, facts), Settings(namespace))
-        return results
+async def _check(client: Client, namespace: str) -> dict[str, list[Finding]]:
+    kubernetes = (await client.request("GET", "/version"))["gitVersion"]
+    denied = await _denied(client, namespace)
+    facts = Facts(datetime.now(UTC), version("haulout"), kubernetes, denied)
+    results, _ = await read_until_settled(client, lambda found: check(found, facts), Settings(namespace))
+    return results
+
+
+def _problems(results: dict[str, list[Finding]]) -> int:
+    return sum(found.severity is Severity.PROBLEM for findings in results.values() for found in findings)
+
+
+def _results_json(results: dict[str, list[Finding]]) -> dict[str, object]:
+    checks = [{"name": name, "findings": list(map(_as_json, found))} for name, found in results.items()]
+    return {"problems": _problems(results), "checks": checks}
+
+
+def _render(results: dict[str, list[Finding]]) -> Group:
+    problems = _problems(results)
+    return Group(_table(results), f"Found {count(problems, 'problem')}." if problems else "Found no problem.")
 
 
 async def _denied(client: Client, namespace: str) -> tuple[rbac.Permission, ...] | None:

@@ -69,6 +69,16 @@ def controller_command(
     registry_mirrors: Mirrors = None,
     plain_http_registries: PlainHttp = None,
     plain_http_logins: PlainHttpLogins = False,
+    notification_urls_file: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="Notify the Apprise URLs in this file, one a line. It may change at any time.",
+        ),
+    ] = None,
+    cluster_name: Annotated[
+        str, typer.Option(metavar="NAME", help="What notifications call this cluster.")
+    ] = "",
     lease_seconds: Annotated[
         int, typer.Option(min=1, max=_HOUR_SECONDS, help="How long a standby waits for a silent leader.")
     ] = _TIMING.lease,
@@ -109,7 +119,16 @@ def controller_command(
         except ValueError as error:
             raise Failure(str(error)) from None
         await _control(
-            kubeconfig, context, settings, metrics_address, registry_ca_file, routes, timing, hang_seconds
+            kubeconfig,
+            context,
+            settings,
+            metrics_address,
+            registry_ca_file,
+            routes,
+            timing,
+            hang_seconds,
+            notification_urls_file,
+            cluster_name,
         )
 
     run(control())
@@ -124,11 +143,14 @@ async def _control(
     routes: Routes,
     timing: Timing,
     hang_seconds: int,
+    urls_file: Path | None,
+    cluster_name: str,
 ) -> None:
     import structlog
 
     from haulout import logs
     from haulout.controller.endpoints import serve
+    from haulout.controller.notifier import NotificationSettings
     from haulout.controller.process import Controller
     from haulout.kube.client import connect
     from haulout.registry.resolver import RegistryError, Resolver
@@ -144,8 +166,9 @@ async def _control(
         raise Failure(str(error)) from None
     async with connect(kubeconfig, context) as client:
         pulse = Pulse(hang_seconds)
+        notifications = NotificationSettings(urls_file, cluster_name) if urls_file else None
         controller = Controller(
-            client, partial(connect, kubeconfig, context), settings, resolver, timing, pulse
+            client, partial(connect, kubeconfig, context), settings, resolver, timing, pulse, notifications
         )
         with ExitStack() as stack:
             if listen:

@@ -1,39 +1,31 @@
 """`haulout pending`."""
 
-import asyncio
-from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from haulout.api.pool import HostPool
-from haulout.cli.arguments import pool_argument, timeout_option
+from haulout.cli.arguments import pool_argument
 from haulout.cli.cluster import get_pool, on_cluster
-from haulout.cli.connect import Context, Failure, Kubeconfig, connect, explain, run
-from haulout.cli.output import Format, Output, count, duration, show, show_json, text
+from haulout.cli.connect import Context, Failure, Kubeconfig, run
+from haulout.cli.fleet import CLUSTER_SECONDS, AllContexts, Clusters, ClusterTimeout
+from haulout.cli.output import Format, Output, count, show, show_json, text
 from haulout.cli.pending_rollouts import read_pending, why_unknown
 from haulout.cli.views.pending import Account, accounts_json, accounts_table
 from haulout.cli.views.pending_diff import quarantine_message
 from haulout.kube.client import Client
-from haulout.kube.config import KubeconfigError, contexts
-from haulout.kube.interface import Api, ApiError, Listing
-
-_CLUSTERS_AT_ONCE = 32
+from haulout.kube.interface import Api, Listing
+from haulout.operations.answers import Answer
 
 
 def pending_command(
     pool: Annotated[str | None, pool_argument("Show this pool's pending rollout as a diff.")] = None,
-    all_contexts: Annotated[
-        bool, typer.Option("--all-contexts", help="List those of every cluster in the kubeconfig.")
-    ] = False,
-    timeout: Annotated[float, timeout_option("With --all-contexts, how long each cluster may take.")] = 20,
+    all_contexts: AllContexts = False,
+    timeout: ClusterTimeout = CLUSTER_SECONDS,
     output: Output = Format.TEXT,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
     """List the rollouts that wait for their pool's owner, or show one as a diff."""
-    if all_contexts and context:
-        raise typer.BadParameter("--all-contexts cannot be combined with --context")
+    clusters = Clusters(kubeconfig, context, all_contexts, timeout)
 
     async def one_cluster(api: Client) -> None:
         if pool:
@@ -42,11 +34,9 @@ def pending_command(
             _report([_account(api.context, await api.list(HostPool))], False, output)
 
     async def fleet() -> None:
-        if not (found := contexts(kubeconfig)):
-            raise Failure("the kubeconfig has no contexts")
-        room = asyncio.Semaphore(_CLUSTERS_AT_ONCE)
-        accounts = await asyncio.gather(*(_ask(kubeconfig, name, pool, timeout, room) for name in found))
-        _report(accounts, True, output)
+        fields = f"metadata.name={pool}" if pool else ""
+        answers = await clusters.ask(lambda api: api.list(HostPool, fields=fields))
+        _report(list(map(_account_of, answers)), True, output)
 
     if all_contexts:
         run(fleet())
@@ -68,18 +58,12 @@ async def _show_diff(api: Api, pool: HostPool, output: Format) -> None:
         show(rollout.render(), "", f"Take it with `haulout approve {pool.name}`.")
 
 
-async def _ask(
-    kubeconfig: Path | None, context: str, pool: str | None, seconds: float, room: asyncio.Semaphore
-) -> Account:
-    try:
-        async with room, asyncio.timeout(seconds), connect(kubeconfig, context) as api:
-            return _account(context, await api.list(HostPool, fields=f"metadata.name={pool}" if pool else ""))
-    except TimeoutError:
-        return Account(context, unknown={"": f"no answer in {duration(seconds)}"})
-    except (ApiError, KubeconfigError) as error:
-        if isinstance(error, ApiError) and error.code == 404:
-            return Account(context, installed=False)
-        return Account(context, unknown={"": explain(error)})
+def _account_of(answer: Answer[Listing[HostPool]]) -> Account:
+    if answer.value is not None:
+        return _account(answer.context, answer.value)
+    return Account(
+        answer.context, unknown={"": answer.error} if answer.error else {}, installed=answer.installed
+    )
 
 
 def _account(context: str, pools: Listing[HostPool]) -> Account:

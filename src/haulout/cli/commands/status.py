@@ -4,15 +4,18 @@ from collections.abc import Callable
 from typing import Annotated
 
 import typer
+from rich.console import RenderableType
 from rich.live import Live
 
 from haulout.api.pool import HostPool
 from haulout.cli.arguments import AnyPool
 from haulout.cli.cluster import follow, get_pool, on_cluster
-from haulout.cli.connect import Context, Kubeconfig
+from haulout.cli.connect import Context, Failure, Kubeconfig, run
+from haulout.cli.fleet import CLUSTER_SECONDS, AllContexts, Clusters, ClusterTimeout
 from haulout.cli.leader import leader_problem
-from haulout.cli.output import Format, Log, Output, console, show, show_json
+from haulout.cli.output import Format, Log, Output, console, count, show, show_json
 from haulout.cli.views.board import Board
+from haulout.cli.views.fleet import clusters_json, render_clusters
 from haulout.kube.interface import Api, Listing
 from haulout.kube.store import Store
 
@@ -22,6 +25,8 @@ def status_command(
     watch: Annotated[
         bool, typer.Option("--watch", "-w", help="Keep following, until interrupted or POOL is gone.")
     ] = False,
+    all_contexts: AllContexts = False,
+    timeout: ClusterTimeout = CLUSTER_SECONDS,
     output: Output = Format.TEXT,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
@@ -30,6 +35,9 @@ def status_command(
 
     Exits 1 when no controller is running, because the status may then be out of date.
     """
+    clusters = Clusters(kubeconfig, context, all_contexts, timeout)
+    if all_contexts and watch:
+        raise typer.BadParameter("--all-contexts cannot be combined with --watch")
 
     async def status(api: Api) -> None:
         board = Board(Listing([await get_pool(api, pool)], "") if pool else await api.list(HostPool))
@@ -45,7 +53,32 @@ def status_command(
         if problem:
             raise typer.Exit(1)
 
-    on_cluster(kubeconfig, context, status)
+    if all_contexts:
+        run(_of_fleet(clusters, pool, output))
+    else:
+        on_cluster(kubeconfig, context, status)
+
+
+async def _of_fleet(clusters: Clusters, pool: str | None, output: Format) -> None:
+    async def read(api: Api) -> Board:
+        board = Board(await api.list(HostPool, fields=f"metadata.name={pool}" if pool else ""))
+        board.leader_problem = await leader_problem(api) if board.pools else ""
+        return board
+
+    def render(board: Board) -> RenderableType:
+        return f'No HostPool "{pool}".' if pool and not (board.pools or board.unreadable) else board.render()
+
+    answers = await clusters.ask(read)
+    if output is Format.JSON:
+        show_json(clusters_json(answers, Board.json))
+    else:
+        show(render_clusters(answers, render))
+    boards = [answer.value for answer in answers if answer.value]
+    unknown = sum(bool(answer.error) for answer in answers)
+    if unknown := unknown + sum(bool(board.leader_problem or board.unreadable) for board in boards):
+        raise Failure(f"the status of {unknown} of {count(len(answers), 'cluster')} is unknown")
+    if pool and not any(board.pools for board in boards):
+        raise Failure(f'no cluster has a HostPool "{pool}"')
 
 
 async def _watch(api: Api, pool: str | None, board: Board, output: Format) -> None:

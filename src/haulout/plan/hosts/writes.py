@@ -16,6 +16,7 @@ from haulout.plan.hosts.offboarding import (
 from haulout.plan.hosts.outdated import hosts_to_taint
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.host import Host, HostPlan
+from haulout.plan.model.indexes import booted_index
 from haulout.plan.model.node_lease import keep_lease
 from haulout.plan.model.node_marks import DesiredNodeState, is_at_rest, mark, must_be_cordoned, next_recordon
 from haulout.plan.model.pool import Pool
@@ -80,7 +81,8 @@ def _slot_and_cordon(spec: HostSpec) -> tuple[str, bool]:
 
 def _write_spec(run: Pass, pool: Pool, plan: HostPlan) -> None:
     host = plan.host
-    stored, spec = host.stored, replace(host.spec, seen_serial=pool.serial)
+    stored = host.stored
+    spec = replace(host.spec, seen_serial=pool.serial, booted_index=booted_index(run.snapshot, stored))
     # Staging has already reserved the write that assigns a release.
     assigning = spec.desired is not None and spec.desired != stored.spec.desired
     if spec.attempt or stored.spec.attempt or assigning or run.reserve_low_priority_write(key_of(stored)):
@@ -126,6 +128,16 @@ def _write_node(run: Pass, pool: Pool, plan: HostPlan, *, outdated: bool) -> Hos
     if run.reserve_low_priority_write(key_of(member.node)):
         run.write(mark(member.node, wanted, run.now))
     return plan._replace(has_write=True)
+
+
+def write_booted_index(run: Pass, host: Host) -> None:
+    """For `kubectl get`. Any other write of the spec carries it, so a host in a slot needs none."""
+    stored, spec = host.stored, host.stored.spec
+    if spec.attempt or host.leaving:
+        return
+    index = booted_index(run.snapshot, stored)
+    if index != spec.booted_index and host.spec == spec and run.reserve_low_priority_write(key_of(stored)):
+        run.write(Patch(stored, {"spec": merge_patch(spec, replace(spec, booted_index=index))}))
 
 
 def write_blockers(run: Pass, host: Host, reasons: tuple[Reason, ...]) -> None:

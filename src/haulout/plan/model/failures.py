@@ -22,7 +22,7 @@ NOT_RETRIED = Why(
 QUARANTINED = Why(
     "Quarantined",
     "{release} is quarantined: {reason}{evidence}",
-    "To go on, {ways}, or lift the quarantine with `kubectl delete quarantinedrelease {name}`",
+    "To go on, {ways}, or lift the quarantine with `haulout quarantine --lift {release}`",
     stalls=True,
     category=Category.ROLLOUT_HALTED,
 )
@@ -56,5 +56,4 @@ def quarantine_reason(pool: Pool, quarantine: Quarantine) -> Reason:
         ways="skip or delete the nodes, set `deletion.policy: Abandon`"
         if pool.object.deleting
         else f"set another image, version or files, run `haulout undo {pool.name}`",
-        name=quarantine.object.name,
     )

@@ -13,7 +13,7 @@ from haulout.api.release import Release
 from haulout.plan.core.actions import Event, Patch
 from haulout.plan.core.reasons import Reason, bounded, describe
 from haulout.plan.core.result import HostReport, PoolReport
-from haulout.plan.hosts.writes import write_blockers
+from haulout.plan.hosts.writes import write_blockers, write_booted_index
 from haulout.plan.model.availability import is_out
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.host import HostPlan
@@ -50,6 +50,7 @@ def report(run: Pass, pool: Pool, decision: PoolDecision, plans: list[HostPlan])
     )
     for host in pool.hosts:
         write_blockers(run, host, progress.blockers.get(host.name, ()))
+        write_booted_index(run, host)
     label = "true" if pool.pending else None
     if pool.object.metadata.labels.get(names.PENDING_LABEL) != label:
         run.write(Patch(pool.object, {"metadata": {"labels": {names.PENDING_LABEL: label}}}))

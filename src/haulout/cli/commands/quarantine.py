@@ -1,0 +1,129 @@
+"""`haulout quarantine`."""
+
+from functools import partial
+from typing import Annotated
+
+import typer
+
+from haulout.api.policy import QuarantinedRelease
+from haulout.api.state import HostRevision
+from haulout.cli.connect import Context, Failure, Kubeconfig, run
+from haulout.cli.fleet import CLUSTER_SECONDS, AllContexts, Clusters, ClusterTimeout
+from haulout.cli.inventory import identified, read_inventory, release_from
+from haulout.cli.output import Format, Output, count, show, show_json, warn
+from haulout.cli.views.quarantine import quarantine_json, render_quarantine
+from haulout.kube.interface import Api, ApiError
+from haulout.operations.answers import Answer
+from haulout.operations.inventory import Match, pushed_in, rows
+from haulout.operations.quarantine import Done, Result, naming, new_quarantine, still_allowed, still_banned
+from haulout.operations.releases import Wanted
+
+_REASON_LENGTH = 4096
+_CONFLICTS = 5
+
+
+def quarantine_command(
+    release: Annotated[
+        str,
+        typer.Argument(metavar="RELEASE", help="A digest, an image by its digest, a version or a revision."),
+    ],
+    reason: Annotated[
+        str, typer.Option("--reason", metavar="TEXT", help="Why. Each pool that it holds shows this.")
+    ] = "",
+    lift: Annotated[bool, typer.Option("--lift", help="Lift the ban instead.")] = False,
+    all_contexts: AllContexts = False,
+    timeout: ClusterTimeout = CLUSTER_SECONDS,
+    output: Output = Format.TEXT,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Ban a release, so that no host starts on it, or lift the ban.
+
+    Hosts that already run it stay on it, unless their pool has `onTrip: Rollback`, which reboots them.
+
+    Example: `haulout quarantine sha256:e22dd1b2c29d --reason CVE-2026-1234 --all-contexts`
+    """
+    clusters = Clusters(kubeconfig, context, all_contexts, timeout)
+    given = release_from(release)
+    if given.image and not given.digest:
+        raise typer.BadParameter(
+            f"a tag may have moved to the fix, so give a digest; `haulout hosts --release {release}` shows it"
+        )
+    if given.revision and all_contexts:
+        raise typer.BadParameter("a revision belongs to one cluster, so give a digest or a version")
+    if len(reason) > _REASON_LENGTH:
+        raise typer.BadParameter(f"--reason has more than {_REASON_LENGTH} characters")
+    if lift and reason:
+        raise typer.BadParameter("--lift deletes the quarantine, so there is nowhere to keep a --reason")
+
+    async def quarantine() -> None:
+        wanted = identified(given, await clusters.ask(read_inventory)) if given.is_short else given
+        if wanted.is_short and not lift:
+            raise Failure(f"no cluster that answered knows {wanted.digest}, so give the whole digest")
+        answers = await clusters.ask(partial(_lift, wanted) if lift else partial(_ban, wanted, reason))
+        await _review(clusters, wanted, answers, lift)
+        if output is Format.JSON:
+            show_json(quarantine_json(wanted, answers))
+        else:
+            show(render_quarantine(wanted, answers, all_contexts))
+        if failed := sum(bool(each.error or (each.value and each.value.gaps)) for each in answers):
+            where = f" in {failed} of {count(len(answers), 'cluster')}" if all_contexts else ""
+            raise Failure(f"the release may still be {'banned' if lift else 'allowed'}{where}")
+        if not any(answer.installed for answer in answers):
+            raise Failure("Haulout is installed in none of the clusters")
+
+    run(quarantine())
+
+
+async def _ban(wanted: Wanted, reason: str, api: Api) -> Done:
+    for _ in range(_CONFLICTS):
+        listing = await api.list(QuarantinedRelease)
+        if standing := [each.name for each in naming(wanted, listing.items) if not each.deleting]:
+            return Done(Result.ALREADY_QUARANTINED, standing)
+        if wanted.revision and not await api.get(HostRevision, wanted.revision):
+            raise Failure(f'no HostRevision "{wanted.revision}"')
+        taken = {each.name for each in listing.items} | {each.key for each in listing.malformed}
+        try:
+            return Done(Result.QUARANTINED, [(await api.create(new_quarantine(wanted, reason, taken))).name])
+        except ApiError as error:
+            if error.code != 409:
+                raise
+    raise Failure("the quarantines keep changing; nothing was changed, so try again")
+
+
+async def _lift(wanted: Wanted, api: Api) -> Done:
+    listing = await api.list(QuarantinedRelease)
+    try:
+        found = naming(wanted, listing.items)
+    except ValueError as error:
+        raise Failure(str(error)) from None
+    held = False
+    for each in found:
+        try:
+            held |= await api.delete(QuarantinedRelease, each.name, uid=each.metadata.uid) is not None
+        except ApiError as error:
+            if error.code != 404:
+                raise
+    result = Result.LIFTING if held else Result.LIFTED if found else Result.NOT_QUARANTINED
+    gaps = [f"{each.key} cannot be read, and may cover it: {each.problem}" for each in listing.malformed]
+    return Done(result, [each.name for each in found], gaps)
+
+
+async def _review(clusters: Clusters, wanted: Wanted, answers: list[Answer[Done]], lift: bool) -> None:
+    """Adds what the writes have left undone. It comes last, so that no large read delays a ban."""
+    written = {answer.context: answer.value for answer in answers if answer.value}
+    try:
+        reviews = await clusters.ask(read_inventory, written)
+    except (ApiError, Failure) as error:
+        reviews = [Answer(context, error=str(error)) for context in written]
+    if not wanted.is_short:
+        wanted = identified(wanted, reviews)
+    pushed = pushed_in((review.value for review in reviews if review.value), wanted)
+    for review in reviews:
+        done, inventory = written[review.context], review.value
+        if problem := review.error or (inventory and next(iter(inventory.problems), "")):
+            warn(f"{review.context}: cannot tell what else concerns the release: {problem}")
+        if inventory:
+            done.gaps += (still_banned if lift else still_allowed)(wanted, inventory)
+            if not (lift or wanted.revision or problem):
+                done.running = sum(row.match is Match.RUNS for row in rows(inventory, pushed, wanted))
