@@ -2,16 +2,20 @@
 
 import asyncio
 from contextlib import asynccontextmanager
+from types import SimpleNamespace
 
 import pytest
 from rich.text import Text
 
 from haulout.api import names
 from haulout.api.host import ManagedHost, Step
+from haulout.api.images import parse_image
 from haulout.api.policy import QuarantinedRelease
 from haulout.cli import fleet
+from haulout.cli.commands import hosts
 from haulout.kube.interface import ApiError
 from haulout.manifests.crds import KINDS
+from haulout.registry.resolver import Resolved
 from haulout.sandbox.hosts.machine import Fate
 from tests.simulation.admin import FIRST_IMAGE, FIRST_VERSION, REPOSITORY
 from tests.simulation.cli.conftest import UserApi
@@ -280,6 +284,23 @@ def test_a_short_digest_must_fit_exactly_one(world, cli):
     for words in (("hosts", "--release"), ("quarantine",), ("quarantine", "--lift")):
         assert "fits several digests" in cli.error(*words, UNSEEN[:19])
     assert cli.api.writes == []
+
+
+def test_an_auth_file_is_used_for_the_look_up_and_never_quoted(world, cli, tmp_path, monkeypatch):
+    file, used = tmp_path / "auth.json", []
+
+    async def resolve(image, credentials):
+        used.append(credentials.login_for(parse_image(image)).password)
+        return Resolved(UNSEEN)
+
+    monkeypatch.setattr(hosts, "Resolver", lambda ca_file, routes: SimpleNamespace(resolve=resolve))
+    words = ("hosts", "--release", FIRST_IMAGE, "--registry-auth-file", str(file))
+    assert "cannot read the registry auth file" in cli.error(*words)
+    file.write_text("hunter2")
+    assert cli.error(*words) == f"error: {file} is not JSON (line 1, column 1)"
+    file.write_text('{"auths": {"registry.example": {"username": "me", "password": "hunter2"}}}')
+    cli(*words)
+    assert used == ["hunter2"]
 
 
 def test_mistakes_on_the_command_line_write_nothing(cli):

@@ -74,8 +74,9 @@ def test_a_deposed_leaders_late_remediation_is_deleted_at_once(world):
     world.run(1)
     node.sicken(healthy=True)
     world.finish()
-    created, *_, removed = world.ledger.history(remediator.KIND, "fence/w-1")
-    assert created.author != removed.author
+    # A quick successor has made and removed one of its own by then.
+    *_, created, removed = world.ledger.history(remediator.KIND, "fence/w-1")
+    assert (created.old, created.author != removed.author) == (None, True)
     assert (removed.new, removed.seconds - created.seconds < 1) == (None, True)
     assert (world.remediator.fenced, world.host("w-1").spec.remediations) == ([], ())
 

@@ -39,7 +39,7 @@ def quarantine_command(
 ) -> None:
     """Ban a release, so that no host starts on it, or lift the ban.
 
-    Hosts that already run it stay on it, unless their pool has `onTrip: Rollback`, which reboots them.
+    Hosts that run it stay on it. Only a pool in mid-rollout with `onTrip: Rollback` reboots them to go back.
 
     Example: `haulout quarantine sha256:e22dd1b2c29d --reason CVE-2026-1234 --all-contexts`
     """

@@ -58,5 +58,7 @@ def booted_index(snapshot: Snapshot, host: ManagedHost) -> BootedIndex | None:
         return host.spec.booted_index
     if not booted.digest or pulled_index(booted):
         return None
-    index = pushed_digest(host, booted, pushed_digests(snapshot))
-    return BootedIndex(index, booted.digest) if index not in ("", booted.digest) else None
+    if (noted := host.spec.booted_index) and noted.child == booted.digest:
+        return noted
+    index = pushed_digests(snapshot).get(booted.digest, booted.digest)
+    return BootedIndex(index, booted.digest) if index != booted.digest else None
