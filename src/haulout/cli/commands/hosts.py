@@ -49,8 +49,6 @@ def hosts_command(
     """List hosts with what they run, or find those that have a release.
 
     Exits 1 if anything is unknown, such as a cluster that cannot be read or a host whose agent is silent.
-
-    Example: `haulout hosts --release sha256:e22dd1b2c29d --all-contexts`
     """
     clusters = Clusters(kubeconfig, context, all_contexts, timeout)
     given = None if release is None else release_from(release)

@@ -40,8 +40,6 @@ def quarantine_command(
     """Ban a release, so that no host starts on it, or lift the ban.
 
     Hosts that run it stay on it. Only a pool in mid-rollout with `onTrip: Rollback` reboots them to go back.
-
-    Example: `haulout quarantine sha256:e22dd1b2c29d --reason CVE-2026-1234 --all-contexts`
     """
     clusters = Clusters(kubeconfig, context, all_contexts, timeout)
     given = release_from(release)
