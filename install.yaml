@@ -836,6 +836,60 @@ spec:
                         reason:
                           type: string
                           maxLength: 4096
+                  caveat:
+                    description: Why it cannot or should not be approved now. Empty if nothing speaks against that.
+                    type: string
+                    maxLength: 4096
+              upcoming:
+                description: The newest release of a followed tag, which becomes the target after its soak in other pools.
+                type: object
+                required:
+                - release
+                properties:
+                  release:
+                    description: Its digest or version.
+                    type: string
+                    maxLength: 320
+                  soakedAt:
+                    description: When that soak ends. Unset until it has begun in each of those pools.
+                    type: string
+                    format: date-time
+                    maxLength: 35
+                    pattern: ^[1-9]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+              requested:
+                description: What `haulout cancel` would withdraw.
+                type: array
+                maxItems: 6
+                items:
+                  description: Reboots or repairs that someone asked for, and that have not begun.
+                  type: object
+                  required:
+                  - kind
+                  - count
+                  properties:
+                    kind:
+                      type: string
+                      enum:
+                      - retry
+                      - reboot
+                      - undo
+                      - expedite
+                      - repair
+                      - cancel
+                    count:
+                      description: How many hosts.
+                      type: integer
+                      format: int64
+                      minimum: 0
+                      maximum: 2147483647
+                    nodes:
+                      description: The first 20 of them.
+                      type: array
+                      maxItems: 20
+                      items:
+                        type: string
+                        minLength: 1
+                        maxLength: 253
               deletion:
                 type: object
                 required:
@@ -849,7 +903,7 @@ spec:
               requests:
                 description: The latest handled request of each kind.
                 type: array
-                maxItems: 4
+                maxItems: 6
                 items:
                   description: A request that has been handled.
                   type: object
@@ -865,6 +919,8 @@ spec:
                       - reboot
                       - undo
                       - expedite
+                      - repair
+                      - cancel
                     token:
                       type: string
                       maxLength: 320
@@ -874,7 +930,7 @@ spec:
                       maxLength: 35
                       pattern: ^[1-9]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
                     subject:
-                      description: The node of a retry or reboot, empty for all; the revision of an undo or expedite.
+                      description: The revision of an undo or expedite. For other kinds, the node, or empty for all.
                       type: string
                       maxLength: 320
                     refusal:
@@ -890,6 +946,10 @@ spec:
                       format: int64
                       minimum: 0
                       maximum: 9007199254740991
+                    effect:
+                      description: What an expedite lifted, or what a cancel withdrew.
+                      type: string
+                      maxLength: 4096
               conditions:
                 type: array
                 maxItems: 16
@@ -1677,6 +1737,12 @@ spec:
                 format: int64
                 minimum: 0
                 maximum: 9007199254740991
+              repairedSerial:
+                description: Requests for a repair up to this serial are served.
+                type: integer
+                format: int64
+                minimum: 0
+                maximum: 9007199254740991
               joinedSerial:
                 description: The pool's latest serial when the host joined.
                 type: integer
@@ -2395,6 +2461,16 @@ spec:
                     format: date-time
                     maxLength: 35
                     pattern: ^[1-9]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                  request:
+                    description: The request that its present repair serves, or 0.
+                    type: integer
+                    format: int64
+                    minimum: 0
+                    maximum: 9007199254740991
+                  boot:
+                    description: 'For a requested repair of a node with no symptom: the boot that the repair must end.'
+                    type: string
+                    maxLength: 320
               repairs:
                 description: When recent repairs began.
                 type: array
@@ -3125,6 +3201,8 @@ spec:
                       - reboot
                       - undo
                       - expedite
+                      - repair
+                      - cancel
                     token:
                       type: string
                       maxLength: 320
@@ -3134,7 +3212,7 @@ spec:
                       maxLength: 35
                       pattern: ^[1-9]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
                     subject:
-                      description: The node of a retry or reboot, empty for all; the revision of an undo or expedite.
+                      description: The revision of an undo or expedite. For other kinds, the node, or empty for all.
                       type: string
                       maxLength: 320
                     refusal:
@@ -3150,6 +3228,10 @@ spec:
                       format: int64
                       minimum: 0
                       maximum: 9007199254740991
+                    effect:
+                      description: What an expedite lifted, or what a cancel withdrew.
+                      type: string
+                      maxLength: 4096
               outcomes:
                 description: The latest outcomes, the latest failures and one success of each release that failed, oldest first.
                 type: array

@@ -52,7 +52,7 @@ _EVENTS = {
     "RepairExhausted": "No repair step helped.",
     "RepairInterrupted": "A repair gave up its slot, because it could not go on in time.",
     "Repaired": "The host is healthy after a repair.",
-    "RequestAccepted": "A retry, reboot, undo or expedite was accepted.",
+    "RequestAccepted": "A retry, reboot, repair, cancel, undo or expedite was accepted.",
     "RequestRefused": "Such a request was refused.",
     "Restored": "The pool was restored from a backup.",
     "Resumed": "Haulout removed its pause from a NodeHealthCheck.",

@@ -147,7 +147,7 @@ class Admin:
             self.edit(pool, rollout={"approvedRevision": found.status.pending.revision})
 
     def request(self, pool, kind, subject=""):
-        """`retry`, `reboot`, `undo` or `expedite`."""
+        """`retry`, `reboot`, `repair`, `cancel`, `undo` or `expedite`."""
         token = f"t{next(self._tokens)}" + (subject and f":{subject}")
         if self.api.peek("HostPool", pool):
             self.api.merge("HostPool", pool, {"metadata": {"annotations": {f"{names.GROUP}/{kind}": token}}})

@@ -81,6 +81,22 @@ def reboot(world, rng, pool):
     world.admin.request(pool, "reboot", rng.choice(("", f"{pool}-1")))
 
 
+def cancel(world, rng, pool):
+    world.admin.request(pool, "cancel", rng.choice(("", "", f"{pool}-1", f"{pool}-2")))
+
+
+def reboot_and_cancel(world, rng, pool):
+    """The cancel races with a slot, a drain, a grant or a claim."""
+    rng.choice((reboot, reboot, repair))(world, rng, pool)
+    effects = world.effects + rng.randint(0, 14)
+    world.run(60, until=lambda: world.effects >= effects)
+    cancel(world, rng, pool)
+
+
+def repair(world, rng, pool):
+    world.admin.request(pool, "repair", f"{pool}-{rng.randint(1, 2)}")
+
+
 def retry(world, rng, pool):
     world.admin.request(pool, "retry")
 
@@ -90,7 +106,8 @@ def undo(world, rng, pool):
 
 
 def expedite(world, rng, pool):
-    world.admin.request(pool, "expedite")
+    upcoming = world.pool(pool).status.upcoming
+    world.admin.request(pool, "expedite", upcoming.release if upcoming and rng.random() < 0.7 else "")
 
 
 def pause(world, rng, pool):
@@ -214,6 +231,9 @@ ANY = (
     approve,
     retry,
     expedite,
+    cancel,
+    reboot_and_cancel,
+    repair,
     pause,
     pause,
     budget,

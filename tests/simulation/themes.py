@@ -19,7 +19,17 @@ ORDERLY = Theme("orderly", (e.good_release,), e.ORDERLY, f.HARMLESS)
 REPAIRS = Theme(
     "repairs",
     (e.good_release, e.bad_release, e.bad_release, e.reboot),
-    (e.upgrade, e.upgrade, e.retry, e.pause_repairs, e.good_release, e.delete_pool),
+    (
+        e.upgrade,
+        e.upgrade,
+        e.retry,
+        e.repair,
+        e.repair,
+        e.reboot_and_cancel,
+        e.pause_repairs,
+        e.good_release,
+        e.delete_pool,
+    ),
     (
         f.sick_host,
         f.sick_host,
@@ -54,7 +64,7 @@ BAD_RELEASES = Theme(
 CONTENTION = Theme(
     "contention",
     (e.good_release, e.reboot),
-    (e.pause, e.pause, e.budget, e.good_release, e.revert),
+    (e.pause, e.pause, e.cancel, e.reboot_and_cancel, e.budget, e.good_release, e.revert),
     (
         f.foreign_cordon,
         f.unseen_cordon,

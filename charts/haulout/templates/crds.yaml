@@ -791,6 +791,60 @@ spec:
                         reason:
                           type: string
                           maxLength: 4096
+                  caveat:
+                    description: Why it cannot or should not be approved now. Empty if nothing speaks against that.
+                    type: string
+                    maxLength: 4096
+              upcoming:
+                description: The newest release of a followed tag, which becomes the target after its soak in other pools.
+                type: object
+                required:
+                - release
+                properties:
+                  release:
+                    description: Its digest or version.
+                    type: string
+                    maxLength: 320
+                  soakedAt:
+                    description: When that soak ends. Unset until it has begun in each of those pools.
+                    type: string
+                    format: date-time
+                    maxLength: 35
+                    pattern: ^[1-9]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+              requested:
+                description: What `haulout cancel` would withdraw.
+                type: array
+                maxItems: 6
+                items:
+                  description: Reboots or repairs that someone asked for, and that have not begun.
+                  type: object
+                  required:
+                  - kind
+                  - count
+                  properties:
+                    kind:
+                      type: string
+                      enum:
+                      - retry
+                      - reboot
+                      - undo
+                      - expedite
+                      - repair
+                      - cancel
+                    count:
+                      description: How many hosts.
+                      type: integer
+                      format: int64
+                      minimum: 0
+                      maximum: 2147483647
+                    nodes:
+                      description: The first 20 of them.
+                      type: array
+                      maxItems: 20
+                      items:
+                        type: string
+                        minLength: 1
+                        maxLength: 253
               deletion:
                 type: object
                 required:
@@ -804,7 +858,7 @@ spec:
               requests:
                 description: The latest handled request of each kind.
                 type: array
-                maxItems: 4
+                maxItems: 6
                 items:
                   description: A request that has been handled.
                   type: object
@@ -820,6 +874,8 @@ spec:
                       - reboot
                       - undo
                       - expedite
+                      - repair
+                      - cancel
                     token:
                       type: string
                       maxLength: 320
@@ -829,7 +885,7 @@ spec:
                       maxLength: 35
                       pattern: ^[1-9]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
                     subject:
-                      description: The node of a retry or reboot, empty for all; the revision of an undo or expedite.
+                      description: The revision of an undo or expedite. For other kinds, the node, or empty for all.
                       type: string
                       maxLength: 320
                     refusal:
@@ -845,6 +901,10 @@ spec:
                       format: int64
                       minimum: 0
                       maximum: 9007199254740991
+                    effect:
+                      description: What an expedite lifted, or what a cancel withdrew.
+                      type: string
+                      maxLength: 4096
               conditions:
                 type: array
                 maxItems: 16
@@ -1627,6 +1687,12 @@ spec:
                 format: int64
                 minimum: 0
                 maximum: 9007199254740991
+              repairedSerial:
+                description: Requests for a repair up to this serial are served.
+                type: integer
+                format: int64
+                minimum: 0
+                maximum: 9007199254740991
               joinedSerial:
                 description: The pool's latest serial when the host joined.
                 type: integer
@@ -2345,6 +2411,16 @@ spec:
                     format: date-time
                     maxLength: 35
                     pattern: ^[1-9]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                  request:
+                    description: The request that its present repair serves, or 0.
+                    type: integer
+                    format: int64
+                    minimum: 0
+                    maximum: 9007199254740991
+                  boot:
+                    description: 'For a requested repair of a node with no symptom: the boot that the repair must end.'
+                    type: string
+                    maxLength: 320
               repairs:
                 description: When recent repairs began.
                 type: array
@@ -3073,6 +3149,8 @@ spec:
                       - reboot
                       - undo
                       - expedite
+                      - repair
+                      - cancel
                     token:
                       type: string
                       maxLength: 320
@@ -3082,7 +3160,7 @@ spec:
                       maxLength: 35
                       pattern: ^[1-9]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
                     subject:
-                      description: The node of a retry or reboot, empty for all; the revision of an undo or expedite.
+                      description: The revision of an undo or expedite. For other kinds, the node, or empty for all.
                       type: string
                       maxLength: 320
                     refusal:
@@ -3098,6 +3176,10 @@ spec:
                       format: int64
                       minimum: 0
                       maximum: 9007199254740991
+                    effect:
+                      description: What an expedite lifted, or what a cancel withdrew.
+                      type: string
+                      maxLength: 4096
               outcomes:
                 description: The latest outcomes, the latest failures and one success of each release that failed, oldest first.
                 type: array

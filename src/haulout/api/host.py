@@ -287,6 +287,10 @@ class Unhealthy(Model, frozen=True):
     """The host's `remediations` are for this spell of bad health, and not left over from an earlier one."""
     exhausted_at: datetime | None = None
     """When the last repair step ran out."""
+    request: Serial = 0
+    """The request that its present repair serves, or 0."""
+    boot: Word | None = None
+    """For a requested repair of a node with no symptom: the boot that the repair must end."""
 
 
 class Symptom(Model, frozen=True):
@@ -315,6 +319,8 @@ class HostSpec(Model, frozen=True):
     joined_at: datetime | None = None
     served_serial: Serial | None = None
     """Requests for a reboot up to this serial are served."""
+    repaired_serial: Serial = 0
+    """Requests for a repair up to this serial are served."""
     joined_serial: Serial | None = None
     """The pool's latest serial when the host joined."""
     seen_serial: Serial | None = None

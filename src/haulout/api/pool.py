@@ -260,6 +260,17 @@ class Pending(Model, frozen=True):
     revision: Name
     since: datetime
     changes: Annotated[tuple[PendingChange, ...], Meta(max_length=2 * limits.PLATFORM_CONFIGS + 2)] = ()
+    caveat: Text = ""
+    """Why it cannot or should not be approved now. Empty if nothing speaks against that."""
+
+
+class Upcoming(Model, frozen=True):
+    """The newest release of a followed tag, which becomes the target after its soak in other pools."""
+
+    release: Word
+    """Its digest or version."""
+    soaked_at: datetime | None = None
+    """When that soak ends. Unset until it has begun in each of those pools."""
 
 
 class Direction(StrEnum):
@@ -272,12 +283,14 @@ class DeletionStatus(Model, frozen=True):
 
 
 class RequestKind(StrEnum):
-    """A one-off request: the pool's annotation `haulout.dev/KIND: TOKEN[:NODE or :REVISION]`."""
+    """A one-off request: the pool's annotation `haulout.dev/KIND: TOKEN[:NODE, :REVISION or :RELEASE]`."""
 
     RETRY = "retry"
     REBOOT = "reboot"
     UNDO = "undo"
     EXPEDITE = "expedite"
+    REPAIR = "repair"
+    CANCEL = "cancel"
 
     @property
     def annotation(self) -> str:
@@ -291,17 +304,29 @@ class Request(Model, frozen=True):
     token: Word
     at: datetime
     subject: Word = ""
-    """The node of a retry or reboot, empty for all; the revision of an undo or expedite."""
+    """The revision of an undo or expedite. For other kinds, the node, or empty for all."""
     refusal: Text = ""
     """Why it had no effect."""
     rollback: bool = False
     """For an expedite: the pool was rolling back when it was asked for, so it covers that rollback."""
     serial: Serial | None = None
     """Its place among the pool's requests, targets and outcomes."""
+    effect: Text = ""
+    """What an expedite lifted, or what a cancel withdrew."""
 
     @property
     def order(self) -> int:
         return migrated(self.serial, self.at)
+
+
+class Requested(Model, frozen=True):
+    """Reboots or repairs that someone asked for, and that have not begun."""
+
+    kind: RequestKind
+    count: Count
+    """How many hosts."""
+    nodes: Annotated[tuple[Name, ...], Meta(max_length=20)] = ()
+    """The first 20 of them."""
 
 
 class HostSummary(Model, frozen=True):
@@ -346,6 +371,9 @@ class PoolStatus(Model, frozen=True):
     short_messages: Annotated[tuple[ShortMessage, ...], Meta(max_length=16)] = ()
     """For each condition that repeats what `hosts` says: its message without those parts."""
     pending: Pending | None = None
+    upcoming: Upcoming | None = None
+    requested: Annotated[tuple[Requested, ...], Meta(max_length=len(RequestKind))] = ()
+    """What `haulout cancel` would withdraw."""
     deletion: DeletionStatus | None = None
     requests: Annotated[tuple[Request, ...], Meta(max_length=len(RequestKind))] = ()
     """The latest handled request of each kind."""

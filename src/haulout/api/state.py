@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Annotated, Literal
 
 from msgspec import Meta, field
-from msgspec.structs import force_setattr
+from msgspec.structs import force_setattr, replace
 
 from haulout.api import limits, names
 from haulout.api.host import Goal, Moved, Outcome
@@ -197,6 +197,14 @@ class StateSpec(Model, frozen=True):
     """If the pool has one of them: the control-plane nodes, as of when none was last missing."""
     past_repairs: Annotated[tuple[PastRepairs, ...], Meta(max_length=PAST_REPAIRS)] = ()
     disturbances: Annotated[tuple[Disturbance, ...], Meta(max_length=DISTURBANCES)] = ()
+
+    def goal_of(self, revision: HostRevision) -> Goal:
+        """Its goal, with an index's children if the registry named them only after it was rendered."""
+        goal = revision.goal
+        for seen in self.followed.releases if self.followed else ():
+            if seen.id == goal.release.id and seen.children != goal.release.children and seen.children:
+                return replace(goal, release=replace(goal.release, children=seen.children))
+        return goal
 
 
 class HostPoolState(Object, frozen=True, kw_only=True):

@@ -29,6 +29,8 @@ COMMANDS = {
     "undo": ("requests", "Acting"),
     "retry": ("requests", "Acting"),
     "reboot": ("requests", "Acting"),
+    "repair": ("requests", "Acting"),
+    "cancel": ("requests", "Acting"),
     "drain": ("drain", "Acting"),
     "import": ("importing", "Acting"),
     "release": ("release", "Acting"),

@@ -92,11 +92,15 @@ def fail(message: str, code: int = 1) -> NoReturn:
     raise typer.Exit(code)
 
 
+def has_terminal() -> bool:
+    return sys.stdin.isatty()
+
+
 def confirm(question: str, yes: bool) -> None:
     """Returns only if the user agrees."""
     if yes:
         return
-    if not sys.stdin.isatty():
+    if not has_terminal():
         fail("there is no terminal to ask for confirmation: pass --yes")
     if not typer.confirm(printable(question), err=True):
         fail("not confirmed; nothing was changed")

@@ -73,7 +73,10 @@ def explain(snapshot: Snapshot, plan: Plan, member: Member, now: datetime) -> Ex
     name = name or (member.host.spec.pool if member.host else "")
     pool, report = snapshot.read(HostPool).get(name), plan.pools.get(name)
     host = report.hosts.get(member.name) if report else None
-    if pool and report and host:
+    if name and member.skipped:
+        # It is on its way out, so what holds the pool no longer holds it.
+        reasons = [SKIPPED(), *(host.reasons if host else ())]
+    elif pool and report and host:
         planned = dict.fromkeys((*_own_reasons(member, host), *report.reasons))
         reasons = [_as_controller_sees(pool, reason) for reason in planned]
     else:

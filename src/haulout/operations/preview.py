@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from haulout.api.host import Cause, HostStatus, ManagedHost
 from haulout.api.meta import Object
 from haulout.api.policy import QuarantinedRelease
-from haulout.api.pool import HostPool, PendingChange
+from haulout.api.pool import HostPool, PendingChange, Requested, Upcoming
 from haulout.api.state import HostPoolState, HostRevision
 from haulout.operations.dry_run import DryRun
 from haulout.operations.pod_lists import pods_listed_together
@@ -34,6 +34,7 @@ from haulout.plan.model.member import Memo
 from haulout.plan.model.node_pods import pods_on
 from haulout.plan.model.pool import Pool, PoolDecision
 from haulout.plan.model.upgrades import read_upgrades
+from haulout.plan.model.windows import schedule, zone_problem
 from haulout.plan.pools.follow import source_of
 from haulout.plan.pools.health import diagnose
 from haulout.plan.pools.membership import membership_faults
@@ -59,6 +60,11 @@ class PoolPreview:
     leaving: list[str]
     faults: list[Reason]
     """What is wrong with the pool, whether or not anything reboots."""
+    pending_caveat: str = ""
+    requested: tuple[Requested, ...] = ()
+    upcoming: Upcoming | None = None
+    upcoming_starts_at: datetime | None = None
+    """When its soak is over and a window is open."""
     holds: list[Reason] = field(default_factory=list)
     """What the waves wait for."""
     waves: list[list[str]] = field(default_factory=list)
@@ -183,6 +189,10 @@ def _preview(real: Snapshot, run: Pass, pool: Pool, report: PoolReport) -> PoolP
         joining=sorted(after - before),
         leaving=sorted(before - after),
         faults=list(dict.fromkeys((*report.reasons, *membership_faults(pool)))),
+        pending_caveat=report.status.pending.caveat if report.status.pending else "",
+        requested=report.status.requested,
+        upcoming=report.status.upcoming,
+        upcoming_starts_at=_start_of(pool, report.status.upcoming),
         samples=len(seconds),
         seconds_per_wave=median(seconds) if seconds else None,
     )
@@ -206,6 +216,14 @@ def _preview(real: Snapshot, run: Pass, pool: Pool, report: PoolReport) -> PoolP
         (name, each) for wave in result.waves for name in wave for each in ahead[name].blockers
     ]
     return result
+
+
+def _start_of(pool: Pool, upcoming: Upcoming | None) -> datetime | None:
+    soaked, windows = upcoming.soaked_at if upcoming else None, pool.spec.rollout.windows
+    if soaked is None or not windows or any(zone_problem(window.time_zone) for window in windows):
+        return soaked
+    is_open, until = schedule(windows, soaked)
+    return soaked if is_open else until
 
 
 def _losses(ahead: Forecast) -> Iterator[Reason]:

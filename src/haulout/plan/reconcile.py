@@ -18,6 +18,7 @@ from haulout.plan.core.result import Plan
 from haulout.plan.core.snapshot import Input, Snapshot
 from haulout.plan.disruption.advance import Prepared, advance, prepare
 from haulout.plan.disruption.allocation import Allocation, Allocator
+from haulout.plan.disruption.foresight import FORESIGHT
 from haulout.plan.disruption.methods import METHODS
 from haulout.plan.disruption.steps.remediation import template_faults
 from haulout.plan.drivers import driver_for
@@ -102,7 +103,7 @@ def read_pools(run: Pass, memo: Memo) -> list[Pool]:
 def _reconcile_pools(run: Pass) -> dict[str, PoolDecision]:
     """Returns the decisions of the pools that may act in this pass."""
     recorded = _for_each(run, run.pools, lambda name: record_outcomes(run, run.pools[name]))
-    decisions = _for_each(run, recorded, lambda name: decide_pool(run, run.pools[name]))
+    decisions = _for_each(run, recorded, lambda name: decide_pool(run, run.pools[name], FORESIGHT))
     acting = {}
     for name, decided in decisions.items():
         decision = store_state(run, run.pools[name], decided)

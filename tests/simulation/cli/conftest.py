@@ -11,7 +11,7 @@ import yaml
 from typer.testing import CliRunner
 
 from haulout.cli import cluster, leader, main, output
-from haulout.cli.commands import explain, plan, release
+from haulout.cli.commands import explain, plan, release, requests
 from haulout.kube.interface import ApiError
 from haulout.registry.resolver import RegistryError, Resolved
 from tests.simulation.admin import ADMIN
@@ -55,13 +55,17 @@ class UserApi:
 class Commands:
     def __init__(self, world):
         self.api = UserApi(world)
-        self._world = world
+        self.world = world
+
+    def use(self, world):
+        """From now on, the commands reach another cluster."""
+        self.__init__(world)
 
     def __call__(self, *words, exits=0, stdin=None):
-        if words[0] in ("status", "wait") and self._world.controller:
-            lead(self._world)  # The simulated controller holds no Lease of its own.
+        if words[0] in ("status", "wait") and self.world.controller:
+            lead(self.world)  # The simulated controller holds no Lease of its own.
         result = CliRunner().invoke(main.build(list(words)), words, input=stdin, catch_exceptions=False)
-        assert result.exit_code == exits, result.output
+        assert exits is None or result.exit_code == exits, result.output
         print(result.output)
         return result
 
@@ -78,6 +82,14 @@ class Commands:
         """By pool, what `plan -f` makes of these manifests."""
         found = self.json("plan", "-f", "-", stdin=yaml.safe_dump_all(manifests), **options)
         return {pool["name"]: pool for pool in found["pools"]}
+
+
+@pytest.fixture
+def answer(monkeypatch):
+    """Gives the commands a terminal. `answer(f)` has `f` reply to each question."""
+    for module in (output, requests):
+        monkeypatch.setattr(module, "has_terminal", lambda: True)
+    return lambda reply: monkeypatch.setattr(output.typer, "confirm", lambda question, err: reply(question))
 
 
 @pytest.fixture
@@ -98,12 +110,12 @@ def cli(world, monkeypatch):
         yield commands.api
 
     async def resolve(image, credentials):
-        if (found := world.catalog.look_up(image)) is None:
+        if (found := commands.world.catalog.look_up(image)) is None:
             raise RegistryError(f"{image} does not exist")
         return Resolved(found.digest, tuple(found.children.values()))
 
     class VirtualTime(datetime):
-        now = staticmethod(lambda zone: world.timeline.now())
+        now = staticmethod(lambda zone: commands.world.timeline.now())
 
     monkeypatch.setattr(cluster, "connect", connect)
     monkeypatch.setattr(plan, "Resolver", lambda ca_file, routes: SimpleNamespace(resolve=resolve))

@@ -7,7 +7,10 @@ from haulout.api.external.core import micro_time
 from haulout.api.host import Step
 from haulout.api.patch import merged
 from haulout.sandbox.hosts.machine import Fate
+from tests.simulation.admin import FIRST_IMAGE, STABLE
 from tests.simulation.workloads import App
+
+CLOSED = {"windows": [{"days": ["Sun"], "start": "03:00", "end": "04:00"}]}
 
 
 def roll(world, fate=Fate.GOOD):
@@ -26,6 +29,23 @@ def roll_to_the_end(world, fate=Fate.GOOD):
 def roll_until(world, step, node="workers-1"):
     roll(world)
     world.run_until(lambda: world.step_of(node) == step)
+
+
+def undo(world, pool="workers"):
+    world.admin.request(pool, "undo")
+    world.settle(200)
+
+
+def await_canary(world):
+    """Both pools follow a tag. Its new image, which is returned, has begun a day's soak in `canary`."""
+    follow = {"image": STABLE, "pollIntervalSeconds": 60}
+    world.admin.tag(FIRST_IMAGE, STABLE)
+    world.settled_pool("canary", 1, bootc=follow)
+    world.admin.edit("workers", bootc=follow, rollout={"after": [{"pool": "canary", "soakSeconds": 86400}]})
+    world.run(5)
+    image = world.admin.publish(tags=[STABLE])
+    world.run(250)
+    return image
 
 
 def guard(world, *nodes):

@@ -91,11 +91,10 @@ def test_retry_tries_one_failed_host(world, cli):
     assert world.host("workers-1").spec.last_failure is None
 
 
-@pytest.mark.parametrize("command", ["retry", "expedite"])
-def test_a_request_says_that_the_quarantine_stands(world, cli, command):
-    assert cli(command, "workers").stderr == ""
+def test_a_retry_says_that_the_quarantine_stands(world, cli):
+    assert cli("retry", "workers").stderr == ""
     roll_to_the_end(world, Fate.BOOT_LOADER)
-    assert "lifts no quarantine" in cli(command, "workers").stderr
+    assert "lifts no quarantine" in cli("retry", "workers").stderr
 
 
 def test_an_unhandled_request_stands_and_is_not_overwritten(world, cli):

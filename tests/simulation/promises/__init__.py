@@ -30,6 +30,8 @@ class Promises:
         """By node: the latest that was given."""
         self.claims = {}
         """By node: the latest that was claimed."""
+        self.requested_repairs = {}
+        """By the token of a request: the attempt that served it."""
         self.digested = None
         """What a leader had heard when it last found nothing to do."""
         self._world = world

@@ -1,7 +1,7 @@
 from collections import Counter
 
 from haulout.api.external.core import Node
-from haulout.api.host import Cause
+from haulout.api.host import Cause, ManagedHost, Step
 from haulout.api.pool import HostPool, RequestKind
 from haulout.api.state import HostPoolState
 from haulout.sandbox.hosts.machine import Why
@@ -22,10 +22,14 @@ class Consent(Judge):
         """Reboots asked for, by pool and by node."""
         self._tokens = set()
         self._served = Counter()
+        self._reboot_tokens = {}
+        """By grant: the request that it serves."""
+        self._rebooted_for = set()
         self._restored = {}
         """By UID: each image and set of files that a restored pool has had, until it has a target again."""
         self.ledger.listen("HostPool", self._pool_written)
         self.ledger.listen("HostPoolState", self._state_written)
+        self.ledger.listen("ManagedHost", self._host_written)
 
     def _pool_written(self, entry):
         old, new = entry.both(HostPool)
@@ -82,12 +86,49 @@ class Consent(Judge):
     def granted(self, host):
         if host.spec.attempt:
             self.forbid(lambda view: self._causeless(view, host))
+            if host.spec.attempt.cause is Cause.REBOOT and not host.status.agent.unwanted_files:
+                self._reboot_tokens[host.spec.grant] = _standing(self.decided_on, host, RequestKind.REBOOT)
+                self.forbid(
+                    lambda view: (
+                        not _standing(view, host, RequestKind.REBOOT)
+                        and f"{host.name} is granted a reboot that nobody asked for, or that was cancelled"
+                    )
+                )
+
+    def claimed(self, host, claim):
+        token, heard = self._reboot_tokens.get(claim.grant), claim.digested
+        if token and heard and any(each.token == token for each in _requests(heard, host)):
+            stands = _standing(heard, host, RequestKind.REBOOT) or host.status.agent.unwanted_files
+            self.require(stands, f"{host.name} keeps its grant after the reboot was cancelled")
+
+    def _host_written(self, entry):
+        old, new = entry.both(ManagedHost)
+        if not (old and new and entry.author.role == "controller"):
+            return
+        attempt, served = new.spec.attempt, self.promises.requested_repairs
+        if attempt and attempt.cause is Cause.REPAIR and new.spec.repaired_serial != old.spec.repaired_serial:
+            token = _standing(self.decided_on, new, RequestKind.REPAIR)
+            self.require(token not in served, f"one request repairs {new.name} a second time")
+            self.forbid(
+                lambda view: (
+                    not _standing(view, new, RequestKind.REPAIR)
+                    and f"{new.name} serves a repair that nobody asked for, or that was cancelled"
+                )
+            )
+            served[token] = attempt.id
 
     def repairing(self, host):
         def objection(view):
             pool, node = view.get(HostPool, host.spec.pool), view.get(Node, host.name)
             if not (pool and pool.spec.health and not pool.spec.health.paused):
                 return f"{host.name} is repaired, and its pool wants no repairs"
+            attempt, served = host.spec.attempt, self.promises.requested_repairs
+            token = _standing(view, host, RequestKind.REPAIR)
+            if attempt and (
+                attempt.id in served.values()
+                or (attempt.step is Step.DRAINING and token and token not in served)
+            ):
+                return None
             if node and node.has("Ready") and not has_symptom(node, pool.spec.health):
                 return f"{host.name} is repaired, and is healthy"
             return None
@@ -146,6 +187,10 @@ class Consent(Judge):
                 right, f"{node.name} reboots into {machine.next_release} with {node.files}, not its goal"
             )
             self.require(not unchanged or self._retried(claim.host), f"{node.name} reboots into what it runs")
+        if token := self._reboot_tokens.get(claim.grant):
+            use = node.name, token
+            self.require(use not in self._rebooted_for, f"one request reboots {node.name} a second time")
+            self._rebooted_for.add(use)
         if attempt.cause is Cause.REBOOT and node.booted_files == node.files:
             self._served[node.name] += 1
             asked = self._requests[node.name] + self._requests[claim.host.spec.pool]
@@ -185,6 +230,23 @@ class Consent(Judge):
         granted = claim and claim.grant.boot == before.id
         new = all(boot.release != earlier.release for earlier in node.machine.boots[:-1])
         self.require(granted or not new, f"{node.name} boots {boot.release} with no grant")
+
+
+def _requests(view, host):
+    state = view.get(HostPoolState, host.spec.pool)
+    return state.spec.requests if state else ()
+
+
+def _standing(view, host, kind):
+    """The token of the latest such request for the host, unless a cancel has followed it."""
+    for request in reversed(_requests(view, host)):
+        if (
+            request.kind in (kind, RequestKind.CANCEL)
+            and request.subject in ("", host.name)
+            and not request.refusal
+        ):
+            return request.token if request.kind is kind else None
+    return None
 
 
 def _contents(files):

@@ -77,7 +77,10 @@ class Once(Judge):
             }
             # One more may have begun, uncounted here, just before the fresh start.
             allowed = pool.spec.health.max_repairs_per_day + (fresh > self._first_repair[host.name])
-            self.require(len(recent) <= allowed, f"{host.name} is repaired {len(recent)} times in a day")
+            asked = attempt.id in self.promises.requested_repairs.values()
+            self.require(
+                asked or len(recent) <= allowed, f"{host.name} is repaired {len(recent)} times in a day"
+            )
 
     def _state_written(self, entry):
         old, new = entry.both(HostPoolState)

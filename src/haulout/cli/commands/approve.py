@@ -36,6 +36,8 @@ def approve_command(
 
     rollout = on_cluster(kubeconfig, context, read)
     show(rollout.render(), "", stderr=output is Format.JSON)
+    if rollout.pending.caveat:
+        warn(rollout.pending.caveat)
     confirm(f"Approve {rollout.pending.revision}?", yes)
     on_cluster(kubeconfig, context, lambda api: _approve(api, rollout, timeout, output))
 

@@ -64,6 +64,8 @@ async def _show_diff(api: Api, pool: HostPool, output: Format) -> None:
         show(f"{pool.name} has no pending rollout.")
     elif why := quarantine_message(pool):
         show(rollout.render(), "", text(why, "red"))
+    elif rollout.pending.caveat:
+        show(rollout.render(), "", text(rollout.pending.caveat, "yellow"))
     else:
         show(rollout.render(), "", f"Take it with `haulout approve {pool.name}`.")
 

@@ -1,6 +1,7 @@
-"""`haulout retry`, `reboot`, `undo` and `expedite`: one-off requests, and the controller's answers."""
+"""One-off requests, and the answers: `haulout retry`, `reboot`, `repair`, `cancel`, `undo`, `expedite`."""
 
 import secrets
+from collections.abc import Awaitable, Callable
 from typing import Annotated
 
 import typer
@@ -8,19 +9,36 @@ import typer
 from haulout.api.host import ManagedHost
 from haulout.api.patch import Json
 from haulout.api.pool import HostPool, Request, RequestKind
-from haulout.api.state import HostPoolState, HostRevision
+from haulout.api.state import HostPoolState
 from haulout.cli.arguments import (
     ANSWER_SECONDS,
     AnswerTimeout,
+    NodeName,
     OnlyNode,
     Pool,
     pool_argument,
     revision_option,
 )
-from haulout.cli.cluster import IS_IT_RUNNING, LATE, belongings, change_pool, get_pool, on_cluster, until
+from haulout.cli.cluster import IS_IT_RUNNING, LATE, change_pool, get_pool, on_cluster, until
 from haulout.cli.connect import Context, Failure, Kubeconfig
-from haulout.cli.output import Format, Output, Yes, confirm, count, duration, fail, show, show_json, warn
+from haulout.cli.output import (
+    Format,
+    Output,
+    Yes,
+    confirm,
+    count,
+    duration,
+    fail,
+    has_terminal,
+    show,
+    show_json,
+    warn,
+)
+from haulout.cli.undo import read_undo, require_unchanged
+from haulout.cli.views.undo import render_undo
 from haulout.kube.interface import Api
+from haulout.plan.core.reasons import short
+from haulout.plan.model.requests import CANCELLABLE
 
 PoolOfNode = Annotated[str | None, pool_argument("The HostPool. It may be left out with --node.")]
 
@@ -28,7 +46,9 @@ _ACCEPTED = {
     RequestKind.RETRY: "Requested a retry of {hosts}.",
     RequestKind.REBOOT: "Requested one reboot of {hosts}.",
     RequestKind.UNDO: "{pool} returns to {subject}, and holds there until the next edit or approval.",
-    RequestKind.EXPEDITE: "Windows, `after` and upgrades no longer hold {subject}.",
+    RequestKind.EXPEDITE: "Expedited {subject}. This no longer holds it: {effect}",
+    RequestKind.REPAIR: "Requested a repair of {hosts}. It starts as soon as it has a slot.",
+    RequestKind.CANCEL: "{effect}",
 }
 
 
@@ -75,11 +95,64 @@ def reboot_command(
     )
 
 
+def repair_command(
+    node: NodeName,
+    yes: Yes = False,
+    timeout: AnswerTimeout = ANSWER_SECONDS,
+    output: Output = Format.TEXT,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Start the pool's repair steps on a node now, even if it looks healthy.
+
+    The budget and the rules for control-plane nodes still hold. Windows do not.
+
+    Example: `haulout repair node-7`
+    """
+    found = on_cluster(kubeconfig, context, lambda api: _pool_of(api, None, node))
+    if found.spec.health is None:
+        fail(f"{found.name} has no repair steps, because its spec.health is not set")
+    steps = (
+        step.template_ref.kind if step.template_ref else step.action for step in found.spec.health.repairs
+    )
+    confirm(
+        f"Repair {node}, of {found.name}, by {', then '.join(steps)}? "
+        "Pods that have not left after a short drain go down with it.",
+        yes,
+    )
+    on_cluster(
+        kubeconfig, context, lambda api: _request(api, found, RequestKind.REPAIR, node, timeout, output)
+    )
+
+
+def cancel_command(
+    pool: PoolOfNode = None,
+    node: OnlyNode = None,
+    timeout: AnswerTimeout = ANSWER_SECONDS,
+    output: Output = Format.TEXT,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Withdraw requested reboots and repairs that have not begun.
+
+    A node that is being drained for one goes back into service. Updates are not affected.
+
+    Example: `haulout cancel workers --node node-7`
+    """
+    _require_one(pool, node)
+
+    async def cancel(api: Api) -> None:
+        await _request(api, await _pool_of(api, pool, node), RequestKind.CANCEL, node, timeout, output)
+
+    on_cluster(kubeconfig, context, cancel)
+
+
 def undo_command(
     pool: Pool,
     to: Annotated[
         str | None, revision_option("--to", "From `haulout history`. By default, the previous one.")
     ] = None,
+    yes: Yes = False,
     timeout: AnswerTimeout = ANSWER_SECONDS,
     output: Output = Format.TEXT,
     kubeconfig: Kubeconfig = None,
@@ -87,20 +160,35 @@ def undo_command(
 ) -> None:
     """Return a pool to an earlier revision, and hold it there.
 
+    It shows what it will reboot, and asks if there is a terminal. Without --to, each undo goes further back.
     It holds, even under a followed tag, until the owner changes image, version or files, or approves.
+
+    Example: `haulout undo workers`
     """
+    shown = on_cluster(kubeconfig, context, lambda api: read_undo(api, pool, to or "", timeout))
+    show(render_undo(shown), stderr=output is Format.JSON)
+    revision = shown.revision.name
+    confirm(f"Return {pool} to {revision}?", yes or not has_terminal())
 
     async def undo(api: Api) -> None:
-        found = await get_pool(api, pool)
-        if to and to not in await belongings(api, HostRevision, found):
-            raise Failure(f'{pool} has no revision "{to}"; `haulout history {pool}` lists them')
-        await _request(api, found, RequestKind.UNDO, to, timeout, output)
+        async def still_as_shown(latest: HostPool) -> None:
+            await require_unchanged(api, shown, latest)
+
+        await _request(api, shown.pool, RequestKind.UNDO, revision, timeout, output, check=still_as_shown)
 
     on_cluster(kubeconfig, context, undo)
 
 
 def expedite_command(
     pool: Pool,
+    release: Annotated[
+        str | None,
+        typer.Option(
+            "--release",
+            metavar="RELEASE",
+            help="The digest or version to hurry: the target, or one that waits for its soak.",
+        ),
+    ] = None,
     timeout: AnswerTimeout = ANSWER_SECONDS,
     output: Output = Format.TEXT,
     kubeconfig: Kubeconfig = None,
@@ -109,13 +197,31 @@ def expedite_command(
     """Lift windows, `after` and upgrade holds, for what the pool is waiting to do now.
 
     That is its present target, its rollback and its requested reboots. The budget, drains and
-    quarantines still hold.
+    quarantines still hold. It says what it lifted, and fails if there is nothing to lift. If a followed tag
+    has a release that waits for its soak in another pool, it offers that release.
+
+    Example: `haulout expedite workers`
     """
-
-    async def expedite(api: Api) -> None:
-        await _request(api, await get_pool(api, pool), RequestKind.EXPEDITE, None, timeout, output)
-
-    on_cluster(kubeconfig, context, expedite)
+    if release == "":
+        raise typer.BadParameter("the release is empty")
+    found = on_cluster(kubeconfig, context, lambda api: get_pool(api, pool))
+    status = found.status
+    offer = "" if release or not status.upcoming else status.upcoming.release
+    if offer and has_terminal():
+        present = short(status.target_digest or status.target_version)
+        show(
+            f"{short(offer)} has not finished its soak in the pools that {pool} waits for.",
+            f"To hurry only the present target, answer no and pass --release {present}.",
+            stderr=True,
+        )
+        confirm(f"Roll {short(offer)} out to {count(status.node_count, 'host')} of {pool} now?", False)
+        release = offer
+    on_cluster(
+        kubeconfig, context, lambda api: _request(api, found, RequestKind.EXPEDITE, release, timeout, output)
+    )
+    if offer and not release:
+        take = f"haulout expedite {pool} --release {short(offer)}"
+        warn(f"{short(offer)} still waits for its soak; `{take}` takes it now")
 
 
 async def outstanding(api: Api, pool: HostPool, kind: RequestKind) -> str:
@@ -159,8 +265,16 @@ async def _pool_of(api: Api, name: str | None, node: str | None) -> HostPool:
 
 
 async def _request(
-    api: Api, pool: HostPool, kind: RequestKind, subject: str | None, seconds: float, output: Format
+    api: Api,
+    pool: HostPool,
+    kind: RequestKind,
+    subject: str | None,
+    seconds: float,
+    output: Format,
+    *,
+    check: Callable[[HostPool], Awaitable[None]] | None = None,
 ) -> None:
+    """`check` raises if the pool, just before the write, is no longer as the user saw it."""
     token = secrets.token_hex(6)
     withdraw = f"`kubectl annotate hostpool {pool.name} {kind.annotation}-` withdraws it"
 
@@ -172,6 +286,12 @@ async def _request(
                 f"an earlier {kind} request of {pool.name} is still unhandled, so none was added; "
                 f"{withdraw}; {IS_IT_RUNNING}"
             )
+        # Of two requests that are handled together, the cancel counts as the later one.
+        cancel = await outstanding(api, latest, RequestKind.CANCEL) if kind in CANCELLABLE else ""
+        if cancel and not await _answer(api, latest, RequestKind.CANCEL, cancel, seconds):
+            raise Failure(f"an unhandled cancel of {pool.name} would withdraw this {kind}; {IS_IT_RUNNING}")
+        if check:
+            await check(latest)
         return {"metadata": {"annotations": {kind.annotation: f"{token}:{subject}" if subject else token}}}
 
     pool = await change_pool(api, pool, annotate)
@@ -185,30 +305,33 @@ async def _request(
                 "subject": answer.subject if answer else subject or "",
                 "handledAt": answer and answer.at,
                 "refusal": answer.refusal if answer else "",
+                "effect": answer.effect if answer else "",
             }
         )
     if answer is None:
         late = f"no answer in {duration(seconds)}; the {kind} request stands, and {withdraw}"
         raise Failure(f"{late}; {IS_IT_RUNNING}", LATE)
     if answer.refusal:
-        raise Failure(f"the {kind} of {pool.name} had no effect: {answer.refusal}")
+        about = subject if kind is RequestKind.REPAIR else pool.name
+        raise Failure(f"the {kind} of {about} had no effect: {answer.refusal}")
     if output is Format.TEXT:
         hosts = subject or f"each {'failed ' if kind is RequestKind.RETRY else ''}host of {pool.name}"
         about = answer.subject
         if kind is RequestKind.EXPEDITE:
-            about = (
-                f"the rollback of {pool.name}"
-                if answer.rollback
-                else f"{about}, or reboots that were requested"
+            about = f"the rollback of {pool.name}" if answer.rollback else about or pool.name
+            about += "".join(
+                f" and its requested {each.kind}s"
+                for each in pool.status.requested
+                if each.kind is RequestKind.REBOOT
             )
         show(
-            _ACCEPTED[kind].format(pool=pool.name, hosts=hosts, subject=about),
+            _ACCEPTED[kind].format(pool=pool.name, hosts=hosts, subject=about, effect=answer.effect),
             f"Follow it with `haulout status {pool.name} --watch`.",
         )
     behind = pool.status.condition("UpToDate")
     if kind in (RequestKind.RETRY, RequestKind.EXPEDITE) and behind and behind.reason == "Halted":
         warn(f"{pool.name} is halted, and this lifts no quarantine; see `haulout status {pool.name}`")
-    if pool.spec.rollout.paused:
+    if pool.spec.rollout.paused and kind not in (RequestKind.REPAIR, RequestKind.CANCEL):
         warn(f"{pool.name} is paused, so nothing starts until `haulout resume {pool.name}`")
 
 

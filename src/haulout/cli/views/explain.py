@@ -43,6 +43,7 @@ def explanation_json(explanation: Explanation) -> dict[str, object]:
         "pool": explanation.pool,
         "state": explanation.state,
         "cause": host and host.cause,
+        "requested": host.requested if host else (),
         "ready": member.ready,
         "cordoned": member.cordoned,
         "report": explanation.freshness and _report_json(explanation.freshness),
@@ -67,8 +68,13 @@ def _facts(explanation: Explanation) -> Iterator[tuple[str, str]]:
         yield "Slot", f"taken {ago(attempt.started_at)}; {attempt.step} began {ago(attempt.since)}"
     if member.host and (outcome := member.host.spec.last_outcome):
         yield "Last outcome", f"{outcome.cause}: {outcome.result}, {ago(outcome.at)}"
-    if report and report.status.pending:
-        yield "Pending", f"{report.status.pending.revision} waits for `haulout approve {explanation.pool}`"
+    for kind in explanation.host.requested if explanation.host else ():
+        yield "Requested", f"a {kind}; `haulout cancel {explanation.pool} --node {member.name}` withdraws it"
+    if report and (pending := report.status.pending) and not member.skipped:
+        yield (
+            "Pending",
+            pending.caveat or f"{pending.revision} waits for `haulout approve {explanation.pool}`",
+        )
 
 
 def _reported_facts(explanation: Explanation) -> Iterator[tuple[str, str]]:

@@ -56,4 +56,6 @@ def accounts_table(accounts: list[Account], fleet: bool) -> Columns:
 
 def _why(pool: HostPool, pending: Pending) -> str:
     why = "; ".join(f"{change.source}: {change.reason or change.summary}" for change in pending.changes)
-    return f"(quarantined) {why}" if quarantine_message(pool) else why
+    if quarantine_message(pool):
+        return f"(quarantined) {why}"
+    return f"{why}. {pending.caveat}" if pending.caveat else why

@@ -53,6 +53,7 @@ def pending_json(pool: HostPool, pending: Pending) -> dict[str, object]:
         "since": pending.since,
         "nodeCount": pool.status.node_count,
         "changes": in_full(pending.changes),
+        "caveat": pending.caveat,
         "quarantined": bool(quarantine_message(pool)),
     }
 

@@ -1,14 +1,15 @@
 """What `haulout plan` shows."""
 
 from collections.abc import Iterator
+from datetime import UTC
 
 from rich.console import Group, RenderableType
 from rich.text import Text
 
 from haulout.cli.output import Columns, count, duration, in_full, indent, text
-from haulout.cli.views.reasons import goal_text, reason_json, reason_text
+from haulout.cli.views.reasons import goal_text, reason_json, reason_text, requested_text
 from haulout.operations.preview import PoolPreview, why_unknown
-from haulout.plan.core.reasons import Reason, some
+from haulout.plan.core.reasons import Reason, short, some
 
 
 def _seconds(pool: PoolPreview) -> int | None:
@@ -26,6 +27,14 @@ def preview_json(pool: PoolPreview) -> dict[str, object]:
         "newTarget": pool.is_new_target,
         "pending": in_full(pool.pending),
         "newPending": pool.is_new_pending,
+        "pendingCaveat": pool.pending_caveat,
+        "upcoming": pool.upcoming
+        and {
+            "release": pool.upcoming.release,
+            "soakedAt": pool.upcoming.soaked_at,
+            "startsAt": pool.upcoming_starts_at,
+        },
+        "requested": in_full(pool.requested),
         "joining": pool.joining,
         "leaving": pool.leaving,
         "waves": pool.waves,
@@ -47,6 +56,8 @@ def render_preview(pool: PoolPreview) -> RenderableType:
         verdict = text(f"reboots {reboots}, in {count(len(pool.waves), 'wave')}", "yellow")
     elif pool.stuck:
         verdict = text("reboots nothing until a person steps in", "yellow")
+    elif pool.upcoming:
+        verdict = text(f"reboots nothing yet, and {short(pool.upcoming.release)} is coming", "yellow")
     else:
         verdict = text(f"reboots nothing{', and becomes pending' if pool.is_new_pending else ''}", "green")
     rows = Columns()
@@ -64,7 +75,18 @@ def _rows(pool: PoolPreview) -> Iterator[tuple[str, str | Text]]:
             else ("Target", f"{goal} ({pool.target.name}), unchanged")
         )
     for change in pool.pending:
-        yield "Pending", f"{change.source}: {change.summary}; waits for `haulout approve {pool.name}`"
+        advice = "" if pool.pending_caveat else f"; waits for `haulout approve {pool.name}`"
+        yield "Pending", f"{change.source}: {change.summary}{advice}"
+    if pool.pending_caveat:
+        yield "Pending", pool.pending_caveat
+    if pool.upcoming:
+        start = pool.upcoming_starts_at
+        when = (
+            f"from {start.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}" if start else "after a soak that has not begun"
+        )
+        yield "Coming", f"{short(pool.upcoming.release)}, {when}"
+    for requested in pool.requested:
+        yield "Requested", requested_text(pool.name, requested)
     if pool.joining:
         yield "Joining", ", ".join(pool.joining)
     if pool.leaving:

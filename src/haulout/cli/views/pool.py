@@ -10,6 +10,7 @@ from haulout.api.meta import Condition
 from haulout.api.pool import HostPool, PoolStatus
 from haulout.api.text import printable
 from haulout.cli.output import Columns, in_full, indent, text
+from haulout.cli.views.reasons import requested_text
 from haulout.plan.core.reasons import short, some
 
 _BAR = 24
@@ -51,7 +52,7 @@ def headline(pool: HostPool, *, led: bool = True) -> Headline:
     if pool.status.observed_generation != pool.metadata.generation:
         return Headline("Unobserved", "yellow")
     if current(pool, "Ready"):
-        return Headline("Ready", "green")
+        return Headline("Ready", "cyan" if pool.status.upcoming else "green")
     behind = current(pool, "UpToDate", "False")
     if behind and behind.reason == "Paused":
         return Headline("Paused", "yellow")
@@ -134,6 +135,7 @@ def _counts(pool: HostPool) -> str:
         "updating": status.updating_count,
         "degraded": status.degraded_count,
         "skipped": status.skipped_count,
+        "release to come": int(status.upcoming is not None),
     }
     first = (
         f"{status.node_count} updated externally"
@@ -155,6 +157,8 @@ def _facts(pool: HostPool) -> Iterator[tuple[str, str, str]]:
         yield "Target", target, "dim"
     if pool.spec.rollout.paused and headline(pool).word != "Paused":
         yield "Paused", f"no rollout starts until `haulout resume {pool.name}`", "yellow"
+    for requested in status.requested:
+        yield "Requested", requested_text(pool.name, requested), "yellow"
     said = ""
     for label, message, style in _conditions(status):
         if message not in said:

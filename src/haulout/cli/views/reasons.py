@@ -3,8 +3,11 @@
 from rich.text import Text
 
 from haulout.api.host import Goal
+from haulout.api.pool import Requested
 from haulout.cli.output import text
 from haulout.plan.core.reasons import Reason, short
+
+_NODES = 3
 
 
 def reason_text(message: str, way_out: str, stalls: bool) -> Text:
@@ -23,6 +26,12 @@ def reason_json(reason: Reason) -> dict[str, object]:
         "needsPerson": reason.stalls,
         "until": reason.until,
     }
+
+
+def requested_text(pool: str, requested: Requested) -> str:
+    first, more = requested.nodes[:_NODES], requested.count - _NODES
+    nodes = ", ".join(first) + (f" and {more} more" if more > 0 else "")
+    return f"A {requested.kind} of {nodes} has not begun. `haulout cancel {pool}` withdraws it."
 
 
 def goal_text(goal: Goal) -> str:

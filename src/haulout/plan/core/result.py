@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from haulout.api.host import Cause, Goal
-from haulout.api.pool import PoolStatus
+from haulout.api.pool import PoolStatus, RequestKind
 from haulout.plan.core.actions import Action
 from haulout.plan.core.reasons import Reason
 
@@ -21,6 +21,8 @@ class HostReport:
     """What it should run."""
     reasons: tuple[Reason, ...]
     """Everything that holds it, the most important first."""
+    requested: tuple[RequestKind, ...] = ()
+    """What someone has asked of it, and could still cancel."""
 
 
 @dataclass(frozen=True)

@@ -55,7 +55,7 @@ TOO_MANY_REFUSED = Why(
 BEHIND_STUCK = Why(
     "QueuedBehindStuckHost",
     "The host is waiting for {nodes}, which cannot go on without a person",
-    "Run `haulout explain` on that node",
+    "Run `haulout explain {node}` to see why",
     stalls=True,
 )
 
@@ -154,7 +154,8 @@ class Allocator:
     def behind(self, stuck: Set[str], waits: tuple[Reason, ...]) -> tuple[Reason, ...]:
         """Says so if one of the waits can be ended only by hosts that are stuck, in whatever pool."""
         queues = (self._cluster.ahead.get(reason) for reason in waits)
-        return tuple(BEHIND_STUCK(nodes=frozenset(ahead)) for ahead in queues if ahead and ahead <= stuck)
+        blocked = (frozenset(ahead) for ahead in queues if ahead and ahead <= stuck)
+        return tuple(BEHIND_STUCK(nodes=ahead, node=min(ahead)) for ahead in blocked)
 
 
 class _PoolAllocator:

@@ -2,8 +2,10 @@
 
 from haulout.api.host import Outcome, Result
 from haulout.plan.core.reasons import Category, Reason, Why, bounded, short, some
+from haulout.plan.model.cluster import Pass
 from haulout.plan.model.pool import Pool
 from haulout.plan.model.quarantine import Quarantine
+from haulout.plan.model.undo import plan_undo
 
 FAILED = Why(
     "HostFailed",
@@ -45,16 +47,17 @@ def failure_reason(pool: Pool, outcome: Outcome) -> Reason:
     return why(story=story(outcome), pool=pool.name, node=outcome.host)
 
 
-def quarantine_reason(pool: Pool, quarantine: Quarantine) -> Reason:
+def quarantine_reason(run: Pass, pool: Pool, quarantine: Quarantine) -> Reason:
     spec = quarantine.object.spec
     hosts = {result: {each.host for each in spec.evidence if each.result is result} for result in _VERBS}
     told = [f"{some(names)} {_VERBS[result]}" for result, names in hosts.items() if names]
+    can_undo = not plan_undo(pool.object, pool.state, pool.revisions, run.quarantines).refusal
     return QUARANTINED(
         release=spec.revision or short(quarantine.release),
         reason=bounded(spec.reason, 200) or "no reason was given",
         evidence=f" ({', '.join(told)})" if told else "",
         ways="skip or delete the nodes, set `deletion.policy: Abandon`"
         if pool.object.deleting
-        else f"set another image, version or files, run `haulout undo {pool.name}`",
+        else "set another image, version or files" + f", run `haulout undo {pool.name}`" * can_undo,
         name=quarantine.object.name,
     )

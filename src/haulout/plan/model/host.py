@@ -38,6 +38,12 @@ class Host:
         """Whether it serves nothing, so that a slot for it takes nothing more out of service."""
         return not self.member.ready or self.spec.hold is not None
 
+    @property
+    def awaits_repair(self) -> bool:
+        """Its requested repair began with no symptom and has not rebooted it, so health proves nothing."""
+        unhealthy = self.spec.unhealthy
+        return unhealthy is not None and unhealthy.boot == self.member.node.status.node_info.boot_id
+
     def update(self, **changes: Any) -> None:
         self.spec = replace(self.spec, **changes)
 

@@ -7,11 +7,12 @@ from typing import Any
 from msgspec.structs import replace
 
 from haulout.api.host import Goal, ManagedHost
-from haulout.api.pool import HostPool, PendingChange, PoolSpec
-from haulout.api.state import HostPoolState, HostRevision, StateSpec
+from haulout.api.pool import HostPool, PendingChange, PoolSpec, Upcoming
+from haulout.api.state import HistoryEntry, HostPoolState, HostRevision, StateSpec
 from haulout.plan.core.actions import Event, ObjectKey
 from haulout.plan.core.reasons import Reason
 from haulout.plan.model.host import Host
+from haulout.plan.model.undo import Past, past_of
 
 
 @dataclass
@@ -77,12 +78,16 @@ class Pool:
         return self.object.deleting and deletion is not None and deletion.releasing
 
     def goal_of(self, revision: HostRevision) -> Goal:
-        """Its goal, with an index's children if the registry named them only after it was rendered."""
-        goal = revision.goal
-        for seen in self.state.followed.releases if self.state.followed else ():
-            if seen.id == goal.release.id and seen.children != goal.release.children and seen.children:
-                return replace(goal, release=replace(goal.release, children=seen.children))
-        return goal
+        return self.state.goal_of(revision)
+
+    @property
+    def past(self) -> Past:
+        return past_of(self.state, self.revisions)
+
+    @property
+    def rollout_entries(self) -> list[HistoryEntry]:
+        """The target's entry, and the earlier ones of the same rollout, which differ from it only in name."""
+        return [entry for entry in self.state.history if entry.order == self.target_order]
 
     @property
     def serial(self) -> int:
@@ -134,6 +139,9 @@ class PoolDecision:
     """Why the target is not yet the newest release."""
     remarks: tuple[Reason, ...] = ()
     pending_changes: tuple[PendingChange, ...] = ()
+    pending_caveat: Reason | None = None
+    """Why the pending revision cannot or should not be approved."""
+    upcoming: Upcoming | None = None
     awaits_image: bool = False
     """The owner has named an image whose digest is not known yet."""
     awaited_write: ObjectKey | None = None

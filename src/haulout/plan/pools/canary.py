@@ -30,10 +30,20 @@ FILES_NOT_RUN = Why(
     "Pool {other} gets the change of {paths} too, and does not yet have it on every host, with none down",
     f"Roll it out in that pool first, {_OR_EXPEDITE}",
 )
+FILES_BACKED_OUT = Why(
+    "AfterPool",
+    "The change of {paths} has not soaked in pool {other}, where an undo has backed it out",
+    "Correct or withdraw that change",
+)
 ELSEWHERE = Why(
     "AfterPool",
     "{release} has not soaked in pool {other}, whose target is another release",
     f"Give that pool this release, {_OR_EXPEDITE}",
+)
+BACKED_OUT = Why(
+    "AfterPool",
+    "{release} has not soaked in pool {other}, where an undo has backed it out",
+    "Set another image or version",
 )
 SOAKING = Why(
     "AfterPool", "{release} soaks in pool {other} until {until}", f"Wait until then, {_OR_EXPEDITE}"
@@ -44,16 +54,6 @@ BROKEN = Why(
     "Correct that field",
     stalls=True,
     category=Category.INVALID_SPEC,
-)
-NEWER = Why(
-    "AfterPool",
-    "{source} has moved to {release}, which has not yet soaked in {others}",
-    "This pool takes it after that soak",
-)
-TOO_FAST = Why(
-    "AfterPool",
-    "{source} moves too fast: it has moved again before any new release soaked in {others}",
-    "Shorten soakSeconds, move the tag less often, or name a digest",
 )
 
 
@@ -79,8 +79,19 @@ def soak_wait(run: Pass, pool: Pool, release: Release) -> Reason | None:
     """Why the pool may not take this release yet. It may always have the one that it has deployed."""
     if not pool.spec.rollout.after or (pool.deployed and pool.deployed.goal.release.id == release.id):
         return None
-    waits = (_wait_for(run, pool, after, release) for after in pool.spec.rollout.after)
-    return after_problem(run, pool) or next(filter(None, waits), None)
+    return after_problem(run, pool) or next(iter(soak_waits(run, pool, release).values()), None)
+
+
+def soak_waits(run: Pass, pool: Pool, release: Release) -> dict[str, Reason]:
+    """By each pool in which the release has yet to soak."""
+    named = (after for after in pool.spec.rollout.after if after.pool in run.pools)
+    return {after.pool: wait for after in named if (wait := _wait_for(run, pool, after, release))}
+
+
+def backed_out_in(run: Pass, pool: Pool, release: Release) -> list[str]:
+    """The pools in `after` where an undo has backed the release out."""
+    others = (run.pools[after.pool] for after in pool.spec.rollout.after if after.pool in run.pools)
+    return [other.name for other in others if other.past.backed_out_release(release.id)]
 
 
 def _wait_for(run: Pass, pool: Pool, after: After, release: Release) -> Reason | None:
@@ -88,7 +99,9 @@ def _wait_for(run: Pass, pool: Pool, after: After, release: Release) -> Reason |
     wait = NOT_RUN(None, **facts)
     other = run.pools[after.pool]
     stored = other.stored
-    if other.target and other.target.goal.release.id != release.id and source_of(other) != source_of(pool):
+    if other.past.backed_out_release(release.id):
+        wait = BACKED_OUT(None, **facts)
+    elif other.target and other.target.goal.release.id != release.id and source_of(other) != source_of(pool):
         wait = ELSEWHERE(None, **facts)
     periods = (each for each in (stored.spec.runs if stored else ()) if each.release.id == release.id)
     return _until_soaked(run, after, periods, wait, facts)
@@ -101,7 +114,9 @@ def files_wait(run: Pass, pool: Pool, goal: Goal) -> Reason | None:
         canary = run.pools.get(after.pool)
         if revision and canary and (changes := shared_changes(run, pool, revision, canary)):
             facts = {"pool": pool.name, "other": after.pool, "release": f"The change of {some(changes)}"}
-            wait = FILES_NOT_RUN(None, **facts, paths=frozenset(changes))
+            undone = canary.past.backed_out(revision)
+            why = FILES_BACKED_OUT if undone and not undone.release else FILES_NOT_RUN
+            wait = why(None, **facts, paths=frozenset(changes))
             if reason := _until_soaked(run, after, runs_with(canary, changes), wait, facts):
                 return reason
     return None
@@ -142,17 +157,7 @@ def newest_soaked(
         if ahead:
             choice, newer = newer[ahead[-1]], newer[ahead[-1] :]
 
-    passed_over = 0
-    for release in reversed(newer):
-        if soak_wait(run, pool, release) is None:
-            choice = release
-            break
-        passed_over += 1
-    if choice.id != seen[-1].id:
-        others = frozenset(after.pool for after in pool.spec.rollout.after)
-        why = TOO_FAST if passed_over > 1 or soak_wait(run, pool, choice) else NEWER
-        found.newer_release.append(why(source=source, release=short(seen[-1].id), others=others))
-    return choice
+    return next((release for release in reversed(newer) if not soak_wait(run, pool, release)), choice)
 
 
 def _awaits_reports(run: Pass, pool: Pool) -> bool:

@@ -10,7 +10,7 @@ from haulout.plan.pools.departed import remember_departed
 from haulout.plan.pools.findings import Findings
 from haulout.plan.pools.health import diagnose
 from haulout.plan.pools.membership import cordon_remarks, membership_faults
-from haulout.plan.pools.requests import handle_requests
+from haulout.plan.pools.requests import Foresight, handle_requests, release_to_hurry
 from haulout.plan.pools.revisions import record_deployment
 from haulout.plan.pools.spells import flapping
 from haulout.plan.pools.state import open_state
@@ -23,7 +23,7 @@ BAD_QUARANTINE = Why(
 )
 
 
-def decide_pool(run: Pass, pool: Pool) -> PoolDecision:
+def decide_pool(run: Pass, pool: Pool, foresight: Foresight) -> PoolDecision:
     found = Findings(pool.object, faults=membership_faults(pool))
     validate(run, pool, found)
     if open_state(run, pool, found):
@@ -31,8 +31,8 @@ def decide_pool(run: Pass, pool: Pool) -> PoolDecision:
             found.blockers.append(BAD_QUARANTINE(names=some(malformed)))
         # The old target is judged first, so that a bad release is remembered even as the owner leaves it.
         judge(run, pool)
-        choose_target(run, pool, found)
-        handle_requests(run, pool, found)
+        choose_target(run, pool, found, release_to_hurry(pool, run.now))
+        handle_requests(run, pool, found, foresight)
         record_deployment(run, pool, found)
         steer_deletion(run, pool, found)
         diagnose(run, pool)

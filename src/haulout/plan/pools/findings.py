@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from haulout.api.pool import HostPool, PendingChange
+from haulout.api.pool import HostPool, PendingChange, Upcoming
 from haulout.plan.core.actions import Event, ObjectKey
 from haulout.plan.core.reasons import Reason
 from haulout.plan.model.pool import PoolDecision
@@ -18,6 +18,8 @@ class Findings:
     newer_release: list[Reason] = field(default_factory=list)
     remarks: list[Reason] = field(default_factory=list)
     pending_changes: tuple[PendingChange, ...] = ()
+    pending_caveat: Reason | None = None
+    upcoming: Upcoming | None = None
     awaits_image: bool = False
     first_fetch_running: bool = False
     awaited_write: ObjectKey | None = None
@@ -34,6 +36,8 @@ class Findings:
             newer_release=tuple(self.newer_release),
             remarks=tuple(self.remarks),
             pending_changes=self.pending_changes,
+            pending_caveat=self.pending_caveat,
+            upcoming=self.upcoming,
             awaits_image=self.awaits_image,
             awaited_write=self.awaited_write,
             standstill=self.standstill,

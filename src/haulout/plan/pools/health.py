@@ -28,10 +28,20 @@ def diagnose(run: Pass, pool: Pool) -> None:
         if host.spec.unhealthy:
             if host.leaving or not health or _is_cured(pool, host):
                 host.update(unhealthy=None)
+            elif host.spec.unhealthy.request and not _is_in_repair(run, host):
+                # A request is good for one repair. From here on, the usual rules apply.
+                ordinary = replace(host.spec.unhealthy, request=0, boot=None)
+                stays = host.symptom and (ordinary.exhausted_at or host.spec.unhealthy.boot is None)
+                host.update(unhealthy=ordinary if stays else None)
         elif health and host.symptom and not host.leaving:
             _note_if_due(run, host, health)
     _keep_past_repairs(run, pool)
     _track_disturbances(run, pool)
+
+
+def _is_in_repair(run: Pass, host: Host) -> bool:
+    attempt = host.spec.attempt
+    return attempt is not None and not run.traits[attempt.cause].planned
 
 
 def _is_cured(pool: Pool, host: Host) -> bool:
@@ -39,7 +49,8 @@ def _is_cured(pool: Pool, host: Host) -> bool:
     attempt = host.spec.attempt
     acted = attempt is not None and attempt.started_at in host.spec.repairs
     unfit = host.member.failing(pool.spec.disruption.readiness_gates, ask_agent=False)
-    return not (host.symptom or (acted and unfit) or (host.member.doomed and host.spec.remediations))
+    doomed = host.member.doomed and host.spec.remediations
+    return not (host.symptom or (acted and unfit) or doomed or host.awaits_repair)
 
 
 def _keep_past_repairs(run: Pass, pool: Pool) -> None:

@@ -31,7 +31,7 @@ CORDONED = Why(
 ARRIVING = Why(
     "NodeArriving",
     "The pool selects {nodes}, which another pool has yet to release",
-    "`haulout explain` tells what a node waits for",
+    "`haulout explain {node}` tells what that node waits for",
 )
 UNREADABLE = Why(
     "NodeDegraded",

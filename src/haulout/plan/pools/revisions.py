@@ -40,7 +40,10 @@ def set_target(run: Pass, pool: Pool, found: Findings, revision: HostRevision, c
         entry = HistoryEntry(revision.name, cause, run.now, serial=pool.next_serial())
         if pool.target and pool.state.history and pool.target.goal.content == revision.goal.content:
             # Only its name changes, so it is the same rollout, with the same counts.
-            entry = replace(pool.state.history[-1], revision=revision.name)
+            last = pool.state.history[-1]
+            entry = replace(entry, serial=last.order)
+            if last.deployed_at:
+                entry = replace(entry, deployed_at=run.now, deployed_serial=last.deployed_order)
         history = (*pool.state.history, entry)[-HISTORY:]
         pool.update(target=revision.name, history=history)
         found.record_event(

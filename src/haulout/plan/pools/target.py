@@ -6,12 +6,14 @@ The owner's changes move the target at once. Everything else waits for the owner
 from msgspec.structs import replace
 
 from haulout.api.pool import PendingChange
-from haulout.api.state import OwnerInputs, RevisionSpec
+from haulout.api.state import HostRevision, OwnerInputs, RevisionSpec
 from haulout.plan.core.objects import fingerprint
-from haulout.plan.core.reasons import Reason, Why
+from haulout.plan.core.reasons import Reason, Why, short
 from haulout.plan.drivers import driver_for
 from haulout.plan.model.cluster import Pass
+from haulout.plan.model.failures import quarantine_reason
 from haulout.plan.model.pool import Pool
+from haulout.plan.model.undo import Undone
 from haulout.plan.pools.canary import after_problem, newest_soaked
 from haulout.plan.pools.findings import Findings
 from haulout.plan.pools.follow import follow_source, source_of
@@ -28,12 +30,11 @@ from haulout.plan.pools.render import (
     with_platform,
 )
 from haulout.plan.pools.revisions import TargetCause, create_revision, set_target
+from haulout.plan.pools.upcoming import announce, objection
 from haulout.plan.pools.validate import reject
 
-_UNTIL_OWNER = "Run `haulout approve {pool}`, or change the image, version or files"
-RESTORED = Why(
-    "Restored", "The pool was restored and its hosts differ from its spec", _UNTIL_OWNER, stalls=True
-)
+_MOVE_ON = "To move on, {approve}change the image, version or files"
+RESTORED = Why("Restored", "The pool was restored and its hosts differ from its spec", _MOVE_ON, stalls=True)
 RESTORING = Why(
     "Restored",
     "The pool was restored, and not every host has said what it runs",
@@ -42,8 +43,14 @@ RESTORING = Why(
 PINNED = Why(
     "Pinned",
     "The pool holds {revision} after {why}",
-    "To move on, {approve}change the image, version or files",
+    _MOVE_ON,
 )
+PINNED_AGAINST = Why(
+    "Pinned", "The pool holds {revision} after an undo", "To move on, replace {what}, which was backed out"
+)
+UNDONE = Why("Undone", "{revision} would bring back {what}, which an undo has backed out")
+BANNED = Why("Quarantined", "{revision} cannot be approved: {why}")
+NOT_NOW = Why("AwaitingApproval", "{revision} cannot be approved yet: {why}")
 OVERTAKEN = Why(
     "ApprovalOvertaken",
     "approvedRevision {approved} does nothing, because the pending revision is {pending}",
@@ -55,14 +62,24 @@ def owner_fingerprint(pool: Pool) -> str:
     return fingerprint(source_of(pool), digest_of(driver_for(pool.spec.driver).files(pool.spec)))
 
 
-def choose_target(run: Pass, pool: Pool, found: Findings) -> None:
+def is_pinned(pool: Pool) -> bool:
+    return pool.state.pin is not None and pool.state.pin.owner == owner_fingerprint(pool)
+
+
+def names_release(subject: str, release: str) -> bool:
+    """In full, or as messages shorten it."""
+    return subject in (release, short(release))
+
+
+def choose_target(run: Pass, pool: Pool, found: Findings, hurried: str) -> None:
+    """`hurried` is the release that an expedite names, if there is one to handle."""
     if pool.object.deleting:
         pool.update(pending="", pending_since=None)
     elif driver_for(pool.spec.driver).has_target:
         _recognize_restored(run, pool, found)
-        if owner := _owner_inputs(run, pool, found):
+        if owner := _owner_inputs(run, pool, found, hurried):
             _choose(run, pool, found, owner)
-        _explain(run, pool, found)
+        _explain(run, pool, found, takes_approvals=owner is not None)
 
 
 def _recognize_restored(run: Pass, pool: Pool, found: Findings) -> None:
@@ -91,7 +108,7 @@ def _recognize_restored(run: Pass, pool: Pool, found: Findings) -> None:
             return
 
 
-def _owner_inputs(run: Pass, pool: Pool, found: Findings) -> OwnerInputs | None:
+def _owner_inputs(run: Pass, pool: Pool, found: Findings, hurried: str) -> OwnerInputs | None:
     files = normal(driver_for(pool.spec.driver).files(pool.spec))
     if problem := files_problem(files, ()):
         reject(pool, found, driver_for(pool.spec.driver).files_field, problem)
@@ -101,7 +118,14 @@ def _owner_inputs(run: Pass, pool: Pool, found: Findings) -> OwnerInputs | None:
         return None
     source = source_of(pool)
     release = newest_soaked(run, pool, found, source, seen)
-    return OwnerInputs(source, release, files) if release else None
+    if release is None:
+        return None
+    # A pinned pool takes no release by itself, so none is coming.
+    if not is_pinned(pool):
+        if names_release(hurried, seen[-1].id) and not objection(run, pool, source, seen[-1]):
+            release = seen[-1]
+        announce(run, pool, found, source, seen, release)
+    return OwnerInputs(source, release, files)
 
 
 def _choose(run: Pass, pool: Pool, found: Findings, owner: OwnerInputs) -> None:
@@ -109,8 +133,7 @@ def _choose(run: Pass, pool: Pool, found: Findings, owner: OwnerInputs) -> None:
     platform = platform_inputs(run, pool, found, owner.files)
     if isinstance(platform, Reason):
         (found.faults if platform.stalls else found.remarks).append(platform)
-    target, pin = pool.target, pool.state.pin
-    pinned = pin is not None and pin.owner == owner_fingerprint(pool)
+    target, pinned = pool.target, is_pinned(pool)
 
     if not pinned and not (target and same_owner(owner, target.spec.owner)):
         _take_owner_change(run, pool, found, owner, platform)
@@ -179,7 +202,10 @@ def _offer(run: Pass, pool: Pool, found: Findings, owner: OwnerInputs, platform:
         found.pending_changes = _changes(pool, wanted)
     elif revision := create_revision(run, pool, found, wanted):
         pool.update(pending=revision.name, pending_since=pool.state.pending_since or run.now)
-        found.record_event("RolloutPending", f"{revision.name} waits for the pool's owner")
+        caveat = _caveat(run, pool, revision)
+        found.record_event(
+            "RolloutPending", caveat.text if caveat else f"{revision.name} waits for the pool's owner"
+        )
 
 
 def _take_approval(run: Pass, pool: Pool, found: Findings) -> None:
@@ -194,18 +220,36 @@ def _changes(pool: Pool, pending: RevisionSpec) -> tuple[PendingChange, ...]:
     return tuple(differences(target.spec if target else None, pending, pin.why if pin else ""))
 
 
-def _explain(run: Pass, pool: Pool, found: Findings) -> None:
-    state, approved = pool.state, pool.spec.rollout.approved_revision
-    if pool.pending and not found.pending_changes:
-        found.pending_changes = _changes(pool, pool.pending.spec)
+def _what(undone: Undone) -> str:
+    return short(undone.release) or f"the change of files in {undone.left.name}"
+
+
+def _caveat(run: Pass, pool: Pool, pending: HostRevision) -> Reason | None:
+    if quarantine := run.quarantine_on(pool.goal_of(pending)):
+        return BANNED(revision=pending.name, why=quarantine_reason(run, pool, quarantine).text)
+    undone = pool.past.backed_out(pending)
+    return UNDONE(revision=pending.name, what=_what(undone)) if undone else None
+
+
+def _explain(run: Pass, pool: Pool, found: Findings, *, takes_approvals: bool) -> None:
+    state, approved, pending = pool.state, pool.spec.rollout.approved_revision, pool.pending
+    if pending:
+        found.pending_changes = found.pending_changes or _changes(pool, pending.spec)
+        found.pending_caveat = _caveat(run, pool, pending)
+        if found.blockers and not (takes_approvals or found.pending_caveat):
+            found.pending_caveat = NOT_NOW(revision=pending.name, why=found.blockers[0].text)
+    approvable = pending is not None and found.pending_caveat is None
+    approve = f"run `haulout approve {pool.name}`, or " if approvable else ""
     if state.pin and state.target:
-        why = "an undo" if state.pin.why == "Undo" else "a restore"
-        approvable = pool.pending and not run.quarantine_on(pool.goal_of(pool.pending))
-        approve = f"run `haulout approve {pool.name}`, or " if approvable else ""
-        found.remarks.append(PINNED(revision=state.target, why=why, approve=approve))
+        # Any other edit would end the pin too, and roll out the same thing again.
+        if pending and (undone := pool.past.backed_out(pending)):
+            found.remarks.append(PINNED_AGAINST(revision=state.target, what=_what(undone)))
+        else:
+            why = "an undo" if state.pin.why == "Undo" else "a restore"
+            found.remarks.append(PINNED(revision=state.target, why=why, approve=approve))
     elif state.pin and pool.members and not found.blockers:
         reported = all(host.member.agent or not host.member.ready for host in pool.members)
-        found.blockers.append(RESTORED(pool=pool.name) if reported and state.pending else RESTORING())
+        found.blockers.append(RESTORED(approve=approve) if reported and state.pending else RESTORING())
     taken = (entry.revision for entry in state.history)
-    if state.pending and approved and approved != state.pending and approved not in taken:
+    if approvable and approved and approved != state.pending and approved not in taken:
         found.remarks.append(OVERTAKEN(approved=approved, pending=state.pending))

@@ -58,7 +58,7 @@ class Assessment:
         self._run, self._pool, self._progress = run, pool, progress
         self._unfinished = unfinished = progress.unfinished
         quarantine = pool.target and run.quarantine_on(pool.goal_of(pool.target))
-        self._quarantine = [quarantine_reason(pool, quarantine)] if quarantine else []
+        self._quarantine = [quarantine_reason(run, pool, quarantine)] if quarantine else []
         # Hosts that all run a quarantined release have nothing left to halt.
         behind = pool.state.target != pool.state.deployed or progress.updated < len(pool.members)
         halts = self._quarantine if behind and not pool.object.deleting else []
@@ -72,7 +72,8 @@ class Assessment:
 
         self.reasons = [*halts, *self._decision.blockers]
         self.reasons += [UNREADABLE(nodes=frozenset(pool.unreadable))] if pool.unreadable else []
-        self.reasons += [ARRIVING(nodes=frozenset(pool.arriving))] if pool.arriving else []
+        if pool.arriving:
+            self.reasons.append(ARRIVING(nodes=frozenset(pool.arriving), node=min(pool.arriving)))
         self.reasons += [GONE(nodes=frozenset(entry.name for entry in pool.gone))] if pool.gone else []
         self._ready = not (unfinished or self.reasons or pool.object.deleting)
         # Until the owner's new image is known, what is stuck is only the target that they have left.
@@ -196,9 +197,8 @@ class Assessment:
         remarks = describe(_of_pool(self._decision.remarks))
         if pending is None:
             return ConditionValue("RolloutPending", False, "None", remarks)
-        if quarantine := self._run.quarantine_on(pool.goal_of(pending)):
-            message = f"{pending.name} cannot be approved: {quarantine_reason(pool, quarantine).text}"
-            return ConditionValue("RolloutPending", True, "Quarantined", sentences(message, remarks))
+        if caveat := self._decision.pending_caveat:
+            return ConditionValue("RolloutPending", True, caveat.code, sentences(caveat.text, remarks))
         sources = some(change.source for change in self._decision.pending_changes)
         message = (
             f"{pending.name} waits, with changes from {sources}. Run `haulout approve {pool.name}` to take it"

@@ -14,6 +14,7 @@ from haulout.plan.model.cluster import Pass
 from haulout.plan.model.failures import failure_reason
 from haulout.plan.model.host import Host, HostPlan
 from haulout.plan.model.pool import Pool
+from haulout.plan.model.requests import Disruptions
 
 _JOIN_SECONDS = 300
 _ERROR_MINUTES = 15
@@ -98,7 +99,7 @@ class Progress:
 def survey(run: Pass, pool: Pool, plans: list[HostPlan]) -> Progress:
     progress = Progress()
     goal = pool.goal_of(pool.target) if pool.target else None
-    driver = driver_for(pool.spec.driver)
+    driver, asked = driver_for(pool.spec.driver), Disruptions(pool)
     for plan in plans:
         host, spec = plan.host, plan.host.spec
         verified = not host.leaving and (host.is_verified(goal) if goal else not driver.has_target)
@@ -120,6 +121,8 @@ def survey(run: Pass, pool: Pool, plans: list[HostPlan]) -> Progress:
         need = spec.attempt or plan.approved or (plan.needs[0] if plan.needs else None)
         host_goal = plan.change.goal if plan.change else goal
         report = HostReport(host.name, _state(plan, goal, verified), need and need.cause, host_goal, reasons)
+        if asked and not host.leaving:
+            report.requested = asked.not_begun(host)
         progress.hosts[host.name] = report
         progress.by_outlook[outlook].append(report)
         if spec.attempt:
@@ -160,7 +163,7 @@ def _outlook(plan: HostPlan, reasons: tuple[Reason, ...], verified: bool) -> Out
 
 def _just_now(pool: Pool, host: Host) -> Reason:
     spec = host.spec
-    if spec.hold and not spec.attempt and spec.last_outcome and spec.last_outcome.failed:
+    if spec.hold and not (spec.attempt or host.leaving) and spec.last_outcome and spec.last_outcome.failed:
         return failure_reason(pool, spec.last_outcome)
     return _JUST_NOW[spec.attempt.step if spec.attempt else None]()
 

@@ -1,6 +1,6 @@
 """Status, from reasons. No decision ever reads it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from msgspec.structs import replace
@@ -8,7 +8,15 @@ from msgspec.structs import replace
 from haulout.api import names
 from haulout.api.meta import Condition, Truth
 from haulout.api.patch import merge_patch
-from haulout.api.pool import DeletionStatus, HostPool, HostSummary, Pending, PoolStatus, ShortMessage
+from haulout.api.pool import (
+    DeletionStatus,
+    HostPool,
+    HostSummary,
+    Pending,
+    PoolStatus,
+    Requested,
+    ShortMessage,
+)
 from haulout.api.release import Release
 from haulout.plan.core.actions import Event, Patch
 from haulout.plan.core.reasons import Reason, bounded, describe
@@ -18,6 +26,7 @@ from haulout.plan.model.availability import is_out
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.host import HostPlan
 from haulout.plan.model.pool import Pool, PoolDecision
+from haulout.plan.model.requests import CANCELLABLE
 from haulout.plan.pools.unreadable import PoolOutline
 from haulout.plan.status.conditions import Assessment, ConditionValue
 from haulout.plan.status.progress import Progress, survey
@@ -88,6 +97,7 @@ def _standstill_conditions(
 def _figures(pool: Pool, decision: PoolDecision, progress: Progress) -> PoolStatus:
     state = pool.state
     target, deployed = (each.goal.release if each else Release() for each in (pool.target, pool.deployed))
+    caveat = decision.pending_caveat.text if decision.pending_caveat else ""
     # A host that waits only for what its whole pool waits for is covered by the conditions.
     own = progress.blockers
     notable = (
@@ -109,14 +119,22 @@ def _figures(pool: Pool, decision: PoolDecision, progress: Progress) -> PoolStat
         degraded_count=len(progress.degraded),
         skipped_count=pool.skipped,
         hosts=tuple(islice(notable, _HOSTS_SHOWN)),
-        pending=Pending(state.pending, state.pending_since, decision.pending_changes)
+        pending=Pending(state.pending, state.pending_since, decision.pending_changes, caveat)
         if pool.pending and state.pending_since
         else None,
+        upcoming=decision.upcoming,
+        requested=tuple(_requested(progress)),
         deletion=DeletionStatus(state.deletion.direction)
         if state.deletion and state.deletion.direction
         else None,
         requests=tuple({request.kind: request for request in state.requests}.values()),
     )
+
+
+def _requested(progress: Progress) -> Iterator[Requested]:
+    for kind in CANCELLABLE:
+        if nodes := [entry.name for entry in progress.hosts.values() if kind in entry.requested]:
+            yield Requested(kind, len(nodes), tuple(nodes[:_HOSTS_SHOWN]))
 
 
 def _summary(entry: HostReport, reasons: tuple[Reason, ...]) -> HostSummary:

@@ -26,6 +26,9 @@ class GateInput:
         traits = self.run.traits[need.cause]
         return not (traits.goes_back or (traits.changes_release and self._owner_went_back))
 
+    def is_quarantined(self, need: Need) -> bool:
+        return need.goal is not None and self.run.quarantine_on(need.goal) is not None
+
     @cached_property
     def unrecovered_workloads(self) -> list[Reason]:
         run, pool = self.run, self.pool
@@ -39,8 +42,10 @@ class GateInput:
 
     @cached_property
     def _owner_went_back(self) -> bool:
-        taken = self.pool.state.history[-1:]
-        return any(entry.cause in ("Undo", "Revert") and not entry.deployed_at for entry in taken)
+        pool = self.pool
+        return not pool.deployed_order and any(
+            each.cause in ("Undo", "Revert") for each in pool.rollout_entries
+        )
 
 
 class Blocks(Enum):

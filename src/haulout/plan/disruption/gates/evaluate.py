@@ -66,6 +66,7 @@ class _Gates:
     def __init__(self, gate: GateInput) -> None:
         self._input = gate
         self._for_pool: dict[tuple[Need, bool], _ForPool] = {}
+        self._target_names = {entry.revision for entry in gate.pool.rollout_entries}
         self._expedites = [
             each
             for each in gate.pool.state.requests
@@ -99,7 +100,9 @@ class _Gates:
     def _check_pool(self, need: Need, expedited: bool) -> _ForPool:
         if (known := self._for_pool.get((need, expedited))) is None:
             traits = self._input.run.traits[need.cause]
-            gates = [g for g in table.GATES if g.applies_to(traits) and not (expedited and g.expedite_lifts)]
+            # A quarantine holds it whatever these say, so the advice to expedite would mislead.
+            lifted = expedited or self._input.is_quarantined(need)
+            gates = [g for g in table.GATES if g.applies_to(traits) and not (lifted and g.expedite_lifts)]
             answers = [(g, tuple(g.check(self._input, need))) for g in gates if isinstance(g, PoolGate)]
             known = self._for_pool[need, expedited] = _ForPool(
                 reasons=tuple(reason for _, reasons in answers for reason in reasons),
@@ -114,7 +117,7 @@ class _Gates:
         if need.request:
             return any(each.order >= need.request for each in self._expedites)
         pool, last = self._input.pool, self._expedites[-1] if self._expedites else None
-        if last is None or last.subject != pool.state.target or not 0 < pool.target_order <= last.order:
+        if last is None or last.subject not in self._target_names or not 0 < pool.target_order <= last.order:
             return False
         if self._input.run.traits[need.cause].goes_back:
             return last.rollback

@@ -48,7 +48,7 @@ OUTSIDE_WINDOW = Why(
 
 def quarantined(gate: GateInput, need: Need) -> Iterator[Reason]:
     if need.goal and (quarantine := gate.run.quarantine_on(need.goal)):
-        yield quarantine_reason(gate.pool, quarantine)
+        yield quarantine_reason(gate.run, gate.pool, quarantine)
 
 
 def target_unsettled(gate: GateInput, need: Need) -> Iterable[Reason]:

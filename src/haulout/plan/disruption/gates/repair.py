@@ -73,6 +73,12 @@ INHIBITED = Why(
     "The repair starts when that program ends its inhibitor, or at {until}",
     category=Category.INHIBITED,
 )
+BUSY = Why(
+    "UpgradeInProgress",
+    "An upgrade or an inhibitor of {holder} holds the node",
+    "The requested repair starts when that ends",
+    category=Category.UPGRADE_RUNNING,
+)
 SETTLING = Why(
     "Settling",
     "The cluster is settling after {event}",
@@ -82,7 +88,7 @@ SETTLING = Why(
 
 
 def out_of_steps(gate: GateInput, host: Host, need: Need) -> Iterator[Reason]:
-    if host.spec.unhealthy and host.spec.unhealthy.exhausted_at:
+    if host.spec.unhealthy and host.spec.unhealthy.exhausted_at and not need.request:
         yield OUT_OF_STEPS(pool=gate.pool.name)
 
 
@@ -93,8 +99,18 @@ def _while_steps_remain(check: Callable[[Pass, Pool, Host, Health], Iterable[Rea
     def guarded(gate: GateInput, host: Host, need: Need) -> Iterable[Reason]:
         health, unhealthy = gate.pool.spec.health, host.spec.unhealthy
         assert health is not None
-        assert unhealthy is not None
-        return () if unhealthy.exhausted_at else check(gate.run, gate.pool, host, health)
+        exhausted = unhealthy is not None and unhealthy.exhausted_at is not None and not need.request
+        return () if exhausted else check(gate.run, gate.pool, host, health)
+
+    return guarded
+
+
+def _unless_requested(check: HostCheck) -> HostCheck:
+    """These limit what Haulout does on its own judgement. A person who names one node has made theirs."""
+
+    @wraps(check)
+    def guarded(gate: GateInput, host: Host, need: Need) -> Iterable[Reason]:
+        return () if need.request else check(gate, host, need)
 
     return guarded
 
@@ -115,6 +131,7 @@ def paused(run: Pass, pool: Pool, host: Host, health: Health) -> Iterator[Reason
         yield RESTORED()
 
 
+@_unless_requested
 @_while_steps_remain
 def daily_limit(run: Pass, pool: Pool, host: Host, health: Health) -> Iterator[Reason]:
     attempt = host.spec.attempt
@@ -124,6 +141,7 @@ def daily_limit(run: Pass, pool: Pool, host: Host, health: Health) -> Iterator[R
         yield OUT_OF_TRIES(recent[-health.max_repairs_per_day] + DAY, count=len(recent), pool=pool.name)
 
 
+@_unless_requested
 @_while_steps_remain
 def mass_failure(run: Pass, pool: Pool, host: Host, health: Health) -> Iterator[Reason]:
     settle = timedelta(seconds=health.settle_seconds)
@@ -154,7 +172,11 @@ def own_update(run: Pass, pool: Pool, host: Host, health: Health) -> Iterator[Re
 
 @_while_steps_remain
 def upgrade_or_inhibitor(run: Pass, pool: Pool, host: Host, health: Health) -> Iterator[Reason]:
-    assert host.spec.unhealthy is not None
+    if host.spec.unhealthy is None:
+        # Someone asked to repair a node that is not due for it, so no outage limits the wait.
+        holders = [upgrade.source for upgrade in upgrades_over(run, host.member)]
+        yield from (BUSY(holder=each) for each in filter(None, (host.member.inhibitor, *holders)))
+        return
     deadline = host.spec.unhealthy.since + timedelta(seconds=health.upgrade_hold_seconds)
     if deadline <= run.now:
         return

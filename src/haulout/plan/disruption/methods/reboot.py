@@ -11,20 +11,18 @@ from haulout.plan.model.causes import Need
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.host import Host
 from haulout.plan.model.pool import Pool
-from haulout.plan.model.requests import asked_since, latest
+from haulout.plan.model.requests import Disruptions
 
 
 def _find(run: Pass, pool: Pool, hosts: list[Host]) -> Iterator[tuple[Host, Need | Reason]]:
-    requests = {} if pool.object.deleting else latest(pool, RequestKind.REBOOT)
+    asked = Disruptions(pool)
     for host in hosts:
         spec, wrong_files = host.spec, host.member.must_reboot_again
-        requested = bool(requests) and asked_since(requests, host.name, spec.served_order)
-        is_new = requested and asked_since(requests, host.name, host.stored.spec.seen_order)
+        first = asked.first(RequestKind.REBOOT, host)
+        is_new = first and asked.first(RequestKind.REBOOT, host, host.stored.spec.seen_order)
         if is_new and spec.backoff and not spec.backoff.revision:
             host.update(backoff=None)
-        if requested or wrong_files:
-            serials = (requests.get(subject, 0) for subject in ("", host.name))
-            first = min((each for each in serials if each > spec.served_order), default=0)
+        if first or wrong_files:
             yield host, Need(Cause.REBOOT, None, wrong_files and spec.hold is not None, first)
 
 

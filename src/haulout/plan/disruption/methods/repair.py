@@ -1,8 +1,11 @@
-"""Repairing a host that has been unhealthy for too long."""
+"""Repairing a host that has been unhealthy for too long, or because someone asked."""
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from haulout.api.host import Cause, Step
+from haulout.api.pool import RequestKind
 from haulout.plan.core.reasons import Reason
 from haulout.plan.disruption.methods.base import Method
 from haulout.plan.disruption.steps import repair
@@ -11,10 +14,22 @@ from haulout.plan.model.causes import Need
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.host import Host
 from haulout.plan.model.pool import Pool
+from haulout.plan.model.requests import Disruptions
 
 
 def _find(run: Pass, pool: Pool, hosts: list[Host]) -> Iterator[tuple[Host, Need | Reason]]:
-    return ((host, Need(Cause.REPAIR)) for host in hosts if host.spec.unhealthy)
+    asked = Disruptions(pool)
+    for host in hosts:
+        unhealthy, request = host.spec.unhealthy, asked.first(RequestKind.REPAIR, host)
+        if request and pool.spec.health is None:
+            host.update(repaired_serial=request)  # Or it would lie in wait until the pool has steps again.
+        elif request:
+            if unhealthy and unhealthy.remediated and not host.spec.attempt:
+                # The steps start over, so the objects of the last repair are leftovers.
+                host.update(unhealthy=replace(unhealthy, remediated=False))
+            yield host, Need(Cause.REPAIR, request=request)
+        elif unhealthy:
+            yield host, Need(Cause.REPAIR, request=unhealthy.request)
 
 
 REPAIR = Method(

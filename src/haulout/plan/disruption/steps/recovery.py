@@ -21,6 +21,9 @@ RECOVERING = Why("Recovering", "The node is healthy again", "It is uncordoned at
 STILL_OUT = Why(
     "Held", "The node stays cordoned, because {problem}", "Repair, delete or skip the node", stalls=True
 )
+LEAVES_CORDONED = Why(
+    "Held", "The node leaves its pool cordoned, because {problem}", "Uncordon it when you have fixed it"
+)
 SETTLING = Why(
     "Recovering", "The node stays cordoned, because {problem}", "It has until {until} to become healthy"
 )
@@ -46,8 +49,10 @@ def recover(run: Pass, pool: Pool, host: HostStep, hold: Hold) -> None:
         host.update(hold=Hold(hold.cause))  # The reason for its leftovers says what it waits for.
     elif problem:
         host.update(hold=Hold(hold.cause))
+        if host.leaving:
+            host.blockers += (LEAVES_CORDONED(problem=problem),)
         # Where a repair or another update may fix it, their gates say what it waits for.
-        if not (host.symptom or (host.may_stage and host.spec.broken_by_update)):
+        elif not (host.symptom or (host.may_stage and host.spec.broken_by_update)):
             reasons = (ended and failure_reason(pool, ended), STILL_OUT(problem=problem))
             host.blockers += tuple(each for each in reasons if each and each not in host.blockers)
     elif not trusted and (hold.healthy_since is None or hold.healthy_boot != boot):

@@ -94,6 +94,11 @@ def _template(run: Pass, reference: TemplateReference) -> Template | Reason | No
     )
 
 
+def template_problem(run: Pass, reference: TemplateReference) -> str:
+    found = _template(run, reference)
+    return found.text if isinstance(found, Reason) else ""
+
+
 def template_faults(run: Pass, pool: Pool) -> Iterator[Reason]:
     """Says that a template is of no use before the night on which it is needed."""
     seen = set()

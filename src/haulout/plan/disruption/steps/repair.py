@@ -6,7 +6,7 @@ from datetime import timedelta
 from msgspec.structs import replace
 
 from haulout.api import limits
-from haulout.api.host import Attempt, ErrorReason, Hold, Step
+from haulout.api.host import Attempt, ErrorReason, Hold, Step, Unhealthy
 from haulout.api.pool import RepairStep
 from haulout.plan.core.reasons import Why
 from haulout.plan.disruption.steps.attempts import HostStep, claim_if_taken, fire, grant, may_go_on, withdraw
@@ -23,13 +23,16 @@ from haulout.plan.disruption.steps.remediation import (
     LETTING_GO,
     is_still_to_make,
     remediate,
+    template_problem,
 )
 from haulout.plan.disruption.steps.soak import has_soaked
 from haulout.plan.disruption.transitions import Trigger
 from haulout.plan.drain import plan_drain
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.health import DAY
+from haulout.plan.model.host import Host
 from haulout.plan.model.pool import Pool
+from haulout.plan.model.remediations import has_been_fenced
 
 _DRAIN_SECONDS = 120
 _CLAIM_SECONDS = 30
@@ -53,10 +56,39 @@ def _step_of(pool: Pool, attempt: Attempt) -> RepairStep | None:
     return steps[attempt.repair_step] if attempt.repair_step < len(steps) else None
 
 
+def _can_reboot(host: Host) -> bool:
+    agent = host.member.agent
+    return agent is not None and not (agent.error and agent.error.reason is ErrorReason.REFUSED)
+
+
+def why_no_step_can_work(run: Pass, pool: Pool, host: Host) -> str:
+    """Empty if one may."""
+    no_agent = "" if _can_reboot(host) else f"{host.name} has no agent that could reboot it."
+    problems = [
+        template_problem(run, step.template_ref)
+        if step.action == "Template" and step.template_ref
+        else no_agent
+        for step in (pool.spec.health.repairs if pool.spec.health else ())
+    ]
+    return f"no repair step can work: {' '.join(dict.fromkeys(problems))}" if all(problems) else ""
+
+
+def _take_request(run: Pass, host: HostStep) -> None:
+    """The write that starts a step also uses the request up, so it causes one repair at most."""
+    spec, request = host.spec, host.approved.request if host.approved else 0
+    if request <= spec.repaired_serial:
+        return
+    unhealthy = spec.unhealthy or Unhealthy(spec.spell.since if spec.spell else run.now, host.symptom[:300])
+    boot = None if host.symptom else host.member.node.status.node_info.boot_id
+    host.update(
+        repaired_serial=request, unhealthy=replace(unhealthy, exhausted_at=None, request=request, boot=boot)
+    )
+
+
 def _has_recovered(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> bool:
     """Moves the attempt on if the repair has nothing more to do."""
     spec, member = host.spec, host.member
-    if member.may_reboot:
+    if member.may_reboot or host.awaits_repair:
         return False
     # A remediator's taints can keep a readiness gate from being met, so its objects go before those count.
     if spec.remediations and (not spec.unhealthy or (member.ready and not (host.symptom or member.doomed))):
@@ -110,8 +142,10 @@ def draining(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> None:
         elif run.reached(attempt.since + pool.reboot_timeout):
             _leave_cordoned(run, host, attempt, "its next repair step is still held")
     elif why := why_not_cordoned(run, host, attempt):
+        _take_request(run, host)
         _escalate(run, host, attempt, why)
     elif _is_drained_enough(run, pool, host, attempt):
+        _take_request(run, host)
         _begin(run, pool, host, attempt, step)
 
 
@@ -136,7 +170,7 @@ def _count(run: Pass, host: HostStep, attempt: Attempt) -> None:
 
 
 def _begin(run: Pass, pool: Pool, host: HostStep, attempt: Attempt, step: RepairStep) -> None:
-    agent, template = host.member.agent, step.template_ref
+    template = step.template_ref
     _count(run, host, attempt)
     if step.action == "Template" and template:
         made = (*(other for other in host.spec.remediations if other != template), template)
@@ -144,7 +178,7 @@ def _begin(run: Pass, pool: Pool, host: HostStep, attempt: Attempt, step: Repair
         unhealthy = replace(host.spec.unhealthy, remediated=True)
         host.update(remediations=made[-2 * limits.REPAIR_STEPS :], unhealthy=unhealthy)
         fire(run, host, Trigger.REMEDIATION_DUE)
-    elif agent is None or (agent.error and agent.error.reason is ErrorReason.REFUSED):
+    elif not _can_reboot(host):
         _escalate(run, host, attempt, "it has no agent that could reboot it")
     else:
         grant(run, pool, host)
@@ -190,7 +224,11 @@ def remediating(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> None
         return
     step = _step_of(pool, attempt) or RepairStep("Template")
     until = attempt.since + timedelta(seconds=step.timeout_seconds)
-    if over := remediate(run, pool, host, until):
+    unhealthy = host.spec.unhealthy
+    if unhealthy and host.awaits_repair and until <= run.now and has_been_fenced(run, host):
+        # Not every remediator reboots. A success is believed only now, since one may report it before it has.
+        host.update(unhealthy=replace(unhealthy, boot=None))
+    elif over := remediate(run, pool, host, until):
         _escalate(run, host, attempt, over)
 
 
