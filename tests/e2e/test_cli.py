@@ -130,7 +130,22 @@ def test_a_pools_life_with_the_real_controller(cluster, kubelet, haulout, dead_s
             cluster.apply(platform)
             eventually(lambda: status().get("pending"))
             assert "+trusted\n" in haulout("approve", "workers", "--yes").stdout
+            assert "had no effect" in the_one_line(haulout("expedite", "workers", check=False))
+            cluster.apply(
+                {
+                    "apiVersion": "haulout.dev/v1alpha1",
+                    "kind": "UpgradeSignal",
+                    "metadata": {"name": "upgrade"},
+                    "spec": {"state": "Active"},
+                }
+            )
+            haulout("reboot", "workers", "--yes")
+            assert eventually(lambda: status().get("requested")) == [
+                {"kind": "reboot", "count": 1, "nodes": ["node-1"]}
+            ]
+            eventually(lambda: "holds updates" in str(status()["conditions"]))
             assert haulout.json("expedite", "workers")["subject"].startswith("workers-2-")
+            assert haulout.json("cancel", "workers")["effect"] == "Withdrew the reboot of node-1."
             assert [each["reason"] for each in haulout.json("explain", "node-1")["reasons"]] == [
                 "AwaitingAgent"
             ]

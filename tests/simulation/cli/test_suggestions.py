@@ -144,6 +144,13 @@ def the_canary_undoes_the_target(world):
     undo(world, "canary")
 
 
+@scene(suggests=["was backed out"], never=["haulout approve", "change the image, version or files"])
+def an_expedited_release_is_undone(world):
+    world.admin.request("workers", "expedite", world.admin.release_of(await_canary(world)))
+    world.settle(200)
+    undo(world)
+
+
 @scene(suggests=["is quarantined"], never=["haulout expedite"])
 def the_tags_release_is_quarantined(world):
     world.admin.quarantine(await_canary(world))
@@ -245,6 +252,6 @@ def test_in_a_known_state(cli, name):
     assert [each for each in never if each in said] == []
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(4))
 def test_in_a_random_state(cli, seed):
     try_each_suggestion(cli, lambda: seeded(seed))

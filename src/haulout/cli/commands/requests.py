@@ -46,7 +46,7 @@ _ACCEPTED = {
     RequestKind.RETRY: "Requested a retry of {hosts}.",
     RequestKind.REBOOT: "Requested one reboot of {hosts}.",
     RequestKind.UNDO: "{pool} returns to {subject}, and holds there until the next edit or approval.",
-    RequestKind.EXPEDITE: "Expedited {subject}. This no longer holds it: {effect}",
+    RequestKind.EXPEDITE: "Expedited {subject}, and lifted what held it: {effect}",
     RequestKind.REPAIR: "Requested a repair of {hosts}. It starts as soon as it has a slot.",
     RequestKind.CANCEL: "{effect}",
 }

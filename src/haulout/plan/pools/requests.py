@@ -195,7 +195,7 @@ def _expedite(run: Pass, pool: Pool, found: Findings, request: Request, foresigh
     quarantine = target and run.quarantine_on(pool.goal_of(target))
     reasons = [quarantine_reason(run, pool, quarantine)] if quarantine else []
     reasons += [*found.blockers, *holds.others, *found.newer_release]
-    refusal = "no window, canary pool or upgrade holds anything"
+    refusal = "no window, canary pool or upgrade holds the present target or a reboot"
     if pool.pending and not found.pending_caveat:
         refusal += f". {pool.state.pending} waits for `haulout approve {pool.name}`"
     elif holds.to_come and not reasons:

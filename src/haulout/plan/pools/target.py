@@ -224,6 +224,16 @@ def _what(undone: Undone) -> str:
     return short(undone.release) or f"the change of files in {undone.left.name}"
 
 
+def _backed_out_of_spec(pool: Pool) -> str:
+    """What an undo has backed out, and the spec still asks for. It is not pending until it has soaked."""
+    followed = pool.state.followed
+    for newest in followed.releases[-1:] if followed else ():
+        if pool.past.backed_out_release(newest.id):
+            return short(newest.id)
+    undone = pool.past.backed_out(pool.pending) if pool.pending else None
+    return _what(undone) if undone else ""
+
+
 def _caveat(run: Pass, pool: Pool, pending: HostRevision) -> Reason | None:
     if quarantine := run.quarantine_on(pool.goal_of(pending)):
         return BANNED(revision=pending.name, why=quarantine_reason(run, pool, quarantine).text)
@@ -242,8 +252,8 @@ def _explain(run: Pass, pool: Pool, found: Findings, *, takes_approvals: bool) -
     approve = f"run `haulout approve {pool.name}`, or " if approvable else ""
     if state.pin and state.target:
         # Any other edit would end the pin too, and roll out the same thing again.
-        if pending and (undone := pool.past.backed_out(pending)):
-            found.remarks.append(PINNED_AGAINST(revision=state.target, what=_what(undone)))
+        if what := _backed_out_of_spec(pool):
+            found.remarks.append(PINNED_AGAINST(revision=state.target, what=what))
         else:
             why = "an undo" if state.pin.why == "Undo" else "a restore"
             found.remarks.append(PINNED(revision=state.target, why=why, approve=approve))

@@ -15,6 +15,7 @@ from haulout.plan.pools.findings import Findings
 
 _MOVED = "{source} has moved to {release}, which"
 _OR_NOW = "To take it now, run `haulout expedite {pool} --release {release}`"
+_REPLACE = "Publish another release, or name a digest or version"
 SOAKING = Why(
     "AfterPool",
     f"{_MOVED} has not yet soaked in {{others}}",
@@ -30,10 +31,8 @@ TOO_FAST = Why(
     "{source} moves too fast: it has moved again before any new release soaked in {others}",
     "Shorten soakSeconds, move the tag less often, or name a digest",
 )
-QUARANTINED = Why("AfterPool", f"{_MOVED} is quarantined", "This pool waits for the next release")
-BACKED_OUT = Why(
-    "AfterPool", f"{_MOVED} an undo has backed out of {{others}}", "This pool waits for the next release"
-)
+QUARANTINED = Why("AfterPool", f"{_MOVED} is quarantined", _REPLACE)
+BACKED_OUT = Why("AfterPool", f"{_MOVED} an undo has backed out of {{others}}", _REPLACE)
 
 
 def objection(run: Pass, pool: Pool, source: str, release: Release) -> Reason | None:
