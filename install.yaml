@@ -1737,12 +1737,6 @@ spec:
                 format: int64
                 minimum: 0
                 maximum: 9007199254740991
-              repairedSerial:
-                description: Requests for a repair up to this serial are served.
-                type: integer
-                format: int64
-                minimum: 0
-                maximum: 9007199254740991
               joinedSerial:
                 description: The pool's latest serial when the host joined.
                 type: integer
@@ -2480,6 +2474,12 @@ spec:
                   format: date-time
                   maxLength: 35
                   pattern: ^[1-9]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+              repairedSerial:
+                description: Requests for a repair up to this serial are served.
+                type: integer
+                format: int64
+                minimum: 0
+                maximum: 9007199254740991
               remediations:
                 description: Templates from which remediation objects were made that may still exist.
                 type: array

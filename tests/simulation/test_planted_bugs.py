@@ -1,6 +1,7 @@
 """The checks can fail: each bug here is planted in the product, and the simulation must catch it by name."""
 
 import dataclasses
+import inspect
 
 import pytest
 from msgspec.structs import replace
@@ -112,7 +113,7 @@ def test_one_repair_more_than_the_daily_limit_is_caught(world, monkeypatch):
 
     @repair._while_steps_remain
     def one_more(run, pool, host, policy):
-        return repair.daily_limit.__wrapped__(run, pool, host, replace(policy, max_repairs_per_day=2))
+        return inspect.unwrap(repair.daily_limit)(run, pool, host, replace(policy, max_repairs_per_day=2))
 
     rows = (
         dataclasses.replace(g, check=one_more) if g.check is repair.daily_limit else g for g in table.GATES

@@ -319,8 +319,6 @@ class HostSpec(Model, frozen=True):
     joined_at: datetime | None = None
     served_serial: Serial | None = None
     """Requests for a reboot up to this serial are served."""
-    repaired_serial: Serial = 0
-    """Requests for a repair up to this serial are served."""
     joined_serial: Serial | None = None
     """The pool's latest serial when the host joined."""
     seen_serial: Serial | None = None
@@ -353,6 +351,8 @@ class HostSpec(Model, frozen=True):
     unhealthy: Unhealthy | None = field(default=None, name="ailment")
     repairs: Annotated[tuple[datetime, ...], Meta(max_length=100)] = ()
     """When recent repairs began."""
+    repaired_serial: Serial = 0
+    """Requests for a repair up to this serial are served."""
     remediations: Annotated[tuple[TemplateReference, ...], Meta(max_length=2 * limits.REPAIR_STEPS)] = ()
     """Templates from which remediation objects were made that may still exist."""
     offboarding_since: datetime | None = field(default=None, name="releasingSince")
