@@ -153,6 +153,16 @@ def test_it_waits_for_the_budget_and_the_quorum(world, cli, held_by, code, cance
     assert world.reboots() == [0, int(not cancelled), 0]
 
 
+def test_an_endless_upgrade_that_holds_a_requested_repair_stalls_the_pool(world, cli):
+    with_repairs(world, "Reboot")
+    world.admin.cordon("workers-1")
+    cli("repair", "workers-2", "--yes")
+    world.admin.signal("Active")
+    world.admin.cordon("workers-1", False)
+    world.finish()
+    assert (world.reason("workers", "Stalled"), world.reboots()) == ("UpgradeStuck", [0, 0, 0])
+
+
 def missing_template(world):
     steps = health("Template")["repairs"]
     steps[0]["templateRef"] = steps[0]["templateRef"] | {"name": "missing"}

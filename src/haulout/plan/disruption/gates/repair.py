@@ -79,6 +79,13 @@ BUSY = Why(
     "The requested repair starts when that ends",
     category=Category.UPGRADE_RUNNING,
 )
+BUSY_FOR_LONG = Why(
+    "UpgradeStuck",
+    "The upgrade of {holder} holds the node, and has run for longer than upgradeHoldSeconds",
+    "Finish that upgrade",
+    stalls=True,
+    category=Category.UPGRADE_RUNNING,
+)
 SETTLING = Why(
     "Settling",
     "The cluster is settling after {event}",
@@ -174,8 +181,12 @@ def own_update(run: Pass, pool: Pool, host: Host, health: Health) -> Iterator[Re
 def upgrade_or_inhibitor(run: Pass, pool: Pool, host: Host, health: Health) -> Iterator[Reason]:
     if host.spec.unhealthy is None:
         # Someone asked to repair a node that is not due for it, so no outage limits the wait.
-        holders = [upgrade.source for upgrade in upgrades_over(run, host.member)]
-        yield from (BUSY(holder=each) for each in filter(None, (host.member.inhibitor, *holders)))
+        if host.member.inhibitor:
+            yield BUSY(holder=host.member.inhibitor)
+        began = {each.source: each.since for each in pool.state.disturbances}
+        for upgrade in upgrades_over(run, host.member):
+            stuck = run.reached(began.get(upgrade.source, run.now), health.upgrade_hold_seconds)
+            yield (BUSY_FOR_LONG if stuck else BUSY)(holder=upgrade.source)
         return
     deadline = host.spec.unhealthy.since + timedelta(seconds=health.upgrade_hold_seconds)
     if deadline <= run.now:
