@@ -287,6 +287,10 @@ class Unhealthy(Model, frozen=True):
     """The host's `remediations` are for this spell of bad health, and not left over from an earlier one."""
     exhausted_at: datetime | None = None
     """When the last repair step ran out."""
+    request: Serial = 0
+    """The request that its present repair serves, or 0."""
+    boot: Word | None = None
+    """For a requested repair of a node with no symptom: the boot that the repair must end."""
 
 
 class Symptom(Model, frozen=True):
@@ -357,6 +361,8 @@ class HostSpec(Model, frozen=True):
     unhealthy: Unhealthy | None = field(default=None, name="ailment")
     repairs: Annotated[tuple[datetime, ...], Meta(max_length=100)] = ()
     """When recent repairs began."""
+    repaired_serial: Serial = 0
+    """Requests for a repair up to this serial are served."""
     remediations: Annotated[tuple[TemplateReference, ...], Meta(max_length=2 * limits.REPAIR_STEPS)] = ()
     """Templates from which remediation objects were made that may still exist."""
     offboarding_since: datetime | None = field(default=None, name="releasingSince")

@@ -31,6 +31,8 @@ COMMANDS = {
     "undo": ("requests", "Acting"),
     "retry": ("requests", "Acting"),
     "reboot": ("requests", "Acting"),
+    "repair": ("requests", "Acting"),
+    "cancel": ("requests", "Acting"),
     "drain": ("drain", "Acting"),
     "uncordon": ("uncordon", "Acting"),
     "import": ("importing", "Acting"),

@@ -33,7 +33,6 @@ def render_quarantine(wanted: Wanted, answers: list[Answer[Done]], fleet: bool) 
         for index, (line, style) in enumerate(_lines(answer)):
             subject = answer.context if fleet else short(wanted.id)
             table.add("" if index else subject, text(line, style))
-    table.columns[0].no_wrap = True
     return table
 
 
