@@ -37,6 +37,8 @@ _LIMITS = {
     "AFTER_POOLS": ("Entries in `rollout.after`", _API_SERVER),
     "REPAIR_STEPS": ("Entries in `health.repairs`", _API_SERVER),
     "SAMPLE_SIZE": ("`sampleSize` and the failure thresholds", _API_SERVER),
+    "REASON_LENGTH": ("Characters in a command's `--reason`", "the command fails"),
+    "DISRUPTIONS": ("Disruptions in a host's [history](audit.md)", "the oldest is dropped"),
     "SELECTOR_TERMS": ("Labels, or expressions, in one selector", _API_SERVER),
     "INDEX_CHILDREN": ("Images in a multi-architecture index", "the pool says `TagResolutionError`"),
     "HOST_FILE_BYTES": ("A host's own file that a pool replaces", "the host says `StagingFailed`"),
@@ -63,10 +65,12 @@ def api() -> str:
 
 def _fields(schema: Json, prefix: str, seen: dict[str, str]) -> Iterator[str]:
     for name, field in schema.get("properties", {}).items():
-        if not prefix and name not in ("spec", "status"):
+        if not prefix and name not in ("spec", "status", "history"):
             continue
         path = prefix + name + ("[]" if "items" in field else "")
         inner = field.get("items", field)
+        if "properties" in field.get("additionalProperties", {}) and _type(field) == "object":
+            path, inner = f"{path}.*", field["additionalProperties"]
         shape = json.dumps(inner.get("properties"))
         first = seen.setdefault(shape, path) if _type(inner) == "object" and shape != "null" else path
         default = f"`{json.dumps(field['default'])}`" if field.get("default", {}) != {} else ""

@@ -845,6 +845,22 @@ spec:
                       format: int64
                       minimum: 0
                       maximum: 9007199254740991
+                    requester:
+                      description: Who asked. Empty if that is not known.
+                      type: object
+                      properties:
+                        user:
+                          description: As the API server identified them.
+                          type: string
+                          maxLength: 320
+                        manager:
+                          description: 'Without a user: the field manager of the write. Each client chooses that name itself.'
+                          type: string
+                          maxLength: 320
+                        reason:
+                          description: In their own words.
+                          type: string
+                          maxLength: 256
               conditions:
                 type: array
                 maxItems: 16
@@ -1912,6 +1928,73 @@ spec:
                     format: date-time
                     maxLength: 35
                     pattern: ^[1-9]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                  origins:
+                    description: Its cause first. This and the fields below are kept for the host's history, and no decision reads them.
+                    type: array
+                    maxItems: 8
+                    items:
+                      description: Something that led to a disruption.
+                      type: object
+                      required:
+                      - why
+                      properties:
+                        why:
+                          type: string
+                          maxLength: 320
+                        requester:
+                          description: Who asked. Empty if that is not known.
+                          type: object
+                          properties:
+                            user:
+                              description: As the API server identified them.
+                              type: string
+                              maxLength: 320
+                            manager:
+                              description: 'Without a user: the field manager of the write. Each client chooses that name itself.'
+                              type: string
+                              maxLength: 320
+                            reason:
+                              description: In their own words.
+                              type: string
+                              maxLength: 256
+                  earlierSteps:
+                    type: array
+                    maxItems: 24
+                    items:
+                      type: object
+                      required:
+                      - step
+                      - at
+                      properties:
+                        step:
+                          type: string
+                          enum:
+                          - Draining
+                          - Granted
+                          - Rebooting
+                          - Remediating
+                          - CleaningUp
+                          - Soaking
+                          - GivingBack
+                        at:
+                          type: string
+                          format: date-time
+                          maxLength: 35
+                          pattern: ^[1-9]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                  omittedSteps:
+                    type: integer
+                    format: int64
+                    minimum: 0
+                    maximum: 2147483647
+                  note:
+                    description: Its latest setback.
+                    type: string
+                    maxLength: 400
+                  rollout:
+                    type: integer
+                    format: int64
+                    minimum: 0
+                    maximum: 9007199254740991
               grant:
                 description: Permission to end one boot, once.
                 type: object
@@ -2126,6 +2209,18 @@ spec:
               retry:
                 description: 'Someone asked: it is updated once more, even though it runs the target or has drifted from it.'
                 type: boolean
+              retriedSerial:
+                description: The retry that has freed it for its next attempt.
+                type: integer
+                format: int64
+                minimum: 0
+                maximum: 9007199254740991
+              disruptions:
+                description: How many of its attempts have been added to `history`.
+                type: integer
+                format: int64
+                minimum: 0
+                maximum: 2147483647
               hold:
                 description: The host failed, and stays cordoned until it recovers.
                 type: object
@@ -2551,6 +2646,137 @@ spec:
                     message:
                       type: string
                       maxLength: 4096
+          history:
+            description: The host's latest disruptions. The keys are reused in turn, so adding one needs no read of the rest.
+            type: object
+            properties:
+              disruptions:
+                type: object
+                maxProperties: 20
+                additionalProperties:
+                  description: One slot that the host held.
+                  type: object
+                  required:
+                  - number
+                  - cause
+                  - startedAt
+                  properties:
+                    number:
+                      description: Counts the host's disruptions from 1.
+                      type: integer
+                      format: int64
+                      minimum: 0
+                      maximum: 2147483647
+                    cause:
+                      type: string
+                      enum:
+                      - Repair
+                      - Rollback
+                      - Update
+                      - Reboot
+                    startedAt:
+                      type: string
+                      format: date-time
+                      maxLength: 35
+                      pattern: ^[1-9]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                    endedAt:
+                      type: string
+                      format: date-time
+                      maxLength: 35
+                      pattern: ^[1-9]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                    result:
+                      description: That of its outcome, or else `Succeeded`, `Failed`, `GivenBack`, or `Voided` by a restore.
+                      type: string
+                      maxLength: 320
+                    note:
+                      type: string
+                      maxLength: 400
+                    origins:
+                      type: array
+                      maxItems: 8
+                      items:
+                        description: Something that led to a disruption.
+                        type: object
+                        required:
+                        - why
+                        properties:
+                          why:
+                            type: string
+                            maxLength: 320
+                          requester:
+                            description: Who asked. Empty if that is not known.
+                            type: object
+                            properties:
+                              user:
+                                description: As the API server identified them.
+                                type: string
+                                maxLength: 320
+                              manager:
+                                description: 'Without a user: the field manager of the write. Each client chooses that name itself.'
+                                type: string
+                                maxLength: 320
+                              reason:
+                                description: In their own words.
+                                type: string
+                                maxLength: 256
+                    steps:
+                      type: array
+                      maxItems: 24
+                      items:
+                        type: object
+                        required:
+                        - step
+                        - at
+                        properties:
+                          step:
+                            type: string
+                            enum:
+                            - Draining
+                            - Granted
+                            - Rebooting
+                            - Remediating
+                            - CleaningUp
+                            - Soaking
+                            - GivingBack
+                          at:
+                            type: string
+                            format: date-time
+                            maxLength: 35
+                            pattern: ^[1-9]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                    omittedSteps:
+                      description: How many more steps came between the first two of `steps`.
+                      type: integer
+                      format: int64
+                      minimum: 0
+                      maximum: 2147483647
+                    returnedAt:
+                      description: When the host went back into service. Unset if it was left cordoned.
+                      type: string
+                      format: date-time
+                      maxLength: 35
+                      pattern: ^[1-9]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                    revision:
+                      type: string
+                      maxLength: 320
+                    release:
+                      type: string
+                      maxLength: 320
+                    rollout:
+                      description: The serial of the target, or of the request for a whole pool, that it was part of.
+                      type: integer
+                      format: int64
+                      minimum: 0
+                      maximum: 9007199254740991
+              recoveries:
+                description: When a host that a disruption left cordoned went back into service, under that disruption's key.
+                type: object
+                maxProperties: 20
+                additionalProperties:
+                  type: string
+                  format: date-time
+                  maxLength: 35
+                  pattern: ^[1-9]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+            x-kubernetes-map-type: atomic
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -2956,6 +3182,22 @@ spec:
                       format: int64
                       minimum: 0
                       maximum: 9007199254740991
+                    requester:
+                      description: Who asked. Empty if that is not known.
+                      type: object
+                      properties:
+                        user:
+                          description: As the API server identified them.
+                          type: string
+                          maxLength: 320
+                        manager:
+                          description: 'Without a user: the field manager of the write. Each client chooses that name itself.'
+                          type: string
+                          maxLength: 320
+                        reason:
+                          description: In their own words.
+                          type: string
+                          maxLength: 256
               runs:
                 type: array
                 maxItems: 20
@@ -3098,6 +3340,63 @@ spec:
                       format: int64
                       minimum: 0
                       maximum: 9007199254740991
+                    requester:
+                      description: Who asked. Empty if that is not known.
+                      type: object
+                      properties:
+                        user:
+                          description: As the API server identified them.
+                          type: string
+                          maxLength: 320
+                        manager:
+                          description: 'Without a user: the field manager of the write. Each client chooses that name itself.'
+                          type: string
+                          maxLength: 320
+                        reason:
+                          description: In their own words.
+                          type: string
+                          maxLength: 256
+              pauses:
+                description: 'The latest pauses and resumes, oldest first. For people: no decision reads it.'
+                type: array
+                maxItems: 10
+                items:
+                  description: A change of `rollout.paused`.
+                  type: object
+                  required:
+                  - paused
+                  - at
+                  - serial
+                  properties:
+                    paused:
+                      type: boolean
+                    at:
+                      type: string
+                      format: date-time
+                      maxLength: 35
+                      pattern: ^[1-9]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                    serial:
+                      description: The pool's latest serial at that moment.
+                      type: integer
+                      format: int64
+                      minimum: 0
+                      maximum: 9007199254740991
+                    requester:
+                      description: Who asked. Empty if that is not known.
+                      type: object
+                      properties:
+                        user:
+                          description: As the API server identified them.
+                          type: string
+                          maxLength: 320
+                        manager:
+                          description: 'Without a user: the field manager of the write. Each client chooses that name itself.'
+                          type: string
+                          maxLength: 320
+                        reason:
+                          description: In their own words.
+                          type: string
+                          maxLength: 256
               outcomes:
                 description: The latest outcomes, the latest failures and one success of each release that failed, oldest first.
                 type: array

@@ -873,6 +873,56 @@ rules:
   - patch
   - delete
   - update
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: haulout-requesters
+  labels:
+    app.kubernetes.io/name: haulout
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - haulout.dev
+      apiVersions:
+      - '*'
+      operations:
+      - CREATE
+      - UPDATE
+      resources:
+      - '*'
+    excludeResourceRules:
+    - apiGroups:
+      - haulout.dev
+      apiVersions:
+      - '*'
+      operations:
+      - CREATE
+      - UPDATE
+      resources:
+      - managedhosts
+      - hostrevisions
+      - hostpoolstates
+  variables:
+  - name: annotations
+    expression: object.metadata.?annotations.orValue({})
+  validations:
+  - expression: variables.annotations.all(key, !key.startsWith('requester.haulout.dev/') || oldObject != null && oldObject.metadata.?annotations[?key].orValue('') == variables.annotations[key] || [variables.annotations[key].split('\n')].all(lines, size(lines) < 5 || lines[0] in ['', request.userInfo.username] || lines[1] != '' && lines[1] != object.metadata.uid || lines[1] != '' && int(lines[2]) < object.metadata.generation || oldObject == null && authorizer.group('').resource('users').name(lines[0]).check('impersonate').allowed()))
+    message: an annotation requester.haulout.dev/* names only the user who writes it; leave it out
+    reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: haulout-requesters
+  labels:
+    app.kubernetes.io/name: haulout
+spec:
+  policyName: haulout-requesters
+  validationActions:
+  - Deny
 {{- end }}
 {{- if .Values.controller.adoptBootcPools }}
 ---

@@ -10,12 +10,16 @@ from haulout.api import limits, names
 from haulout.api.meta import Count, LocalReference, Model, Name, Object, Text, Word
 from haulout.api.pool import Driver, TemplateReference
 from haulout.api.release import Release
+from haulout.api.requester import Requester
 from haulout.api.serials import Serial, migrated
 
 RECORDED_PODS = 256
 """More than the pods that a kubelet can run."""
 FLAPS = 3
 """A node that becomes unhealthy this often within a short time is flapping."""
+ORIGINS = 8
+STEP_STARTS = 24
+NOTE_LENGTH = 400
 
 
 class Cause(StrEnum):
@@ -101,6 +105,23 @@ class Grant(Model, frozen=True):
     revert: Revert | None = None
 
 
+class Origin(Model, frozen=True):
+    """Something that led to a disruption."""
+
+    why: Word
+    requester: Requester = Requester()
+
+
+class StepStart(Model, frozen=True):
+    step: Step
+    at: datetime
+
+
+Origins = Annotated[tuple[Origin, ...], Meta(max_length=ORIGINS)]
+StepStarts = Annotated[tuple[StepStart, ...], Meta(max_length=STEP_STARTS)]
+Note = Annotated[str, Meta(max_length=NOTE_LENGTH)]
+
+
 class Attempt(Model, frozen=True):
     """While present, the host holds a slot."""
 
@@ -147,6 +168,13 @@ class Attempt(Model, frozen=True):
     """The index in `health.repairs`."""
     outage_ended_at: datetime | None = None
     """The controller lost the API server until then, which could have kept the agent from starting."""
+    origins: Origins = ()
+    """Its cause first. This and the next four fields are for its history, and no decision reads them."""
+    earlier_steps: StepStarts = ()
+    omitted_steps: Count = 0
+    note: Note = ""
+    """Its latest setback."""
+    rollout: Serial = 0
 
     @property
     def granted_order(self) -> int:
@@ -335,6 +363,10 @@ class HostSpec(Model, frozen=True):
     """When it was found to have left the target by itself."""
     retry: bool = False
     """Someone asked: it is updated once more, even though it runs the target or has drifted from it."""
+    retried_serial: Serial | None = None
+    """The retry that has freed it for its next attempt."""
+    disruptions: Count = 0
+    """How many of its attempts have been added to `history`."""
     hold: Hold | None = None
     node_pods: NodePods | None = None
     moved: Moved | None = None
@@ -470,6 +502,8 @@ class ManagedHost(Object, frozen=True, kw_only=True):
     API_VERSION = names.API_VERSION
     KIND = "ManagedHost"
     PLURAL = "managedhosts"
+    PAGE = 100
+    """A full history makes each of them several times as large in a reply."""
 
     spec: HostSpec
     status: HostStatus = HostStatus()

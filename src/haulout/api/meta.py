@@ -1,9 +1,9 @@
 """What every Kubernetes object has in common."""
 
 from datetime import datetime
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 Name = Annotated[str, Meta(min_length=1, max_length=253)]
 Word = Annotated[str, Meta(max_length=320)]
@@ -38,6 +38,30 @@ class ObjectMeta(Model, frozen=True):
     annotations: dict[str, str] = {}
     finalizers: tuple[str, ...] = ()
     owner_references: tuple[OwnerReference, ...] = ()
+
+
+class _OwnedFields(Model, frozen=True):
+    metadata: dict[str, Any] = field(name="f:metadata", default={})
+    spec: dict[str, Any] = field(name="f:spec", default={})
+
+
+class ManagedFields(Model, frozen=True):
+    """The fields that one client has set, without those of the status."""
+
+    manager: str = ""
+    fields_v1: _OwnedFields = field(default_factory=_OwnedFields)
+
+    def owns(self, path: tuple[str, ...]) -> bool:
+        owned: Any = getattr(self.fields_v1, path[0]) or None
+        for name in path[1:]:
+            owned = owned.get(f"f:{name}") if isinstance(owned, dict) else None
+        return owned is not None
+
+
+class ManagedMeta(ObjectMeta, frozen=True):
+    """Only for kinds with few objects, because it takes much more memory."""
+
+    managed_fields: tuple[ManagedFields, ...] = ()
 
 
 class Object(Model, frozen=True, kw_only=True):

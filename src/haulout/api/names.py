@@ -21,6 +21,7 @@ DRAIN_LABEL = f"{GROUP}/drain"
 STAGE_ANNOTATION = f"{GROUP}/stage"
 SERVER_TIME_ANNOTATION = f"{GROUP}/server-time"
 NODE_UID_ANNOTATION = f"{GROUP}/node-uid"
+REQUESTER_PREFIX = f"requester.{GROUP}/"
 CONTROLLER_POD_LABELS = {"app.kubernetes.io/name": "haulout", "app.kubernetes.io/component": "controller"}
 PULL_SECRETS_ROLE = "haulout-pull-secrets"
 

@@ -6,7 +6,7 @@ from msgspec import Meta, field
 
 from haulout.api import names
 from haulout.api.host import Outcome
-from haulout.api.meta import Model, Object, PositiveSeconds, Text, Word
+from haulout.api.meta import ManagedMeta, Model, Object, PositiveSeconds, Text, Word
 from haulout.api.release import Files
 from haulout.api.selectors import Selector
 
@@ -104,4 +104,5 @@ class QuarantinedRelease(Object, frozen=True, kw_only=True):
     KIND = "QuarantinedRelease"
     PLURAL = "quarantinedreleases"
 
+    metadata: ManagedMeta
     spec: QuarantineSpec

@@ -11,6 +11,7 @@ from haulout.api.meta import (
     Condition,
     Count,
     LocalReference,
+    ManagedMeta,
     Model,
     Name,
     Object,
@@ -21,6 +22,7 @@ from haulout.api.meta import (
     Word,
 )
 from haulout.api.release import Files, Image
+from haulout.api.requester import Requester
 from haulout.api.selectors import Selector
 from haulout.api.serials import Serial, migrated
 
@@ -298,6 +300,7 @@ class Request(Model, frozen=True):
     """For an expedite: the pool was rolling back when it was asked for, so it covers that rollback."""
     serial: Serial | None = None
     """Its place among the pool's requests, targets and outcomes."""
+    requester: Requester = Requester()
 
     @property
     def order(self) -> int:
@@ -362,5 +365,6 @@ class HostPool(Object, frozen=True, kw_only=True):
     KIND = "HostPool"
     PLURAL = "hostpools"
 
+    metadata: ManagedMeta
     spec: PoolSpec
     status: PoolStatus = PoolStatus()

@@ -11,6 +11,7 @@ from haulout.api.host import Goal, Moved, Outcome
 from haulout.api.meta import Count, Model, Name, Object, Text, Word
 from haulout.api.pool import Direction, Request
 from haulout.api.release import File, Files, Image, Release
+from haulout.api.requester import Requester
 from haulout.api.selectors import Selector
 from haulout.api.serials import Serial, migrated
 from haulout.api.sharing import shared
@@ -83,6 +84,7 @@ class HistoryEntry(Model, frozen=True):
     deployed_at: datetime | None = None
     serial: Serial | None = None
     deployed_serial: Serial | None = None
+    requester: Requester = Requester()
 
     @property
     def order(self) -> int:
@@ -120,6 +122,16 @@ class Pin(Model, frozen=True):
     why: Literal["Undo", "Restore"]
     owner: Word
     """A fingerprint of the owner's image, version and files; a change of them ends the pin."""
+
+
+class Pause(Model, frozen=True):
+    """A change of `rollout.paused`."""
+
+    paused: bool
+    at: datetime
+    serial: Serial
+    """The pool's latest serial at that moment."""
+    requester: Requester = Requester()
 
 
 class Verdict(Model, frozen=True):
@@ -186,6 +198,8 @@ class StateSpec(Model, frozen=True):
     revision_runs: Annotated[tuple[Run, ...], Meta(max_length=SIGHTINGS)] = ()
     """Like `runs`, but a change of files ends one too."""
     requests: Annotated[tuple[Request, ...], Meta(max_length=REQUESTS)] = ()
+    pauses: Annotated[tuple[Pause, ...], Meta(max_length=HISTORY)] = ()
+    """The latest pauses and resumes, oldest first. For people: no decision reads it."""
     outcomes: Annotated[tuple[Outcome, ...], Meta(max_length=4 * limits.SAMPLE_SIZE)] = ()
     """The latest outcomes, the latest failures and one success of each release that failed, oldest first."""
     lost: Annotated[tuple[Outcome, ...], Meta(max_length=DEPARTED)] = ()

@@ -25,7 +25,7 @@ from haulout.documents.values import Fields
 
 T = TypeVar("T", bound=Object)
 
-# What a server adds, and no model reads.
+# What a server adds, and no manifest needs.
 _SERVER_METADATA = (
     "managedFields",
     "generateName",
@@ -126,7 +126,7 @@ class Manifest:
                 known = {}
                 for key, item in value.items():
                     where = f"{path}.{key}".removeprefix(".")
-                    if cls is ObjectMeta and key in _SERVER_METADATA:
+                    if issubclass(cls, ObjectMeta) and key in _SERVER_METADATA:
                         continue
                     if key not in types:
                         self._unknown(where, get_close_matches(key, types, 1, 0.8), cls, unknown)

@@ -17,7 +17,7 @@ from haulout.api.external.bootc_operator import (
     PoolCondition,
 )
 from haulout.api.images import parse_image
-from haulout.api.meta import LocalReference, ObjectMeta
+from haulout.api.meta import LocalReference, ManagedMeta
 from haulout.api.patch import merge_patch
 from haulout.api.pool import Bootc, DeletionPolicy, HostPool, PoolSpec
 from haulout.api.selectors import Selector
@@ -52,7 +52,7 @@ def host_pool_for(source: BootcNodePool, namespace: str, pool: HostPool | None =
     if len(source.name) > 63:
         raise ValueError("a HostPool's name has at most 63 characters")
     parse_image(theirs.image.ref)
-    pool = pool or HostPool(metadata=ObjectMeta(source.name), spec=PoolSpec(Selector()))
+    pool = pool or HostPool(metadata=ManagedMeta(source.name), spec=PoolSpec(Selector()))
     ours, secret = pool.spec, theirs.pull_secret_ref
     spec = replace(
         ours,

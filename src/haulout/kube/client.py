@@ -115,7 +115,7 @@ class Client:
     ) -> Listing[R]:
         path, plural = await self._locate(kind, namespace)
         items, malformed, next_page = [], [], ""
-        limit = _LARGE_PAGE if _is_large(kind) else PAGE
+        limit = _LARGE_PAGE if _is_large(kind) else getattr(kind, "PAGE", PAGE)
         while True:
             query = {"labelSelector": labels, "fieldSelector": fields, "limit": limit, "continue": next_page}
             try:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from haulout.api import names
+from haulout.api.history import HostWithHistory
 from haulout.api.host import ManagedHost
 from haulout.api.meta import Object
 from haulout.api.patch import Json
@@ -91,6 +92,11 @@ def crds() -> list[Json]:
 
 
 def schema_of(kind: type[Object]) -> Json:
+    if kind is ManagedHost:
+        schema = object_schema(HostWithHistory, {}, defaults=False)
+        # Otherwise managedFields would name every field of every entry.
+        schema["properties"]["history"]["x-kubernetes-map-type"] = "atomic"
+        return schema
     if kind in OWN_KINDS:
         # The controller's patches omit defaults, so published ones would read as changes.
         return object_schema(kind, rules.IMMUTABLE_REVISION, defaults=False)

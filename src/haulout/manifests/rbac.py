@@ -10,6 +10,7 @@ from haulout.api.patch import Json
 CONTROLLER = "haulout-controller"
 AGENT = "haulout-agent"
 RELAY = "haulout-relay"
+REQUESTERS = "haulout-requesters"
 
 _RBAC = "rbac.authorization.k8s.io"
 _ADMISSION = "admissionregistration.k8s.io"
@@ -221,7 +222,39 @@ def people() -> list[Json]:
         _role("haulout-viewer", _VIEWER_RULES),
         _role("haulout-pool-owner", [*_VIEWER_RULES, *pools]),
         _role("haulout-platform", [*_VIEWER_RULES, _allow(_EDIT, names.GROUP, _POLICY_KINDS)]),
+        *_own_names_only(),
     ]
+
+
+def _own_names_only() -> list[Json]:
+    """Refuses a write that signs for another user. `api/requester.py` describes the signature's lines."""
+    unchanged = (
+        "oldObject != null && oldObject.metadata.?annotations[?key].orValue('') == variables.annotations[key]"
+    )
+    allowed = (
+        "size(lines) < 5",
+        "lines[0] in ['', request.userInfo.username]",
+        # One that is void, as in a manifest that was exported earlier, must not stop a write.
+        "lines[1] != '' && lines[1] != object.metadata.uid",
+        "lines[1] != '' && int(lines[2]) < object.metadata.generation",
+        # A restore creates objects that others have signed. Whoever may act as them could do that anyway.
+        "oldObject == null"
+        " && authorizer.group('').resource('users').name(lines[0]).check('impersonate').allowed()",
+    )
+    expression = (
+        f"variables.annotations.all(key, !key.startsWith('{names.REQUESTER_PREFIX}') || {unchanged}"
+        f" || [variables.annotations[key].split('\\n')].all(lines, {' || '.join(allowed)}))"
+    )
+    ours = {"apiGroups": [names.GROUP], "apiVersions": ["*"], "operations": ["CREATE", "UPDATE"]}
+    scope = {
+        "matchConstraints": {
+            "resourceRules": [ours | {"resources": ["*"]}],
+            "excludeResourceRules": [ours | {"resources": _OWN_KINDS.split()}],
+        },
+        "variables": [{"name": "annotations", "expression": "object.metadata.?annotations.orValue({})"}],
+    }
+    message = f"an annotation {names.REQUESTER_PREFIX}* names only the user who writes it; leave it out"
+    return _policy(REQUESTERS, scope, {expression: message})
 
 
 def _object(api_version: str, kind: str, name: str, namespace: str = "", **body: object) -> Json:
@@ -254,27 +287,34 @@ def _confined(
     account: str, namespace: str, resources: dict[str, list[str]], messages: dict[str, str]
 ) -> list[Json]:
     """An admission policy that holds one service account's writes to the expressions in `messages`."""
-    version = f"{_ADMISSION}/v1"
     is_account = f"request.userInfo.username == 'system:serviceaccount:{namespace}:{account}'"
     matched = [
         {"apiGroups": [group], "apiVersions": ["*"], "operations": ["*"], "resources": plurals}
         for group, plurals in resources.items()
     ]
-    policy = {
-        "failurePolicy": "Fail",
+    scope = {
         "matchConstraints": {"resourceRules": matched},
         "matchConditions": [{"name": account, "expression": is_account}],
+    }
+    return _policy(account, scope, messages)
+
+
+def _policy(name: str, scope: Json, messages: dict[str, str]) -> list[Json]:
+    version = f"{_ADMISSION}/v1"
+    policy = {
+        "failurePolicy": "Fail",
+        **scope,
         "validations": [
             {"expression": expression, "message": message, "reason": "Forbidden"}
             for expression, message in messages.items()
         ],
     }
     return [
-        _object(version, "ValidatingAdmissionPolicy", account, spec=policy),
+        _object(version, "ValidatingAdmissionPolicy", name, spec=policy),
         _object(
             version,
             "ValidatingAdmissionPolicyBinding",
-            account,
-            spec={"policyName": account, "validationActions": ["Deny"]},
+            name,
+            spec={"policyName": name, "validationActions": ["Deny"]},
         ),
     ]

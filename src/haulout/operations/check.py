@@ -52,6 +52,7 @@ NO_LEADER = Why(
 DENIED = Why("PermissionMissing", "{account} may not {actions}", _REINSTALL)
 NOT_REVIEWED = Why("PermissionsUnknown", "You may not ask what others may do", "Run this as an administrator")
 UNCONFINED = Why("PolicyMissing", "No admission policy confines {account}", _REINSTALL)
+UNSIGNED = Why("PolicyMissing", "No admission policy checks the names of requesters", _REINSTALL)
 NO_AGENT = Why("AgentMissing", "No agent pod is ready on {nodes}", "Check the agents' DaemonSets")
 SILENT_AGENT = Why("AgentSilent", "The agent has never reported on {nodes}", "Read the agent's log")
 REFUSING_AGENT = Why("AgentRefusing", "The agent refuses {nodes}: {message}")
@@ -173,6 +174,8 @@ def _permissions(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
             yield Finding(DENIED(account=account, actions=actions))
         if not (_known(policies).get(account) and _known(bindings).get(account)):
             yield Finding(UNCONFINED(account=account))
+    if not (_known(policies).get(rbac.REQUESTERS) and _known(bindings).get(rbac.REQUESTERS)):
+        yield Finding(UNSIGNED())
 
 
 def _agents(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:

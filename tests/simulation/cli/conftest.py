@@ -10,8 +10,9 @@ import structlog
 import yaml
 from typer.testing import CliRunner
 
+from haulout.api.external.access import SelfSubjectReview, SelfSubjectReviewStatus, UserInfo
 from haulout.cli import cluster, leader, main, output
-from haulout.cli.commands import explain, plan, release
+from haulout.cli.commands import explain, history, plan, release
 from haulout.kube.interface import ApiError
 from haulout.registry.resolver import RegistryError, Resolved
 from tests.simulation.admin import ADMIN
@@ -23,6 +24,7 @@ class UserApi:
     """The simulated API as a user reaches it. After each write, the cluster gets a moment to answer."""
 
     context = "simulated"
+    user = "alice"
 
     def __init__(self, world):
         self._world = world
@@ -32,6 +34,13 @@ class UserApi:
 
     def __getattr__(self, name):
         return getattr(self._world.api, name)
+
+    async def create(self, obj):
+        if isinstance(obj, SelfSubjectReview):
+            self._world.api.intercept("create", obj.KIND, "")
+            status = SelfSubjectReviewStatus(UserInfo(self.user))
+            return SelfSubjectReview(metadata=obj.metadata, status=status)
+        return await self._world.ledger.as_(ADMIN).create(obj)
 
     async def patch(self, kind, name, *arguments, **options):
         return await self._write("patch", kind, name, *arguments, **options)
@@ -109,7 +118,7 @@ def cli(world, monkeypatch):
     monkeypatch.setattr(plan, "Resolver", lambda ca_file, routes: SimpleNamespace(resolve=resolve))
     monkeypatch.setattr(release, "POLL_SECONDS", 0)
     monkeypatch.setattr(leader, "RENEWAL_SHARE", 0)
-    for module in (explain, leader, output, plan, release):
+    for module in (explain, history, leader, output, plan, release):
         monkeypatch.setattr(module, "datetime", VirtualTime)
     for name in ("FORCE_COLOR", "TTY_COMPATIBLE"):
         monkeypatch.delenv(name, raising=False)

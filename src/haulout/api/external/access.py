@@ -1,4 +1,4 @@
-"""The fields that Haulout reads of a Role."""
+"""The fields that Haulout reads of a Role, and of the review that tells a client who it is."""
 
 from haulout.api.meta import Model, Object
 
@@ -18,3 +18,19 @@ class Role(Object, frozen=True, kw_only=True):
     NAMESPACED = True
 
     rules: tuple[PolicyRule, ...] | None = None
+
+
+class UserInfo(Model, frozen=True):
+    username: str = ""
+
+
+class SelfSubjectReviewStatus(Model, frozen=True):
+    user_info: UserInfo = UserInfo()
+
+
+class SelfSubjectReview(Object, frozen=True, kw_only=True):
+    API_VERSION = "authentication.k8s.io/v1"
+    KIND = "SelfSubjectReview"
+    PLURAL = "selfsubjectreviews"
+
+    status: SelfSubjectReviewStatus = SelfSubjectReviewStatus()

@@ -4,12 +4,14 @@ from typing import Annotated
 
 from haulout.api.patch import Json
 from haulout.api.pool import HostPool, Pending
+from haulout.api.requester import APPROVE
 from haulout.api.state import HostPoolState
 from haulout.cli.arguments import ANSWER_SECONDS, AnswerTimeout, Pool, revision_option
 from haulout.cli.cluster import IS_IT_RUNNING, LATE, change_pool, get_pool, on_cluster, until
 from haulout.cli.connect import Context, Failure, Kubeconfig
 from haulout.cli.output import Format, Output, Yes, confirm, duration, show, show_json, warn
 from haulout.cli.pending_rollouts import read_pending, why_unknown
+from haulout.cli.signing import StatedReason, signer
 from haulout.cli.views.pending_diff import PendingRollout, quarantine_message
 from haulout.kube.interface import Api
 
@@ -20,6 +22,7 @@ def approve_command(
         str | None, revision_option("--revision", "Fail unless this is the revision that is pending.")
     ] = None,
     yes: Yes = False,
+    reason: StatedReason = "",
     timeout: AnswerTimeout = ANSWER_SECONDS,
     output: Output = Format.TEXT,
     kubeconfig: Kubeconfig = None,
@@ -37,7 +40,7 @@ def approve_command(
     rollout = on_cluster(kubeconfig, context, read)
     show(rollout.render(), "", stderr=output is Format.JSON)
     confirm(f"Approve {rollout.pending.revision}?", yes)
-    on_cluster(kubeconfig, context, lambda api: _approve(api, rollout, timeout, output))
+    on_cluster(kubeconfig, context, lambda api: _approve(api, rollout, reason, timeout, output))
 
 
 def _approvable(pool: HostPool, expected: str | None) -> Pending:
@@ -63,12 +66,15 @@ def _overtaken(pool: HostPool, revision: str) -> str:
     return f"{revision} was overtaken, and has not been taken: {now}"
 
 
-async def _approve(api: Api, rollout: PendingRollout, seconds: float, output: Format) -> None:
-    revision = rollout.pending.revision
+async def _approve(api: Api, rollout: PendingRollout, reason: str, seconds: float, output: Format) -> None:
+    revision, sign = rollout.pending.revision, await signer(api, reason)
 
     async def approval(latest: HostPool) -> Json:
         _approvable(latest, revision)
-        return {"spec": {"rollout": {"approvedRevision": revision}}}
+        patch: Json = {"spec": {"rollout": {"approvedRevision": revision}}}
+        if latest.spec.rollout.approved_revision != revision:
+            patch["metadata"] = {"annotations": sign.edit(latest, APPROVE, revision)}
+        return patch
 
     pool = await change_pool(api, rollout.pool, approval)
 

@@ -20,6 +20,7 @@ from haulout.cli.arguments import (
 from haulout.cli.cluster import IS_IT_RUNNING, LATE, belongings, change_pool, get_pool, on_cluster, until
 from haulout.cli.connect import Context, Failure, Kubeconfig
 from haulout.cli.output import Format, Output, Yes, confirm, count, duration, fail, show, show_json, warn
+from haulout.cli.signing import StatedReason, signer
 from haulout.kube.interface import Api
 
 PoolOfNode = Annotated[str | None, pool_argument("The HostPool. It may be left out with --node.")]
@@ -35,6 +36,7 @@ _ACCEPTED = {
 def retry_command(
     pool: PoolOfNode = None,
     node: OnlyNode = None,
+    reason: StatedReason = "",
     timeout: AnswerTimeout = ANSWER_SECONDS,
     output: Output = Format.TEXT,
     kubeconfig: Kubeconfig = None,
@@ -44,7 +46,7 @@ def retry_command(
     _require_one(pool, node)
 
     async def retry(api: Api) -> None:
-        await _request(api, await _pool_of(api, pool, node), RequestKind.RETRY, node, timeout, output)
+        await _request(api, await _pool_of(api, pool, node), RequestKind.RETRY, node, timeout, output, reason)
 
     on_cluster(kubeconfig, context, retry)
 
@@ -53,6 +55,7 @@ def reboot_command(
     pool: PoolOfNode = None,
     node: OnlyNode = None,
     yes: Yes = False,
+    reason: StatedReason = "",
     timeout: AnswerTimeout = ANSWER_SECONDS,
     output: Output = Format.TEXT,
     kubeconfig: Kubeconfig = None,
@@ -71,7 +74,9 @@ def reboot_command(
     )
     confirm(f"Drain and reboot {hosts}?", yes)
     on_cluster(
-        kubeconfig, context, lambda api: _request(api, found, RequestKind.REBOOT, node, timeout, output)
+        kubeconfig,
+        context,
+        lambda api: _request(api, found, RequestKind.REBOOT, node, timeout, output, reason),
     )
 
 
@@ -80,6 +85,7 @@ def undo_command(
     to: Annotated[
         str | None, revision_option("--to", "From `haulout history`. By default, the previous one.")
     ] = None,
+    reason: StatedReason = "",
     timeout: AnswerTimeout = ANSWER_SECONDS,
     output: Output = Format.TEXT,
     kubeconfig: Kubeconfig = None,
@@ -94,13 +100,14 @@ def undo_command(
         found = await get_pool(api, pool)
         if to and to not in await belongings(api, HostRevision, found):
             raise Failure(f'{pool} has no revision "{to}"; `haulout history {pool}` lists them')
-        await _request(api, found, RequestKind.UNDO, to, timeout, output)
+        await _request(api, found, RequestKind.UNDO, to, timeout, output, reason)
 
     on_cluster(kubeconfig, context, undo)
 
 
 def expedite_command(
     pool: Pool,
+    reason: StatedReason = "",
     timeout: AnswerTimeout = ANSWER_SECONDS,
     output: Output = Format.TEXT,
     kubeconfig: Kubeconfig = None,
@@ -113,7 +120,7 @@ def expedite_command(
     """
 
     async def expedite(api: Api) -> None:
-        await _request(api, await get_pool(api, pool), RequestKind.EXPEDITE, None, timeout, output)
+        await _request(api, await get_pool(api, pool), RequestKind.EXPEDITE, None, timeout, output, reason)
 
     on_cluster(kubeconfig, context, expedite)
 
@@ -159,8 +166,15 @@ async def _pool_of(api: Api, name: str | None, node: str | None) -> HostPool:
 
 
 async def _request(
-    api: Api, pool: HostPool, kind: RequestKind, subject: str | None, seconds: float, output: Format
+    api: Api,
+    pool: HostPool,
+    kind: RequestKind,
+    subject: str | None,
+    seconds: float,
+    output: Format,
+    reason: str,
 ) -> None:
+    sign = await signer(api, reason)
     token = secrets.token_hex(6)
     withdraw = f"`kubectl annotate hostpool {pool.name} {kind.annotation}-` withdraws it"
 
@@ -172,7 +186,8 @@ async def _request(
                 f"an earlier {kind} request of {pool.name} is still unhandled, so none was added; "
                 f"{withdraw}; {IS_IT_RUNNING}"
             )
-        return {"metadata": {"annotations": {kind.annotation: f"{token}:{subject}" if subject else token}}}
+        value = f"{token}:{subject}" if subject else token
+        return {"metadata": {"annotations": {kind.annotation: value, **sign.request(latest, kind, value)}}}
 
     pool = await change_pool(api, pool, annotate)
     answer = await _answer(api, pool, kind, token, seconds)

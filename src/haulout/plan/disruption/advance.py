@@ -8,6 +8,7 @@ from haulout.plan.disruption.allocation import Allocation, Candidates
 from haulout.plan.disruption.gates.evaluate import GateResult, check_gates
 from haulout.plan.disruption.methods import METHODS
 from haulout.plan.disruption.needs import Needs, find_needs
+from haulout.plan.disruption.origins import note_origins, note_pause
 from haulout.plan.disruption.staging import Staging, stage
 from haulout.plan.disruption.steps.attempts import HostStep, begin, stall_if_blind
 from haulout.plan.disruption.steps.draining import record_before_drain
@@ -86,7 +87,7 @@ def _advance(run: Pass, prepared: Prepared, allocation: Allocation, host: Host) 
         recovery_expected=plan.recovery_expected,
     )
     _take_step(run, prepared.pool, step, gets_slot=name in allocation.given)
-    host.spec, host.events = step.spec, step.events
+    host.spec, host.events, host.attempt_failed = step.spec, step.events, step.attempt_failed
     return plan._replace(
         reasons=Reasons(step.blockers, step.waits),
         recovery_expected=step.recovery_expected,
@@ -105,8 +106,10 @@ def _take_step(run: Pass, pool: Pool, host: HostStep, *, gets_slot: bool) -> Non
     elif attempt:
         METHODS[attempt.cause].steps[attempt.step](run, pool, host, attempt)
         stall_if_blind(run, pool, host, attempt)
+        note_pause(run, pool, host)
     elif gets_slot and host.approved:
         begin(run, host, host.approved)
+        note_origins(run, pool, host, host.approved)
         if run.traits[host.approved.cause].planned:
             record_before_drain(run, pool, host)  # Doing it now spares the drain a write.
     elif host.spec.hold:

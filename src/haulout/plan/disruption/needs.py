@@ -33,7 +33,10 @@ def find_needs(run: Pass, pool: Pool) -> ByHost[Needs]:
         if host.spec.retry and pool.state.pin and goal is None:
             host.update(retry=False)  # It was asked for before the restore.
         if retries and asked_since(retries, host.name, host.stored.spec.seen_order):
+            stopped = host.spec
             _apply_retry(host, goal)
+            if host.spec != stopped and not host.spec.attempt:
+                host.update(retried_serial=max(retries.get("", 0), retries.get(host.name, 0)))
 
     found = ByHost(Needs())
     for method in METHODS.values():
@@ -45,6 +48,8 @@ def find_needs(run: Pass, pool: Pool) -> ByHost[Needs]:
     for host in hosts:
         if host.spec.backoff and host.member.agent and not (host.spec.attempt or host.name in found):
             host.update(backoff=None)  # There is nothing left to try again.
+        if host.spec.retried_serial and not (host.symptom or host.name in found):
+            host.update(retried_serial=None)
     return found
 
 

@@ -56,6 +56,8 @@ class PoolDriver(ABC):
     def quarantine_for(self, release: Release) -> tuple[str, QuarantineSpec]:
         """The name and spec of a QuarantinedRelease that covers the release."""
 
+    source_field = ""
+    """Where the image or version is in the spec."""
     files_field = ""
     """Where the owner's files are in the spec. Empty if this kind of host takes no files."""
     changes_host_settings = False

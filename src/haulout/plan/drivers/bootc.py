@@ -36,6 +36,7 @@ KEEPING = Why(
 class BootcPools(PoolDriver):
     has_agent = True
     has_target = True
+    source_field = "spec.bootc.image"
     files_field = "spec.bootc.files"
 
     def source(self, spec: PoolSpec) -> str:

@@ -18,6 +18,7 @@ class BottlerocketPools(PoolDriver):
     has_agent = True
     has_target = True
     changes_host_settings = True
+    source_field = "spec.bottlerocket.version"
 
     def source(self, spec: PoolSpec) -> str:
         assert spec.bottlerocket is not None

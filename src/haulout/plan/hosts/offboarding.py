@@ -5,13 +5,13 @@ from datetime import timedelta
 from msgspec.structs import replace
 
 from haulout.api.host import Attempt, Hold, HostSpec, ManagedHost
-from haulout.api.patch import merge_patch
 from haulout.plan.core.actions import Event, Patch, key_of
 from haulout.plan.core.objects import drop_finalizer, has_finalizer, remove
 from haulout.plan.core.reasons import Reason, Why, short
 from haulout.plan.disruption.steps.remediation import clean_up
 from haulout.plan.disruption.transitions import Trigger, moved
 from haulout.plan.drivers import driver_for
+from haulout.plan.hosts.history import host_patch
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.failures import story
 from haulout.plan.model.host import Host
@@ -136,7 +136,7 @@ def _end_attempt(run: Pass, pool: Pool, stored: ManagedHost, attempt: Attempt) -
     ):
         spec = replace(spec, last_outcome=outcome)
         events = (Event(pool.object, outcome.result, f"{stored.name} {story(outcome)}", warning=True),)
-    run.write(Patch(stored, {"spec": merge_patch(stored.spec, spec)}, events=events))
+    run.write(Patch(stored, host_patch(stored, spec, run.now, events, failed=True), events=events))
 
 
 def _is_on_record(pool: Pool, stored: ManagedHost) -> bool:

@@ -7,9 +7,9 @@ from collections.abc import Callable
 
 from haulout.api.external.core import Node
 from haulout.api.host import HostSpec, ManagedHost, Step
-from haulout.api.patch import merge_patch
 from haulout.plan.core.actions import Event, Patch
 from haulout.plan.disruption.transitions import Trigger, moved
+from haulout.plan.hosts.history import host_patch
 from haulout.plan.hosts.offboarding import agent_label
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.member import Member, Memo
@@ -61,4 +61,4 @@ def _has_done_nothing_yet(member: Member, spec: HostSpec) -> bool:
 
 
 def _write(run: Pass, stored: ManagedHost, spec: HostSpec, *events: Event) -> None:
-    run.write(Patch(stored, {"spec": merge_patch(stored.spec, spec)}, events=events))
+    run.write(Patch(stored, host_patch(stored, spec, run.now, events), events=events))

@@ -6,6 +6,7 @@ from haulout.api.host import Blocker, HostSpec, Step
 from haulout.api.patch import merge_patch
 from haulout.plan.core.actions import Create, Patch, key_of
 from haulout.plan.core.reasons import Category, Reason, Reasons, Why
+from haulout.plan.hosts.history import host_patch
 from haulout.plan.hosts.offboarding import (
     agent_label,
     begin_offboarding,
@@ -84,7 +85,7 @@ def _write_spec(run: Pass, pool: Pool, plan: HostPlan) -> None:
     # Staging has already reserved the write that assigns a release.
     assigning = spec.desired is not None and spec.desired != stored.spec.desired
     if spec.attempt or stored.spec.attempt or assigning or run.reserve_low_priority_write(key_of(stored)):
-        patch = {"spec": merge_patch(stored.spec, spec)}
+        patch = host_patch(stored, spec, run.now, host.events, failed=host.attempt_failed)
         grave = _is_grave(stored.spec, spec)
         run.write(Patch(stored, patch, events=host.events, only_if=plan.precondition, needs_proof=grave))
 

@@ -28,6 +28,8 @@ class Host:
     """The unhealthy condition that its Node has now, such as `Ready=False`."""
     events: tuple[Event, ...] = ()
     """They are sent only if the spec changes, once that write has succeeded."""
+    attempt_failed: bool = False
+    """Its attempt ends in failure in this pass."""
 
     @property
     def name(self) -> str:

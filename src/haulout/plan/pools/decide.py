@@ -4,6 +4,7 @@ from haulout.api.policy import QuarantinedRelease
 from haulout.plan.core.reasons import Why, some
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.pool import Pool, PoolDecision
+from haulout.plan.pools.attribution import attribute_changes
 from haulout.plan.pools.control_plane import remember_control_plane
 from haulout.plan.pools.deletion import steer_deletion
 from haulout.plan.pools.departed import remember_departed
@@ -31,8 +32,10 @@ def decide_pool(run: Pass, pool: Pool) -> PoolDecision:
             found.blockers.append(BAD_QUARANTINE(names=some(malformed)))
         # The old target is judged first, so that a bad release is remembered even as the owner leaves it.
         judge(run, pool)
+        before = pool.state
         choose_target(run, pool, found)
         handle_requests(run, pool, found)
+        attribute_changes(run, pool, before)
         record_deployment(run, pool, found)
         steer_deletion(run, pool, found)
         diagnose(run, pool)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from haulout.api.external.core import Node
 from haulout.api.host import Cause, Hold, HostSpec, ManagedHost
-from haulout.api.meta import ObjectMeta
+from haulout.api.meta import ManagedMeta
 from haulout.api.pool import External, HostPool, PoolSpec
 from haulout.api.selectors import Selector
 from haulout.api.state import StateSpec
@@ -170,6 +170,6 @@ def _carry_over(pool: Pool, host: Host) -> None:
 
 def _stand_in(run: Pass, name: str) -> Pool:
     """Releases the hosts of a pool whose finalizer was forced off, with the default timings."""
-    meta = ObjectMeta(name=name, deletion_timestamp=run.now)
+    meta = ManagedMeta(name=name, deletion_timestamp=run.now)
     pool = HostPool(metadata=meta, spec=PoolSpec(Selector(), external=External()))
     return Pool(pool, None, StateSpec(""), {})

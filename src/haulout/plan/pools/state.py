@@ -96,8 +96,10 @@ def store_state(run: Pass, pool: Pool, decision: PoolDecision) -> PoolDecision |
     if pool.state != before:
         patch = {"spec": merge_patch(before, pool.state)}
         run.write(Patch(state, patch, events=events) if stored else Create(state, events))
-    # Outcomes are already durable on their hosts, and disturbances only ever hold things back.
-    deciding = replace(pool.state, outcomes=before.outcomes, disturbances=before.disturbances) != before
+    # Outcomes are already durable on their hosts, disturbances only ever hold things back, and a pause
+    # takes effect from the pool's spec.
+    records = {name: getattr(before, name) for name in ("outcomes", "disturbances", "pauses")}
+    deciding = replace(pool.state, **records) != before
     for key in filter(None, (decision.awaited_write, key_of(state) if deciding else None)):
         refusal = run.refusal(key)
         if refusal is None:

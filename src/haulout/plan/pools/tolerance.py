@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from haulout.api import limits, names
 from haulout.api.host import Goal, Outcome, Result
-from haulout.api.meta import ObjectMeta
+from haulout.api.meta import ManagedMeta
 from haulout.api.policy import EVIDENCE, QuarantinedRelease, QuarantineSpec
 from haulout.api.state import StateSpec, Verdict
 from haulout.plan.core.actions import Create, Event
@@ -241,7 +241,7 @@ def _quarantine(run: Pass, pool: Pool, goal: Goal, reason: str, failures: list[O
     else:
         name, spec = driver_for(pool.spec.driver).quarantine_for(release)
     quarantine = QuarantinedRelease(
-        metadata=ObjectMeta(name=name, finalizers=(names.FINALIZER,)),
+        metadata=ManagedMeta(name=name, finalizers=(names.FINALIZER,)),
         spec=replace(spec, reason=reason, evidence=tuple(failures[-EVIDENCE:])),
     )
     event = Event(

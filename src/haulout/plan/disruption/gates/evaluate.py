@@ -52,6 +52,10 @@ def _will_update(host: Host, instead_of: Need, result: GateResult) -> bool:
     )
 
 
+def is_expedited(run: Pass, pool: Pool, host: Host, need: Need) -> bool:
+    return _Gates(GateInput(run, pool, PoolDecision()))._is_expedited(host, need)
+
+
 def is_prepared(host: Host, need: Need) -> bool:
     desired, agent = host.stored.spec.desired, host.member.agent
     return (

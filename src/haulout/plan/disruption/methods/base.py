@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
-from haulout.api.host import Attempt, Step
+from haulout.api.host import Attempt, Origin, Step
 from haulout.plan.core.reasons import Reason
 from haulout.plan.disruption.steps.attempts import HostStep
 from haulout.plan.model.causes import Need, Traits
@@ -18,4 +18,6 @@ Handler = Callable[[Pass, Pool, HostStep, Attempt], None]
 class Method(Traits):
     find: Callable[[Pass, Pool, list[Host]], Iterable[tuple[Host, Need | Reason]]]
     """Which of the hosts need it. A Reason says that a host would need it, and why it cannot have it."""
+    origins: Callable[[Pass, Pool, Host, Need], Iterable[Origin]]
+    """Why the host needs it and who asked, for its history. It is called once, as the slot is given."""
     steps: Mapping[Step, Handler]

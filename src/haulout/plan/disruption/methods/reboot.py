@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from haulout.api.host import Cause
+from haulout.api.host import Cause, Origin
 from haulout.api.pool import RequestKind
 from haulout.plan.core.reasons import Reason
 from haulout.plan.disruption.methods.base import Method
@@ -11,7 +11,7 @@ from haulout.plan.model.causes import Need
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.host import Host
 from haulout.plan.model.pool import Pool
-from haulout.plan.model.requests import asked_since, latest
+from haulout.plan.model.requests import accepted, asked_since, latest
 
 
 def _find(run: Pass, pool: Pool, hosts: list[Host]) -> Iterator[tuple[Host, Need | Reason]]:
@@ -28,9 +28,19 @@ def _find(run: Pass, pool: Pool, hosts: list[Host]) -> Iterator[tuple[Host, Need
             yield host, Need(Cause.REBOOT, None, wrong_files and spec.hold is not None, first)
 
 
+def _origins(run: Pass, pool: Pool, host: Host, need: Need) -> Iterator[Origin]:
+    for each in accepted(pool, RequestKind.REBOOT):
+        if each.subject in ("", host.name) and each.order > host.spec.served_order:
+            what = "this node" if each.subject else "every host"
+            yield Origin(f"A reboot of {what} was requested", each.requester)
+    if host.member.must_reboot_again:
+        yield Origin("The host had booted with the files of an update that failed")
+
+
 REBOOT = Method(
     cause=Cause.REBOOT,
     find=_find,
+    origins=_origins,
     steps=PLANNED_REBOOT_STEPS,
     reboots=True,
     planned=True,

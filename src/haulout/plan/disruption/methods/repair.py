@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from haulout.api.host import Cause, Step
-from haulout.plan.core.reasons import Reason
+from haulout.api.host import Cause, Origin, Step
+from haulout.plan.core.reasons import Reason, bounded
 from haulout.plan.disruption.methods.base import Method
 from haulout.plan.disruption.steps import repair
 from haulout.plan.disruption.steps.attempts import giving_back
@@ -17,9 +17,15 @@ def _find(run: Pass, pool: Pool, hosts: list[Host]) -> Iterator[tuple[Host, Need
     return ((host, Need(Cause.REPAIR)) for host in hosts if host.spec.unhealthy)
 
 
+def _origins(run: Pass, pool: Pool, host: Host, need: Need) -> Iterator[Origin]:
+    if unhealthy := host.spec.unhealthy:
+        yield Origin(bounded(f"The node was unhealthy: {unhealthy.symptom}", 320))
+
+
 REPAIR = Method(
     cause=Cause.REPAIR,
     find=_find,
+    origins=_origins,
     steps={
         Step.DRAINING: repair.draining,
         Step.GRANTED: repair.granted,

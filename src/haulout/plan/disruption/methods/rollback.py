@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from haulout.api.host import Cause
+from haulout.api.host import Cause, Origin
 from haulout.plan.core.reasons import Reason
 from haulout.plan.disruption.methods.base import Method
 from haulout.plan.disruption.steps import PLANNED_REBOOT_STEPS
@@ -11,6 +11,7 @@ from haulout.plan.model.checks import is_out_of_service
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.host import Host
 from haulout.plan.model.pool import Pool
+from haulout.plan.model.requesters import creator_of
 from haulout.plan.model.rollback import hosts_going_back, way_back
 
 
@@ -23,9 +24,21 @@ def _find(run: Pass, pool: Pool, hosts: list[Host]) -> Iterator[tuple[Host, Need
             yield host, Need(Cause.ROLLBACK, back, is_out_of_service(run, pool, host))
 
 
+def _origins(run: Pass, pool: Pool, host: Host, need: Need) -> Iterator[Origin]:
+    quarantine = run.quarantine_on(pool.goal_of(pool.target)) if pool.target else None
+    if pool.object.deleting:
+        yield Origin(f"The pool was deleted during the rollout of {pool.state.target}")
+    if quarantine and quarantine.object.spec.evidence:
+        yield Origin(f"Haulout quarantined {pool.state.target}, because hosts had failed on it")
+    elif quarantine:
+        creator = creator_of(quarantine.object, quarantine.object.spec.reason)
+        yield Origin(f"{pool.state.target} was quarantined", creator)
+
+
 ROLLBACK = Method(
     cause=Cause.ROLLBACK,
     find=_find,
+    origins=_origins,
     steps=PLANNED_REBOOT_STEPS,
     reboots=True,
     planned=True,

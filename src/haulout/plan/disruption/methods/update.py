@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from haulout.api.host import Cause
+from haulout.api.host import Cause, Origin
 from haulout.plan.core.reasons import Reason
 from haulout.plan.disruption.methods.base import Method
 from haulout.plan.disruption.steps import PLANNED_REBOOT_STEPS
@@ -12,6 +12,7 @@ from haulout.plan.model.cluster import Pass
 from haulout.plan.model.drift import drift_reason, has_drifted, note_arrival
 from haulout.plan.model.host import Host
 from haulout.plan.model.pool import Pool
+from haulout.plan.model.requesters import TARGET_STORIES
 from haulout.plan.model.rollback import hosts_going_back
 
 
@@ -36,9 +37,17 @@ def _find(run: Pass, pool: Pool, hosts: list[Host]) -> Iterator[tuple[Host, Need
             yield host, update._replace(out_of_service=True) if is_out_of_service(run, pool, host) else update
 
 
+def _origins(run: Pass, pool: Pool, host: Host, need: Need) -> Iterator[Origin]:
+    for entry in pool.state.history[-1:]:
+        yield Origin(TARGET_STORIES[entry.cause].format(entry.revision), entry.requester)
+    if 0 < pool.deployed_order <= host.spec.joined_order:
+        yield Origin("The node joined the pool after that")
+
+
 UPDATE = Method(
     cause=Cause.UPDATE,
     find=_find,
+    origins=_origins,
     steps=PLANNED_REBOOT_STEPS,
     reboots=True,
     planned=True,

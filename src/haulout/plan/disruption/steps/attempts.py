@@ -61,6 +61,7 @@ def fire(run: Pass, host: HostStep, trigger: Trigger, **changes: Any) -> None:
     before = host.spec.attempt
     assert before is not None
     host.spec = moved(host.spec, trigger, run.now, **changes)
+    host.attempt_failed = trigger is Trigger.FAILED
     after = host.spec.attempt
     # A host whose agent may still reboot it stays cordoned, however its attempt ends.
     if (after is None or after.step is Step.GIVING_BACK) and host.member.may_reboot:

@@ -215,5 +215,7 @@ def cleaning_up(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> None
 def soaking(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> None:
     if host.symptom:
         fire(run, host, Trigger.FAILED)
+        message = f"The host became unhealthy again in its soak: {host.symptom}"
+        host.record_event("RepairInterrupted", message, warning=True)
     elif has_soaked(run, pool, host):
         fire(run, host, Trigger.SOAKED)
