@@ -1979,7 +1979,7 @@ spec:
                     maxLength: 35
                     pattern: ^[1-9]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
                   origins:
-                    description: Its cause first. This and the fields below are kept for the host's history, and no decision reads them.
+                    description: Its cause first. This and the next four fields are for its history, and no decision reads them.
                     type: array
                     maxItems: 8
                     items:

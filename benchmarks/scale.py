@@ -81,6 +81,9 @@ async def large(hosts: int, wanted: Container[str]) -> None:
     async with rig(hosts, TEN_SECONDS_A_HOST) as bench:
         seconds = await bench.adopt()
         peaks = {"adopting them": peak_mebibytes(bench.controller)}
+        if "memory" in wanted:
+            await bench.fleet.fill_histories()
+            peaks["filling their histories"] = peak_mebibytes(bench.controller)
         size = len(bench.plane.http.get("/api/v1/nodes/node-0000").content) / 1000
         if "adoption" in wanted:
             method = (
@@ -89,6 +92,8 @@ async def large(hosts: int, wanted: Container[str]) -> None:
             report(f"Adopting {hosts} nodes", seconds, " s", 120, method)
         if "start" in wanted:
             await _start(bench, hosts)
+        elif "memory" in wanted:
+            await _restart(bench)  # Listing the hosts takes more memory than watching them.
         if "cpu" in wanted:
             cpu, story = await _cpu_a_host(bench)
             peaks["updating them all"] = peak_mebibytes(bench.controller)
@@ -97,7 +102,7 @@ async def large(hosts: int, wanted: Container[str]) -> None:
                 bench
             )
             parts = "; ".join(f"{peak:.0f} MiB {what}" for what, peak in peaks.items())
-            method = f"The process's peak resident size with Nodes of {size:.1f} KB: {parts}."
+            method = f"Peak resident size with Nodes of {size:.1f} KB and full histories: {parts}."
             report(f"Controller peak memory with {hosts} nodes", max(peaks.values()), " MiB", 150, method)
     if "cpu" in wanted:
         async with rig(hosts // 10, TEN_SECONDS_A_HOST) as bench:
@@ -109,12 +114,16 @@ async def large(hosts: int, wanted: Container[str]) -> None:
         )
 
 
-async def _start(bench: Rig, hosts: int) -> None:
+async def _restart(bench: Rig) -> float:
     await bench.stop_controller()
     await bench.edit(disruption={"rebootTimeoutSeconds": 1801})
     bench.start_controller()
+    return await bench.until(bench.noticed)
+
+
+async def _start(bench: Rig, hosts: int) -> None:
     method = "From its start, with the Lease free, until the pool's status answers an edit made meanwhile."
-    report(f"Start to first decision with {hosts} nodes", await bench.until(bench.noticed), " s", 10, method)
+    report(f"Start to first decision with {hosts} nodes", await _restart(bench), " s", 10, method)
 
 
 async def _cpu_a_host(bench: Rig) -> tuple[float, str]:

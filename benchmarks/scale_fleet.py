@@ -9,9 +9,12 @@ from datetime import UTC, datetime
 from functools import cache
 
 from haulout.agent.agent import Pace
+from haulout.api import limits
 from haulout.api.external.core import Node
-from haulout.api.host import ManagedHost
+from haulout.api.history import Disruption, History, history_key
+from haulout.api.host import Cause, ManagedHost, Origin, Result, Step, StepStart
 from haulout.api.patch import Json
+from haulout.api.requester import Requester
 from haulout.kube.client import Client
 from haulout.sandbox import manifests
 from haulout.sandbox.hosts.bootc import BootcMachine
@@ -52,6 +55,16 @@ class Fleet:
 
     async def add_pods(self, each: int) -> None:
         await self._create(_pod(node, number) for node in self.machines for number in range(each))
+
+    async def fill_histories(self) -> None:
+        patch = {"spec": {"disruptions": limits.DISRUPTIONS}, "history": _full_history()}
+        hosts = iter(self.machines)
+
+        async def worker() -> None:
+            for name in hosts:
+                await self._api.patch(ManagedHost, name, patch)
+
+        await asyncio.gather(*(worker() for _ in range(_AT_ONCE)))
 
     async def heartbeat(self) -> None:
         for machine in self.machines.values():
@@ -107,6 +120,31 @@ class Fleet:
         elif name not in self._cordoned:
             self._cordoned.add(name)
             self.cordons.append(time.monotonic())
+
+
+def _full_history() -> History:
+    """Updates that someone approved, each with a reason of the greatest length."""
+    now = datetime.now(UTC)
+    steps = tuple(
+        StepStart(step, now) for step in (Step.DRAINING, Step.GRANTED, Step.REBOOTING, Step.SOAKING)
+    )
+    requester = Requester("someone@company.example", reason="r" * limits.REASON_LENGTH)
+    entries = (
+        Disruption(
+            number,
+            Cause.UPDATE,
+            now,
+            now,
+            Result.SUCCEEDED,
+            origins=(Origin(f"{POOL}-{number}-00000 was approved", requester),),
+            steps=steps,
+            returned_at=now,
+            revision=f"{POOL}-{number}-00000",
+            release=f"sha256:{number:064}",
+        )
+        for number in range(1, limits.DISRUPTIONS + 1)
+    )
+    return History({history_key(entry.number): entry for entry in entries})
 
 
 def _liveness(machine: Machine) -> Json:

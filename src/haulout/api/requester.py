@@ -39,7 +39,7 @@ class Signature(NamedTuple):
     generation: str
     """The object's, after the write."""
     value: str
-    """What the write set, or the name of the object that it created."""
+    """What the write set, or a digest of the spec that it created."""
     reason: str
 
     def annotation(self, topic: str) -> dict[str, str]:

@@ -6,10 +6,11 @@ import typer
 
 from haulout.api import limits
 from haulout.api.external.access import SelfSubjectReview
-from haulout.api.meta import Object, ObjectMeta
+from haulout.api.meta import Model, Object, ObjectMeta
 from haulout.api.requester import CREATE, Signature
 from haulout.cli.output import warn
 from haulout.kube.interface import Api, ApiError
+from haulout.plan.model.requesters import spec_digest
 
 
 def _checked(reason: str) -> str:
@@ -46,9 +47,9 @@ class Signer(NamedTuple):
         """For a patch that changes a field of the spec to `value`. If it changes nothing, do not sign it."""
         return self._sign(topic, obj.metadata.uid, str(obj.metadata.generation + 1), value)
 
-    def creation(self, name: str) -> dict[str, str]:
-        """For a new object of that name."""
-        return self._sign(CREATE, "", "", name)
+    def creation(self, spec: Model) -> dict[str, str]:
+        """For a new object with this spec."""
+        return self._sign(CREATE, "", "", spec_digest(spec))
 
     def _sign(self, topic: str, uid: str, generation: str, value: str) -> dict[str, str]:
         return Signature(self.user, uid, generation, value, self.reason).annotation(topic)

@@ -125,6 +125,10 @@ BAD_RULE = {"drain": {"behavior": "Skip"}, "pods": [{"selector": {"matchLabels":
             lambda api: api.remove("ValidatingAdmissionPolicyBinding", rbac.AGENT),
             "permissions Problem: No admission policy confines haulout-agent",
         ),
+        (
+            lambda api: api.remove("ValidatingAdmissionPolicyBinding", rbac.REQUESTERS),
+            "permissions Problem: No admission policy checks the names of requesters",
+        ),
         (lambda api: api.merge(*AGENT_POD, {"status": None}), "agents Problem: No agent pod is ready on one"),
         (rebooting, None),
         (agent_says(), "agents Problem: The agent has never reported on one"),

@@ -10,7 +10,9 @@ import haulout.plan
 from haulout.api import names
 from haulout.api.host import HostStatus, ManagedHost
 from haulout.api.meta import Object
-from haulout.api.policy import PlatformConfig
+from haulout.api.policy import PlatformConfig, QuarantinedRelease, QuarantineSpec
+from haulout.api.requester import Signature
+from haulout.cli.signing import Signer
 from haulout.manifests import rbac
 from haulout.sandbox.processes import Supervisor
 from tests.e2e.install.objects import TIME, caller, core, manifest, person, pool
@@ -80,6 +82,12 @@ def test_an_agent_cannot_grant_itself_a_reboot_through_status(installed):
     assert "grant" not in reply.json()["spec"]
 
 
+def test_an_agent_cannot_write_its_hosts_history(installed):
+    patch = {"history": {"recoveries": {"1": TIME}}} | REPORT
+    reply = caller(installed, rbac.AGENT, "one")("PATCH", f"{OURS}/managedhosts/one/status", patch)
+    assert "history" not in reply.raise_for_status().json()
+
+
 def test_an_agents_token_that_is_bound_to_no_node_writes_nothing(installed):
     reply = caller(installed, rbac.AGENT)("PATCH", f"{OURS}/managedhosts/one/status", REPORT)
     assert "the node that its token is bound to" in reply.text
@@ -139,6 +147,47 @@ def test_an_agent_can_do_nothing_else(installed, method, path, body, refusal):
 def test_what_the_controller_and_people_may_do(installed, account, method, path, body, allowed):
     reply = caller(installed, account)(method, path, body)
     assert reply.is_success if allowed else reply.status_code == 403, reply.text
+
+
+def test_nobody_signs_for_another_user_and_an_old_signature_stops_no_write(installed):
+    owner, path = caller(installed, "pool-owner"), f"{OURS}/hostpools/signed"
+    me = f"system:serviceaccount:{NAMESPACE}:pool-owner"
+    empty = {"nodeSelector": {"matchLabels": {"no": "node"}}, "bootc": None, "external": {}}
+    meta = installed.request("POST", f"{OURS}/hostpools", pool("signed", **empty))["metadata"]
+    mine, edit = Signature(me, meta["uid"], "1", "token", "why"), {"spec": {"rollout": {"paused": True}}}
+    alices = mine._replace(user="alice")
+
+    def signed(signature):
+        return {"metadata": {"annotations": signature.annotation("reboot")}}
+
+    eventually(lambda: "names only the user who writes it" in owner("PATCH", path, signed(alices)).text)
+    for patch, allowed in [
+        (signed(mine), True),
+        (signed(mine._replace(user="")), True),
+        (signed(mine._replace(user=f"{me}-2")), False),
+        (signed(alices._replace(generation="2")), False),
+        (signed(alices._replace(generation="2")) | edit, False),
+        (signed(alices._replace(uid="", generation="")), False),
+        (signed(alices) | edit, True),
+        (signed(alices._replace(uid="of another cluster")), True),
+    ]:
+        assert owner("PATCH", path, patch).is_success == allowed, patch
+    assert caller(installed)("PATCH", path, signed(alices)).status_code == 403
+
+    admin = installed.request("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", {})
+    admins = mine._replace(user=admin["status"]["userInfo"]["username"])
+    installed.request("PATCH", path, signed(admins))
+    assert owner("PATCH", path, {"metadata": {"annotations": {"haulout.dev/reboot": "new"}}}).is_success
+    for changed in (admins._replace(value="new"), admins._replace(reason="other words")):
+        assert owner("PATCH", path, signed(changed)).status_code == 403
+
+    ban = manifest(QuarantinedRelease, {"version": "1.2.3"})
+    ban["metadata"]["annotations"] = Signer("alice", "").creation(QuarantineSpec(version="1.2.3"))
+    assert (
+        "names only the user"
+        in caller(installed, "platform")("POST", f"{OURS}/quarantinedreleases", ban).text
+    )
+    assert caller(installed)("POST", f"{OURS}/quarantinedreleases", ban).is_success, "as in a restore"
 
 
 def test_the_controller_gains_what_a_remediator_offers(installed):

@@ -11,7 +11,7 @@ from tests.support.waiting import eventually
 HELD = {"minReadySeconds": 3600}
 
 
-def test_a_moved_tag_rolls_every_kind_of_bootc_host_under_a_disruption_budget(sandbox, haulout):
+def test_a_moved_tag_rolls_every_kind_of_bootc_host_under_a_disruption_budget(sandbox, kubectl, haulout):
     for generation in (Generation.BOOTC_1_1, Generation.BOOTC_1_7, Generation.BOOTC_1_16):
         sandbox.add_hosts("workers", 1, generation=generation)
     sandbox.begin(spare_replicas=1)
@@ -26,6 +26,17 @@ def test_a_moved_tag_rolls_every_kind_of_bootc_host_under_a_disruption_budget(sa
     assert set(sandbox.witness.reboots().values()) == {1}
     assert sandbox.witness.most_out == 2
     assert sandbox.witness.fewest_ready == sandbox.min_available
+
+    hosts = haulout.json("history", "workers", "--timeline")["timeline"]["hosts"]
+    assert [[each["result"] for each in host["disruptions"]] for host in hosts] == [["Succeeded"]] * 3
+    haulout("pause", "workers", "--reason", "A freeze")
+    kubectl("annotate", "hostpool", "workers", "haulout.dev/retry=1")
+    eventually(lambda: sandbox.pools.items["workers"].status.requests)
+    actions = haulout.json("history", "workers")["actions"]
+    assert {each["action"]: each["requester"] for each in actions[1:]} == {
+        "pause": {"user": "admin", "manager": "", "reason": "A freeze"},
+        "retry": {"user": "", "manager": "kubectl-annotate", "reason": ""},
+    }
 
 
 def test_edits_in_mid_rollout_and_a_clean_release(sandbox, kubectl, haulout):

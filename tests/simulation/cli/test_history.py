@@ -5,10 +5,11 @@ import pytest
 
 from haulout.api.history import HostWithHistory
 from haulout.api.host import ManagedHost, Step
+from haulout.api.policy import QuarantineSpec
 from haulout.cli.signing import Signer
 from haulout.kube.interface import ApiError
 from haulout.sandbox.hosts.machine import Fate
-from tests.simulation.admin import health
+from tests.simulation.admin import files, health
 from tests.simulation.cli.scenes import block_a_drain, guard, offer, roll, roll_to_the_end
 
 NODE = "workers-1"
@@ -89,7 +90,7 @@ def test_a_history_takes_no_write_of_its_own_and_is_not_in_the_controllers_model
     assert b"Soaking" not in msgspec.json.encode(world.api.peek(ManagedHost, NODE))
 
 
-def test_a_drain_that_timed_out_is_given_back_and_the_retry_is_named(world, cli):
+def test_a_drain_that_cannot_finish_is_given_back_and_the_retry_is_named(world, cli):
     block_a_drain(world)
     world.settle()
     by(cli, "bob", "retry", "workers", "--reason", "The database is scaled up")
@@ -103,7 +104,7 @@ def test_a_drain_that_timed_out_is_given_back_and_the_retry_is_named(world, cli)
         ["Draining", "GivingBack"],
         1,
     )
-    assert "did not finish in 120 s" in first["note"]
+    assert "PDB shop/db can never allow an eviction" in first["note"]
     assert first["outSeconds"] == pytest.approx(120, abs=3)
 
 
@@ -156,12 +157,12 @@ def test_an_update_that_also_serves_a_requested_reboot_names_both(world, cli):
 
 
 def test_an_edit_is_named_by_the_manager_of_the_field_that_changed_and_a_moved_tag_by_nobody(world, cli):
-    image, files = ({"f:spec": {"f:bootc": {field: {}}}} for field in ("f:image", "f:files"))
-    managed(world, argocd=image, helm=files)
+    image, own_files = ({"f:spec": {"f:bootc": {field: {}}}} for field in ("f:image", "f:files"))
+    managed(world, argocd=image, helm=own_files)
     world.admin.publish(tags=["registry.example/os:stable"])
     world.admin.move("workers", "registry.example/os:stable")
     world.settle(200)
-    world.admin.edit("workers", bootc={"files": [{"path": "/etc/motd", "content": "hello"}]})
+    world.admin.edit("workers", bootc={"files": files(motd="hello")})
     world.settle(200)
     world.admin.publish(tags=["registry.example/os:stable"])
     world.settle()
@@ -199,7 +200,7 @@ def test_a_command_works_where_the_server_does_not_say_who_is_asking(world, cli)
 
 
 def test_a_failed_host_is_out_until_it_recovers(world, cli):
-    roll(world, Fate.FALLS_BACK)
+    roll(world, Fate.BOOT_LOADER)
     world.run_until(lambda: world.host(NODE).spec.hold)
     [entry] = disruptions(cli)
     assert (entry["result"], entry["returnedAt"]) == ("FellBack", None)
@@ -212,20 +213,22 @@ def test_a_failed_host_is_out_until_it_recovers(world, cli):
     assert "it stayed cordoned until" in cli("history", "--node", NODE).stdout
 
 
-def test_a_rollback_names_who_quarantined_the_release(world, cli):
+@pytest.mark.parametrize(("reason", "named"), [("CVE-1", "erin CVE-1"), ("Edited since", "Edited since")])
+def test_a_rollback_names_who_quarantined_the_release(world, cli, reason, named):
     world.admin.edit("workers", crashTolerance={"onTrip": "Rollback"})
     image = roll(world)
     world.run_to(NODE, Step.SOAKING)
-    spec = {"digest": world.admin.release_of(image), "reason": "CVE-1"}
-    world.admin.put("QuarantinedRelease", "bad", spec, annotations=Signer("erin", "").creation("bad"))
+    digest = world.admin.release_of(image)
+    signed = Signer("erin", "").creation(QuarantineSpec(digest, reason="CVE-1"))
+    world.admin.put("QuarantinedRelease", "bad", {"digest": digest, "reason": reason}, annotations=signed)
     world.settle(200)
     entry = disruptions(cli)[-1]
-    assert (entry["cause"], origins(entry)[0][1]) == ("Rollback", "erin CVE-1")
+    assert (entry["cause"], origins(entry)[0][1]) == ("Rollback", named)
 
 
 def test_a_repair_that_does_not_help_has_its_symptom_and_every_step(world, cli):
     world.admin.edit("workers", health=health("Reboot", "Reboot", maxUnhealthy=1))
-    world.nodes[NODE].partition(10**6)
+    world.nodes[NODE].machine.power_off()
     world.settle()
     [entry] = disruptions(cli)
     assert (entry["cause"], entry["result"], entry["returnedAt"]) == ("Repair", "Failed", None)
@@ -267,7 +270,7 @@ def test_the_timeline_is_of_the_latest_rollout_and_marks_the_slow_step(world, cl
     world.run_to("workers-3", Step.DRAINING)
     world.run(100)
     assert "so far" in cli("history", "workers", "--timeline").stdout
-    world.admin.delete("PodDisruptionBudget", "default/db")
+    world.admin.delete("PodDisruptionBudget", "shop/db")
     world.settle(200)
     cli("reboot", "--node", NODE, "--yes")
     world.settle(200)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from haulout.api.host import ORIGINS, Origin, Step
+from haulout.api.host import ORIGINS, Cause, Origin, Step
 from haulout.api.pool import RequestKind
 from haulout.plan.disruption.gates.evaluate import is_expedited
 from haulout.plan.disruption.methods import METHODS
@@ -12,7 +12,7 @@ from haulout.plan.disruption.steps.attempts import HostStep
 from haulout.plan.model.causes import Need
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.pool import Pool
-from haulout.plan.model.requests import accepted
+from haulout.plan.model.requests import accepted, latest
 
 
 def note_origins(run: Pass, pool: Pool, host: HostStep, need: Need) -> None:
@@ -25,7 +25,7 @@ def note_origins(run: Pass, pool: Pool, host: HostStep, need: Need) -> None:
     # The last place is kept for a pause.
     helpers = list(_helpers(run, pool, host, need))
     origins = origins[: ORIGINS - 1 - len(helpers)] + helpers
-    attempt = replace(host.spec.attempt, origins=tuple(origins), rollout=_rollout(pool, need))
+    attempt = replace(host.spec.attempt, origins=tuple(origins), rollout=_rollout(pool, host, need))
     host.update(attempt=attempt, retried_serial=None)
 
 
@@ -59,8 +59,8 @@ def _helpers(run: Pass, pool: Pool, host: HostStep, need: Need) -> Iterator[Orig
             yield Origin("The rollout was resumed", pause.requester)
 
 
-def _rollout(pool: Pool, need: Need) -> int:
+def _rollout(pool: Pool, host: HostStep, need: Need) -> int:
     if need.goal:
         return pool.target_order
-    for_all = any(each.order == need.request and not each.subject for each in pool.state.requests)
-    return need.request if for_all else 0
+    for_all = latest(pool, RequestKind.REBOOT).get("", 0)
+    return for_all if need.cause is Cause.REBOOT and for_all > host.spec.served_order else 0

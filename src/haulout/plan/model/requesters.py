@@ -1,8 +1,9 @@
 """Who made a write: by its signature, or else by the API server's record of field managers."""
 
 from haulout.api import limits
-from haulout.api.meta import ManagedMeta, Object
+from haulout.api.meta import ManagedMeta, Model, Object
 from haulout.api.requester import CREATE, Requester, Signature
+from haulout.plan.core.objects import fingerprint
 from haulout.plan.core.reasons import bounded
 
 _NAME_LENGTH = 320
@@ -33,9 +34,14 @@ def requester_of(obj: Object, topic: str, value: str, field: FieldPath) -> Reque
     )
 
 
-def creator_of(obj: Object, reason: str = "") -> Requester:
+def spec_digest(spec: Model) -> str:
+    """What the creator of an object signs, so that nobody's later edit passes for theirs."""
+    return fingerprint(spec, length=32)
+
+
+def creator_of(obj: Object, spec: Model, reason: str = "") -> Requester:
     """`reason` is for a kind that has one in its spec."""
-    found = requester_of(obj, CREATE, obj.name, ("spec",))
+    found = requester_of(obj, CREATE, spec_digest(spec), ("spec",))
     return Requester(found.user, found.manager, bounded(reason, limits.REASON_LENGTH) or found.reason)
 
 

@@ -31,8 +31,8 @@ def _origins(run: Pass, pool: Pool, host: Host, need: Need) -> Iterator[Origin]:
     if quarantine and quarantine.object.spec.evidence:
         yield Origin(f"Haulout quarantined {pool.state.target}, because hosts had failed on it")
     elif quarantine:
-        creator = creator_of(quarantine.object, quarantine.object.spec.reason)
-        yield Origin(f"{pool.state.target} was quarantined", creator)
+        spec = quarantine.object.spec
+        yield Origin(f"{pool.state.target} was quarantined", creator_of(quarantine.object, spec, spec.reason))
 
 
 ROLLBACK = Method(
