@@ -11,7 +11,7 @@ from functools import cache
 from haulout.agent.agent import Pace
 from haulout.api import limits
 from haulout.api.external.core import Node
-from haulout.api.history import Disruption, History, history_key
+from haulout.api.history import Disruption, History, encoded, history_key
 from haulout.api.host import Cause, ManagedHost, Origin, Result, Step, StepStart
 from haulout.api.patch import Json
 from haulout.api.requester import Requester
@@ -134,17 +134,17 @@ def _full_history() -> History:
             number,
             Cause.UPDATE,
             now,
+            steps,
             now,
             Result.SUCCEEDED,
             origins=(Origin(f"{POOL}-{number}-00000 was approved", requester),),
-            steps=steps,
             returned_at=now,
             revision=f"{POOL}-{number}-00000",
             release=f"sha256:{number:064}",
         )
         for number in range(1, limits.DISRUPTIONS + 1)
     )
-    return History({history_key(entry.number): entry for entry in entries})
+    return History({history_key(entry.number): encoded(entry) for entry in entries})
 
 
 def _liveness(machine: Machine) -> Json:

@@ -69,8 +69,6 @@ def _fields(schema: Json, prefix: str, seen: dict[str, str]) -> Iterator[str]:
             continue
         path = prefix + name + ("[]" if "items" in field else "")
         inner = field.get("items", field)
-        if "properties" in field.get("additionalProperties", {}) and _type(field) == "object":
-            path, inner = f"{path}.*", field["additionalProperties"]
         shape = json.dumps(inner.get("properties"))
         first = seen.setdefault(shape, path) if _type(inner) == "object" and shape != "null" else path
         default = f"`{json.dumps(field['default'])}`" if field.get("default", {}) != {} else ""

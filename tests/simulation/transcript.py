@@ -7,7 +7,7 @@ import re
 from haulout.api.patch import merge_patch
 
 _NOISE = ("resourceVersion", "generation", "creationTimestamp", "lastTransitionTime", "apiVersion")
-_NOISE += ("children", "ownerReferences", "observedGeneration", "hostUID", "earlierSteps", "steps")
+_NOISE += ("children", "ownerReferences", "observedGeneration", "hostUID", "earlierSteps")
 
 
 def transcript(ledger):

@@ -2651,122 +2651,12 @@ spec:
             type: object
             properties:
               disruptions:
+                description: Each is JSON in a string, so that the API server need not check its fields at every write of the host. Read them with `haulout history --node`.
                 type: object
                 maxProperties: 20
                 additionalProperties:
-                  description: One slot that the host held.
-                  type: object
-                  required:
-                  - number
-                  - cause
-                  - startedAt
-                  properties:
-                    number:
-                      description: Counts the host's disruptions from 1.
-                      type: integer
-                      format: int64
-                      minimum: 0
-                      maximum: 2147483647
-                    cause:
-                      type: string
-                      enum:
-                      - Repair
-                      - Rollback
-                      - Update
-                      - Reboot
-                    startedAt:
-                      type: string
-                      format: date-time
-                      maxLength: 35
-                      pattern: ^[1-9]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
-                    endedAt:
-                      type: string
-                      format: date-time
-                      maxLength: 35
-                      pattern: ^[1-9]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
-                    result:
-                      description: That of its outcome, or else `Succeeded`, `Failed`, `GivenBack`, or `Voided` by a restore.
-                      type: string
-                      maxLength: 320
-                    note:
-                      type: string
-                      maxLength: 400
-                    origins:
-                      type: array
-                      maxItems: 8
-                      items:
-                        description: Something that led to a disruption.
-                        type: object
-                        required:
-                        - why
-                        properties:
-                          why:
-                            type: string
-                            maxLength: 320
-                          requester:
-                            description: Who asked. Empty if that is not known.
-                            type: object
-                            properties:
-                              user:
-                                description: As the API server identified them.
-                                type: string
-                                maxLength: 320
-                              manager:
-                                description: 'Without a user: the field manager of the write. Each client chooses that name itself.'
-                                type: string
-                                maxLength: 320
-                              reason:
-                                description: In their own words.
-                                type: string
-                                maxLength: 256
-                    steps:
-                      type: array
-                      maxItems: 24
-                      items:
-                        type: object
-                        required:
-                        - step
-                        - at
-                        properties:
-                          step:
-                            type: string
-                            enum:
-                            - Draining
-                            - Granted
-                            - Rebooting
-                            - Remediating
-                            - CleaningUp
-                            - Soaking
-                            - GivingBack
-                          at:
-                            type: string
-                            format: date-time
-                            maxLength: 35
-                            pattern: ^[1-9]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
-                    omittedSteps:
-                      description: How many more steps came between the first two of `steps`.
-                      type: integer
-                      format: int64
-                      minimum: 0
-                      maximum: 2147483647
-                    returnedAt:
-                      description: When the host went back into service. Unset if it was left cordoned.
-                      type: string
-                      format: date-time
-                      maxLength: 35
-                      pattern: ^[1-9]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
-                    revision:
-                      type: string
-                      maxLength: 320
-                    release:
-                      type: string
-                      maxLength: 320
-                    rollout:
-                      description: The serial of the target, or of the request for a whole pool, that it was part of.
-                      type: integer
-                      format: int64
-                      minimum: 0
-                      maximum: 9007199254740991
+                  type: string
+                  maxLength: 131072
               recoveries:
                 description: When a host that a disruption left cordoned went back into service, under that disruption's key.
                 type: object
@@ -2776,7 +2666,6 @@ spec:
                   format: date-time
                   maxLength: 35
                   pattern: ^[1-9]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
-            x-kubernetes-map-type: atomic
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition

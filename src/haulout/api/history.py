@@ -3,10 +3,11 @@
 from datetime import datetime
 from typing import Annotated
 
+import msgspec
 from msgspec import Meta, field
 
 from haulout.api import limits
-from haulout.api.host import Cause, ManagedHost, Note, Origins, Result, StepStarts
+from haulout.api.host import Cause, ManagedHost, Note, Origins, Result, StepStart
 from haulout.api.meta import Count, Model, Word
 from haulout.api.serials import Serial
 
@@ -23,12 +24,12 @@ class Disruption(Model, frozen=True):
     """Counts the host's disruptions from 1."""
     cause: Cause
     started_at: datetime
+    steps: Annotated[tuple[StepStart, ...], Meta(min_length=1)]
     ended_at: datetime | None = None
     result: Word = ""
     """That of its outcome, or else `Succeeded`, `Failed`, `GivenBack`, or `Voided` by a restore."""
     note: Note = ""
     origins: Origins = ()
-    steps: StepStarts = ()
     omitted_steps: Count = 0
     """How many more steps came between the first two of `steps`."""
     returned_at: datetime | None = None
@@ -43,12 +44,24 @@ class Disruption(Model, frozen=True):
         return self.result not in ("", Result.SUCCEEDED)
 
 
+# Well above the longest that the limits on a Disruption's fields allow, or a slot could not be freed.
+EncodedDisruption = Annotated[str, Meta(max_length=2**17)]
+
+
 class History(Model, frozen=True):
     """The host's latest disruptions. The keys are reused in turn, so adding one needs no read of the rest."""
 
-    disruptions: Annotated[dict[str, Disruption], Meta(max_length=limits.DISRUPTIONS)] = {}
+    disruptions: Annotated[dict[str, EncodedDisruption], Meta(max_length=limits.DISRUPTIONS)] = {}
+    """Each is JSON in a string, so that the API server need not check its fields at every write of the host.
+
+    Read them with `haulout history --node`.
+    """
     recoveries: Annotated[dict[str, datetime], Meta(max_length=limits.DISRUPTIONS)] = {}
     """When a host that a disruption left cordoned went back into service, under that disruption's key."""
+
+
+def encoded(entry: Disruption) -> str:
+    return msgspec.json.encode(entry).decode()
 
 
 def history_key(number: int) -> str:

@@ -93,10 +93,7 @@ def crds() -> list[Json]:
 
 def schema_of(kind: type[Object]) -> Json:
     if kind is ManagedHost:
-        schema = object_schema(HostWithHistory, {}, defaults=False)
-        # Otherwise managedFields would name every field of every entry.
-        schema["properties"]["history"]["x-kubernetes-map-type"] = "atomic"
-        return schema
+        return object_schema(HostWithHistory, {}, defaults=False)
     if kind in OWN_KINDS:
         # The controller's patches omit defaults, so published ones would read as changes.
         return object_schema(kind, rules.IMMUTABLE_REVISION, defaults=False)

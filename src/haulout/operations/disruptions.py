@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
 
+import msgspec
+
 from haulout.api.history import Disruption, HostWithHistory, history_key
 from haulout.api.host import Step
 from haulout.api.requester import Requester
@@ -36,10 +38,22 @@ class HostDisruption:
         return self.spans[-1].end
 
 
+def _decoded(text: str) -> Disruption | None:
+    try:
+        return msgspec.json.decode(text, type=Disruption)
+    except ValueError:
+        return None
+
+
+def has_unreadable(host: HostWithHistory) -> bool:
+    """Entries that a newer version wrote, or that someone has edited."""
+    return any(_decoded(text) is None for text in host.history.disruptions.values())
+
+
 def disruptions_of(host: HostWithHistory, now: datetime) -> list[HostDisruption]:
     """Oldest first, with the one that is under way."""
     spec, history = host.spec, host.history
-    entries = sorted(history.disruptions.values(), key=lambda each: each.number)
+    entries = sorted(filter(None, map(_decoded, history.disruptions.values())), key=lambda each: each.number)
     if spec.attempt:
         entries.append(so_far(spec.attempt, spec.disruptions + 1, held=spec.hold is not None))
     found, returned_at = [], None

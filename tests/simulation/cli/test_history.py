@@ -237,6 +237,15 @@ def test_a_repair_that_does_not_help_has_its_symptom_and_every_step(world, cli):
     assert "No repair step helped" in entry["note"]
 
 
+def test_an_entry_that_cannot_be_read_is_reported_and_hides_no_other(world, cli):
+    roll_to_the_end(world)
+    world.api.merge("ManagedHost", NODE, {"history": {"disruptions": {"7": '{"cause": "Newer"}'}}})
+    for words in (["--node", NODE], ["workers", "--timeline"]):
+        shown = cli("history", *words)
+        assert f"cannot read some disruptions of {NODE}" in shown.stderr
+        assert world.state("workers").target in shown.stdout
+
+
 def test_a_reason_stays_text(world, cli):
     cli("reboot", "--node", NODE, "--yes", "--reason", "[red]a\x1b[2J\nBy root")
     for words in (["--node", NODE], ["workers"]):

@@ -7,13 +7,27 @@ import pytest
 from msgspec.structs import replace
 from rich.console import Console
 
-from haulout.api.history import Disruption, History, HostWithHistory
-from haulout.api.host import STEP_STARTS, Attempt, Cause, HostSpec, Step, StepStart
+from haulout.api import limits
+from haulout.api.history import Disruption, History, HostWithHistory, encoded
+from haulout.api.host import (
+    NOTE_LENGTH,
+    ORIGINS,
+    STEP_STARTS,
+    Attempt,
+    Cause,
+    Goal,
+    HostSpec,
+    Origin,
+    Step,
+    StepStart,
+)
 from haulout.api.meta import ManagedMeta, ObjectMeta
 from haulout.api.patch import merged
 from haulout.api.policy import QuarantinedRelease, QuarantineSpec
+from haulout.api.release import Release
 from haulout.api.requester import Requester, Signature
 from haulout.cli.views.timeline import render_timeline
+from haulout.operations.disruptions import disruptions_of
 from haulout.operations.timeline import timeline
 from haulout.plan.hosts.history import host_patch
 from haulout.plan.model.requesters import requester_of
@@ -51,6 +65,30 @@ def stored(host, spec, now):
     )
 
 
+def only_entry(host):
+    [found] = disruptions_of(host, START)
+    return found.entry
+
+
+def test_the_largest_attempt_fits_its_entry():
+    word = "\0" * 320  # JSON needs six characters for each.
+    origin = Origin(word, Requester(word, word, word[: limits.REASON_LENGTH]))
+    attempt = Attempt(
+        "a",
+        Cause.UPDATE,
+        Step.SOAKING,
+        START,
+        START,
+        "uid",
+        Goal(Release(digest=word), revision=word),
+        origins=(origin,) * ORIGINS,
+        earlier_steps=(StepStart(Step.REMEDIATING, START),) * STEP_STARTS,
+        note="\0" * NOTE_LENGTH,
+    )
+    host = HostWithHistory(metadata=ObjectMeta("n", uid="uid"), spec=replace(SPEC, attempt=attempt))
+    assert only_entry(stored(host, SPEC, START)).origins == attempt.origins
+
+
 def test_an_attempt_with_very_many_steps_keeps_its_first_and_its_latest():
     attempt = Attempt("a", Cause.REPAIR, Step.DRAINING, START, START, "uid")
     host = HostWithHistory(metadata=ObjectMeta("n", uid="uid"), spec=replace(SPEC, attempt=attempt))
@@ -58,7 +96,7 @@ def test_an_attempt_with_very_many_steps_keeps_its_first_and_its_latest():
         host = stored(
             host, replace(host.spec, attempt=replace(host.spec.attempt, since=at(second))), at(second)
         )
-    [entry] = stored(host, replace(host.spec, attempt=None), at(100)).history.disruptions.values()
+    entry = only_entry(stored(host, replace(host.spec, attempt=None), at(100)))
     assert [step.at for step in entry.steps] == [START, *map(at, range(101 - STEP_STARTS, 100))]
     assert entry.omitted_steps == 100 - STEP_STARTS
 
@@ -66,16 +104,16 @@ def test_an_attempt_with_very_many_steps_keeps_its_first_and_its_latest():
 def test_an_attempt_from_a_backup_is_not_recorded_as_a_success():
     attempt = Attempt("a", Cause.UPDATE, Step.SOAKING, START, START, "old")
     host = HostWithHistory(metadata=ObjectMeta("n", uid="new"), spec=replace(SPEC, attempt=attempt))
-    assert stored(host, SPEC, at(1)).history.disruptions["1"].result == "Voided"
+    assert only_entry(stored(host, SPEC, at(1))).result == "Voided"
 
 
 def updated(name, start, drain, reboot=120, soak=60):
     times = [start, start + drain, start + drain + reboot]
     steps = tuple(map(StepStart, (Step.DRAINING, Step.REBOOTING, Step.SOAKING), map(at, times)))
     entry = Disruption(
-        1, Cause.UPDATE, at(start), at(times[-1] + soak), "Succeeded", steps=steps, revision="r", rollout=1
+        1, Cause.UPDATE, at(start), steps, at(times[-1] + soak), "Succeeded", revision="r", rollout=1
     )
-    return HostWithHistory(metadata=ObjectMeta(name), spec=SPEC, history=History({"1": entry}))
+    return HostWithHistory(metadata=ObjectMeta(name), spec=SPEC, history=History({"1": encoded(entry)}))
 
 
 def drawn(hosts, width=80, *, every_host=False):

@@ -1,5 +1,6 @@
 """`haulout history`."""
 
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Annotated
 
@@ -12,14 +13,15 @@ from haulout.api.state import HostPoolState, HostRevision, StateSpec
 from haulout.cli.arguments import OnlyNode, pool_argument, revision_option
 from haulout.cli.cluster import belongings, get_pool, on_cluster
 from haulout.cli.connect import Context, Failure, Kubeconfig
-from haulout.cli.output import Format, Output, console, show, show_json
+from haulout.cli.output import Format, Output, console, show, show_json, warn
 from haulout.cli.views.disruptions import act_json, disruption_json, render_acts, render_disruptions
 from haulout.cli.views.history import render_history, row_json
 from haulout.cli.views.timeline import MOST_ROWS, render_timeline, timeline_json
 from haulout.kube.interface import Api
-from haulout.operations.disruptions import acts_on, disruptions_of
+from haulout.operations.disruptions import acts_on, disruptions_of, has_unreadable
 from haulout.operations.history import history
 from haulout.operations.timeline import timeline
+from haulout.plan.core.reasons import some
 from haulout.plan.model.quarantine import quarantine_from
 
 _WIDTH_IN_A_PIPE = 80
@@ -85,6 +87,7 @@ async def _show_node(api: Api, node: str, pool: str | None, output: Format) -> N
         raise Failure(f'no pool has a node "{node}", and a history is kept only while one has')
     if pool and host.spec.pool != pool:
         raise Failure(f"{node} belongs to {host.spec.pool}, not to {pool}")
+    _warn_of_unreadable([host])
     disruptions = disruptions_of(host, datetime.now(UTC))
     if output is Format.JSON:
         show_json(
@@ -96,6 +99,7 @@ async def _show_node(api: Api, node: str, pool: str | None, output: Format) -> N
 
 async def _show_timeline(api: Api, pool: str, revision: str | None, every_host: bool, output: Format) -> None:
     hosts = await belongings(api, HostWithHistory, await get_pool(api, pool))
+    _warn_of_unreadable(hosts.values())
     found = timeline(hosts.values(), datetime.now(UTC), revision or "")
     if revision and not found:
         raise Failure(
@@ -109,3 +113,8 @@ async def _show_timeline(api: Api, pool: str, revision: str | None, every_host: 
         show(render_timeline(pool, found, width, every_host=every_host))
     else:
         show(f"No host of {pool} has a rollout on record.")
+
+
+def _warn_of_unreadable(hosts: Iterable[HostWithHistory]) -> None:
+    if names := [host.name for host in hosts if has_unreadable(host)]:
+        warn(f"this version cannot read some disruptions of {some(names)}, and leaves them out")

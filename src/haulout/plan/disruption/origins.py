@@ -47,7 +47,7 @@ def _helpers(run: Pass, pool: Pool, host: HostStep, need: Need) -> Iterator[Orig
         if retry.order == host.spec.retried_serial and retry.order > caused:
             yield Origin("A retry was requested", retry.requester)
             break
-    if not caused:
+    if not (caused and run.traits[need.cause].planned):
         return
     expedites = accepted(pool, RequestKind.EXPEDITE)
     if expedites and is_expedited(run, pool, host, need):

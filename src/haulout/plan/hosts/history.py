@@ -5,13 +5,11 @@ from datetime import datetime
 import msgspec
 from msgspec.structs import replace
 
-from haulout.api.history import FAILED, GIVEN_BACK, VOIDED, Disruption, history_key
+from haulout.api.history import FAILED, GIVEN_BACK, VOIDED, Disruption, encoded, history_key
 from haulout.api.host import NOTE_LENGTH, STEP_STARTS, Attempt, HostSpec, ManagedHost, Result, Step, StepStart
 from haulout.api.patch import Json, merge_patch
 from haulout.plan.core.actions import Event
 from haulout.plan.core.reasons import bounded
-
-_EVERY_FIELD = dict.fromkeys(Disruption.__struct_encode_fields__)
 
 
 def host_patch(
@@ -25,9 +23,8 @@ def host_patch(
     elif old:
         spec = replace(spec, disruptions=spec.disruptions + 1)
         key = history_key(spec.disruptions)
-        entry = msgspec.to_builtins(_ended(stored, old, spec, now, events, failed))
-        # A merge patch would keep the fields of the entry whose key this one takes.
-        history = {"disruptions": {key: _EVERY_FIELD | entry}, "recoveries": {key: None}}
+        entry = encoded(_ended(stored, old, spec, now, events, failed))
+        history = {"disruptions": {key: entry}, "recoveries": {key: None}}
     elif stored.spec.hold and not (spec.hold or new) and spec.disruptions:
         history = {"recoveries": {history_key(spec.disruptions): msgspec.to_builtins(now)}}
     return {"spec": merge_patch(stored.spec, spec)} | ({"history": history} if history else {})
