@@ -44,8 +44,6 @@ def history_command(
     """Show what happened to a pool or a node, and who asked for it.
 
     For a pool: its revisions and requests. For a node: its last 20 disruptions.
-
-    Example: `haulout history --node node-7`, or `haulout history workers --timeline`
     """
     if (revision or every_host) and not as_chart:
         raise typer.BadParameter("--revision and --all go with --timeline")
