@@ -11,6 +11,7 @@ from haulout.api.meta import (
     Condition,
     Count,
     LocalReference,
+    ManagedMeta,
     Model,
     Name,
     Object,
@@ -21,6 +22,7 @@ from haulout.api.meta import (
     Word,
 )
 from haulout.api.release import Files, Image
+from haulout.api.requester import Requester
 from haulout.api.selectors import Selector
 from haulout.api.serials import Serial, migrated
 
@@ -313,6 +315,7 @@ class Request(Model, frozen=True):
     """Its place among the pool's requests, targets and outcomes."""
     effect: Text = ""
     """What an expedite lifted, or what a cancel withdrew."""
+    requester: Requester = Requester()
 
     @property
     def order(self) -> int:
@@ -390,5 +393,6 @@ class HostPool(Object, frozen=True, kw_only=True):
     KIND = "HostPool"
     PLURAL = "hostpools"
 
+    metadata: ManagedMeta
     spec: PoolSpec
     status: PoolStatus = PoolStatus()

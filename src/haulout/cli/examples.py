@@ -10,7 +10,11 @@ EXAMPLES: dict[str, tuple[str, ...]] = {
     "explain": ("haulout explain node-7",),
     "plan": ("haulout plan workers", "haulout plan -f pool.yaml", "haulout plan -f clusters/prod -R"),
     "pending": ("haulout pending --all-contexts", "haulout pending workers"),
-    "history": ("haulout history workers",),
+    "history": (
+        "haulout history workers",
+        "haulout history --node node-7",
+        "haulout history workers --timeline",
+    ),
     "check": ("haulout check",),
     "quarantine": (
         "haulout quarantine sha256:e22dd1b2c29d --reason CVE-2026-1234 --all-contexts",
@@ -23,6 +27,8 @@ EXAMPLES: dict[str, tuple[str, ...]] = {
     "undo": ("haulout undo workers", "haulout undo workers --to workers-3-c9f2a"),
     "retry": ("haulout retry workers", "haulout retry --node node-7"),
     "reboot": ("haulout reboot --node node-7", "haulout reboot workers --yes"),
+    "repair": ("haulout repair node-7 --reason 'The GPU is stuck'",),
+    "cancel": ("haulout cancel workers", "haulout cancel workers --node node-7"),
     "drain": ("haulout drain node-7 --dry-run", "haulout drain node-7 --timeout 10m"),
     "uncordon": ("haulout uncordon node-7", "haulout uncordon -l pool=games"),
     "import": ("haulout import nodehealthcheck.yaml > haulout.yaml",),

@@ -7,7 +7,7 @@ from itertools import chain, count
 
 from msgspec.structs import replace
 
-from haulout.api.meta import ObjectMeta
+from haulout.api.meta import ManagedMeta
 from haulout.api.policy import QuarantinedRelease, QuarantineSpec
 from haulout.api.release import Release
 from haulout.operations.inventory import Inventory
@@ -57,7 +57,7 @@ def new_quarantine(wanted: Wanted, reason: str, taken: Collection[str]) -> Quara
         name, spec = driver.quarantine_for(Release(digest=wanted.digest, version=wanted.version))
     candidates = chain([name], (f"{name}-{number}" for number in count(2)))
     free = next(each for each in candidates if each not in taken)
-    return QuarantinedRelease(metadata=ObjectMeta(name=free), spec=replace(spec, reason=reason))
+    return QuarantinedRelease(metadata=ManagedMeta(name=free), spec=replace(spec, reason=reason))
 
 
 def still_allowed(wanted: Wanted, inventory: Inventory) -> Iterator[str]:

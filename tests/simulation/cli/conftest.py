@@ -10,8 +10,9 @@ import structlog
 import yaml
 from typer.testing import CliRunner
 
+from haulout.api.external.access import SelfSubjectReview, SelfSubjectReviewStatus, UserInfo
 from haulout.cli import cluster, fleet, inventory, leader, main, output
-from haulout.cli.commands import explain, hosts, plan, release, requests
+from haulout.cli.commands import explain, history, hosts, plan, release, requests
 from haulout.kube.interface import ApiError
 from haulout.registry.resolver import RegistryError, Resolved
 from tests.simulation.admin import ADMIN
@@ -23,6 +24,7 @@ class UserApi:
     """The simulated API as a user reaches it. After each write, the cluster gets a moment to answer."""
 
     context = "simulated"
+    user = "alice"
 
     def __init__(self, world):
         self._world = world
@@ -33,14 +35,18 @@ class UserApi:
     def __getattr__(self, name):
         return getattr(self._world.api, name)
 
-    async def patch(self, kind, name, *arguments, **options):
-        return await self._write("patch", kind, name, *arguments, **options)
-
     async def create(self, obj):
+        if isinstance(obj, SelfSubjectReview):
+            self._world.api.intercept("create", obj.KIND, "")
+            status = SelfSubjectReviewStatus(UserInfo(self.user))
+            return SelfSubjectReview(metadata=obj.metadata, status=status)
         reply = await self._world.ledger.as_(ADMIN).create(obj)
         self.writes.append((obj.KIND, obj.name))
         self.after_write()
         return reply
+
+    async def patch(self, kind, name, *arguments, **options):
+        return await self._write("patch", kind, name, *arguments, **options)
 
     async def delete(self, kind, name, **options):
         return await self._write("delete", kind, name, **options)
@@ -132,7 +138,7 @@ def cli(world, monkeypatch):
         monkeypatch.setattr(module, "Resolver", lambda ca_file, routes: SimpleNamespace(resolve=resolve))
     monkeypatch.setattr(release, "POLL_SECONDS", 0)
     monkeypatch.setattr(leader, "RENEWAL_SHARE", 0)
-    for module in (explain, inventory, leader, output, plan, release):
+    for module in (explain, history, inventory, leader, output, plan, release):
         monkeypatch.setattr(module, "datetime", VirtualTime)
     for name in ("FORCE_COLOR", "TTY_COMPATIBLE"):
         monkeypatch.delenv(name, raising=False)

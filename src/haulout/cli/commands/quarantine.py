@@ -4,6 +4,7 @@ from functools import partial
 from typing import Annotated
 
 import typer
+from msgspec.structs import replace
 
 from haulout.api.policy import QuarantinedRelease
 from haulout.api.state import HostRevision
@@ -11,6 +12,7 @@ from haulout.cli.connect import Context, Failure, Kubeconfig, run
 from haulout.cli.fleet import CLUSTER_SECONDS, AllContexts, Clusters, ClusterTimeout
 from haulout.cli.inventory import identified, read_inventory, release_from
 from haulout.cli.output import Format, Output, count, show, show_json, warn
+from haulout.cli.signing import signer
 from haulout.cli.views.quarantine import quarantine_json, render_quarantine
 from haulout.kube.interface import Api, ApiError
 from haulout.operations.answers import Answer
@@ -74,6 +76,7 @@ def quarantine_command(
 
 
 async def _ban(wanted: Wanted, reason: str, api: Api) -> Done:
+    sign = await signer(api, "")  # The spec has the reason.
     for _ in range(_CONFLICTS):
         listing = await api.list(QuarantinedRelease)
         if standing := [each.name for each in naming(wanted, listing.items) if not each.deleting]:
@@ -81,8 +84,10 @@ async def _ban(wanted: Wanted, reason: str, api: Api) -> Done:
         if wanted.revision and not await api.get(HostRevision, wanted.revision):
             raise Failure(f'no HostRevision "{wanted.revision}"')
         taken = {each.name for each in listing.items} | {each.key for each in listing.malformed}
+        new = new_quarantine(wanted, reason, taken)
+        signed = replace(new, metadata=replace(new.metadata, annotations=sign.creation(new.spec)))
         try:
-            return Done(Result.QUARANTINED, [(await api.create(new_quarantine(wanted, reason, taken))).name])
+            return Done(Result.QUARANTINED, [(await api.create(signed)).name])
         except ApiError as error:
             if error.code != 409:
                 raise

@@ -34,6 +34,7 @@ from haulout.cli.output import (
     show_json,
     warn,
 )
+from haulout.cli.signing import StatedReason, signer
 from haulout.cli.undo import read_undo, require_unchanged
 from haulout.cli.views.undo import render_undo
 from haulout.kube.interface import Api
@@ -55,6 +56,7 @@ _ACCEPTED = {
 def retry_command(
     pool: PoolOfNode = None,
     node: OnlyNode = None,
+    reason: StatedReason = "",
     timeout: AnswerTimeout = ANSWER_SECONDS,
     output: Output = Format.TEXT,
     kubeconfig: Kubeconfig = None,
@@ -64,7 +66,7 @@ def retry_command(
     _require_one(pool, node)
 
     async def retry(api: Api) -> None:
-        await _request(api, await _pool_of(api, pool, node), RequestKind.RETRY, node, timeout, output)
+        await _request(api, await _pool_of(api, pool, node), RequestKind.RETRY, node, timeout, output, reason)
 
     on_cluster(kubeconfig, context, retry)
 
@@ -73,6 +75,7 @@ def reboot_command(
     pool: PoolOfNode = None,
     node: OnlyNode = None,
     yes: Yes = False,
+    reason: StatedReason = "",
     timeout: AnswerTimeout = ANSWER_SECONDS,
     output: Output = Format.TEXT,
     kubeconfig: Kubeconfig = None,
@@ -91,13 +94,16 @@ def reboot_command(
     )
     confirm(f"Drain and reboot {hosts}?", yes)
     on_cluster(
-        kubeconfig, context, lambda api: _request(api, found, RequestKind.REBOOT, node, timeout, output)
+        kubeconfig,
+        context,
+        lambda api: _request(api, found, RequestKind.REBOOT, node, timeout, output, reason),
     )
 
 
 def repair_command(
     node: NodeName,
     yes: Yes = False,
+    reason: StatedReason = "",
     timeout: AnswerTimeout = ANSWER_SECONDS,
     output: Output = Format.TEXT,
     kubeconfig: Kubeconfig = None,
@@ -106,8 +112,6 @@ def repair_command(
     """Start the pool's repair steps on a node now, even if it looks healthy.
 
     The budget and the rules for control-plane nodes still hold. Windows do not.
-
-    Example: `haulout repair node-7`
     """
     found = on_cluster(kubeconfig, context, lambda api: _pool_of(api, None, node))
     if found.spec.health is None:
@@ -121,13 +125,16 @@ def repair_command(
         yes,
     )
     on_cluster(
-        kubeconfig, context, lambda api: _request(api, found, RequestKind.REPAIR, node, timeout, output)
+        kubeconfig,
+        context,
+        lambda api: _request(api, found, RequestKind.REPAIR, node, timeout, output, reason),
     )
 
 
 def cancel_command(
     pool: PoolOfNode = None,
     node: OnlyNode = None,
+    reason: StatedReason = "",
     timeout: AnswerTimeout = ANSWER_SECONDS,
     output: Output = Format.TEXT,
     kubeconfig: Kubeconfig = None,
@@ -136,13 +143,13 @@ def cancel_command(
     """Withdraw requested reboots and repairs that have not begun.
 
     A node that is being drained for one goes back into service. Updates are not affected.
-
-    Example: `haulout cancel workers --node node-7`
     """
     _require_one(pool, node)
 
     async def cancel(api: Api) -> None:
-        await _request(api, await _pool_of(api, pool, node), RequestKind.CANCEL, node, timeout, output)
+        await _request(
+            api, await _pool_of(api, pool, node), RequestKind.CANCEL, node, timeout, output, reason
+        )
 
     on_cluster(kubeconfig, context, cancel)
 
@@ -153,6 +160,7 @@ def undo_command(
         str | None, revision_option("--to", "From `haulout history`. By default, the previous one.")
     ] = None,
     yes: Yes = False,
+    reason: StatedReason = "",
     timeout: AnswerTimeout = ANSWER_SECONDS,
     output: Output = Format.TEXT,
     kubeconfig: Kubeconfig = None,
@@ -162,8 +170,6 @@ def undo_command(
 
     It shows what it will reboot, and asks if there is a terminal. Without --to, each undo goes further back.
     It holds, even under a followed tag, until the owner changes image, version or files, or approves.
-
-    Example: `haulout undo workers`
     """
     shown = on_cluster(kubeconfig, context, lambda api: read_undo(api, pool, to or "", timeout))
     show(render_undo(shown), stderr=output is Format.JSON)
@@ -174,7 +180,9 @@ def undo_command(
         async def still_as_shown(latest: HostPool) -> None:
             await require_unchanged(api, shown, latest)
 
-        await _request(api, shown.pool, RequestKind.UNDO, revision, timeout, output, check=still_as_shown)
+        await _request(
+            api, shown.pool, RequestKind.UNDO, revision, timeout, output, reason, check=still_as_shown
+        )
 
     on_cluster(kubeconfig, context, undo)
 
@@ -189,6 +197,7 @@ def expedite_command(
             help="The digest or version to hurry: the target, or one that waits for its soak.",
         ),
     ] = None,
+    reason: StatedReason = "",
     timeout: AnswerTimeout = ANSWER_SECONDS,
     output: Output = Format.TEXT,
     kubeconfig: Kubeconfig = None,
@@ -199,8 +208,6 @@ def expedite_command(
     That is its present target, its rollback and its requested reboots. The budget, drains and
     quarantines still hold. It says what it lifted, and fails if there is nothing to lift. If a followed tag
     has a release that waits for its soak in another pool, it offers that release.
-
-    Example: `haulout expedite workers`
     """
     if release == "":
         raise typer.BadParameter("the release is empty")
@@ -217,7 +224,9 @@ def expedite_command(
         confirm(f"Roll {short(offer)} out to {count(status.node_count, 'host')} of {pool} now?", False)
         release = offer
     on_cluster(
-        kubeconfig, context, lambda api: _request(api, found, RequestKind.EXPEDITE, release, timeout, output)
+        kubeconfig,
+        context,
+        lambda api: _request(api, found, RequestKind.EXPEDITE, release, timeout, output, reason),
     )
     if offer and not release:
         take = f"haulout expedite {pool} --release {short(offer)}"
@@ -271,10 +280,12 @@ async def _request(
     subject: str | None,
     seconds: float,
     output: Format,
+    reason: str,
     *,
     check: Callable[[HostPool], Awaitable[None]] | None = None,
 ) -> None:
     """`check` raises if the pool, just before the write, is no longer as the user saw it."""
+    sign = await signer(api, reason)
     token = secrets.token_hex(6)
     withdraw = f"`kubectl annotate hostpool {pool.name} {kind.annotation}-` withdraws it"
 
@@ -292,7 +303,8 @@ async def _request(
             raise Failure(f"an unhandled cancel of {pool.name} would withdraw this {kind}; {IS_IT_RUNNING}")
         if check:
             await check(latest)
-        return {"metadata": {"annotations": {kind.annotation: f"{token}:{subject}" if subject else token}}}
+        value = f"{token}:{subject}" if subject else token
+        return {"metadata": {"annotations": {kind.annotation: value, **sign.request(latest, kind, value)}}}
 
     pool = await change_pool(api, pool, annotate)
     answer = await _answer(api, pool, kind, token, seconds)

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from haulout.api.host import Cause, Step
+from haulout.api.host import Cause, Origin, Step
 from haulout.api.pool import RequestKind
-from haulout.plan.core.reasons import Reason
+from haulout.plan.core.reasons import Reason, bounded
 from haulout.plan.disruption.methods.base import Method
 from haulout.plan.disruption.steps import repair
 from haulout.plan.disruption.steps.attempts import giving_back
@@ -14,7 +14,7 @@ from haulout.plan.model.causes import Need
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.host import Host
 from haulout.plan.model.pool import Pool
-from haulout.plan.model.requests import Disruptions
+from haulout.plan.model.requests import Disruptions, accepted
 
 
 def _find(run: Pass, pool: Pool, hosts: list[Host]) -> Iterator[tuple[Host, Need | Reason]]:
@@ -32,9 +32,18 @@ def _find(run: Pass, pool: Pool, hosts: list[Host]) -> Iterator[tuple[Host, Need
             yield host, Need(Cause.REPAIR, request=unhealthy.request)
 
 
+def _origins(run: Pass, pool: Pool, host: Host, need: Need) -> Iterator[Origin]:
+    for each in accepted(pool, RequestKind.REPAIR):
+        if each.order == need.request:
+            yield Origin("A repair of this node was requested", each.requester)
+    if (unhealthy := host.spec.unhealthy) and (host.symptom or not need.request):
+        yield Origin(bounded(f"The node was unhealthy: {unhealthy.symptom}", 320))
+
+
 REPAIR = Method(
     cause=Cause.REPAIR,
     find=_find,
+    origins=_origins,
     steps={
         Step.DRAINING: repair.draining,
         Step.GRANTED: repair.granted,
