@@ -938,6 +938,167 @@ spec:
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  name: hostmaintenances.haulout.dev
+  annotations:
+    helm.sh/resource-policy: keep
+  labels:
+    app.kubernetes.io/name: haulout
+spec:
+  group: haulout.dev
+  scope: Cluster
+  names:
+    kind: HostMaintenance
+    listKind: HostMaintenanceList
+    plural: hostmaintenances
+    singular: hostmaintenance
+    categories:
+    - haulout
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Node
+      type: string
+      jsonPath: .spec.nodeName
+    - name: Phase
+      type: string
+      jsonPath: .status.phase
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].status
+    - name: Overdue
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Overdue")].status
+    - name: Reason
+      type: string
+      jsonPath: .spec.reason
+    - name: Pool
+      type: string
+      jsonPath: .status.pool
+      priority: 1
+    - name: Message
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].message
+      priority: 1
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        description: Asks for a node to be drained and left alone. Delete it to give the node back.
+        type: object
+        required:
+        - spec
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            type: object
+            required:
+            - nodeName
+            - reason
+            properties:
+              nodeName:
+                description: It cannot change.
+                type: string
+                minLength: 1
+                maxLength: 253
+                x-kubernetes-validations:
+                - rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                  message: must be the name of a Node
+                - rule: self == oldSelf
+                  message: nodeName cannot change; create another HostMaintenance
+              reason:
+                description: Shown to whoever waits for the node or its slot.
+                type: string
+                minLength: 1
+                maxLength: 1024
+                x-kubernetes-validations:
+                - rule: self.matches(r'\S')
+                  message: must say what the node is needed for
+              expectedSeconds:
+                description: This long after it became Ready it is overdue. That raises an alert, and never uncordons the node.
+                type: integer
+                format: int64
+                minimum: 1
+                maximum: 2147483647
+                default: 14400
+          status:
+            type: object
+            properties:
+              observedGeneration:
+                type: integer
+                format: int64
+              phase:
+                type: string
+                enum:
+                - Waiting
+                - Draining
+                - Ready
+                - Returning
+              pool:
+                description: The pool whose budget it uses. Empty for a node in no pool.
+                type: string
+                maxLength: 320
+              readyAt:
+                description: When it first became Ready.
+                type: string
+                format: date-time
+                maxLength: 35
+                pattern: ^[1-9]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+              conditions:
+                description: '`Ready` is true while the node is drained and is the requester''s. Also `Stalled` and `Overdue`.'
+                type: array
+                maxItems: 8
+                items:
+                  type: object
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - lastTransitionTime
+                  properties:
+                    type:
+                      type: string
+                      maxLength: 320
+                    status:
+                      type: string
+                      enum:
+                      - 'False'
+                      - 'True'
+                      - Unknown
+                    reason:
+                      type: string
+                      maxLength: 320
+                    message:
+                      type: string
+                      maxLength: 4096
+                    lastTransitionTime:
+                      type: string
+                      format: date-time
+                      maxLength: 35
+                      pattern: ^[1-9]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                    observedGeneration:
+                      type: integer
+                      format: int64
+                x-kubernetes-list-type: map
+                x-kubernetes-list-map-keys:
+                - type
+            default:
+              observedGeneration: -1
+---
+# Source: haulout/templates/crds.yaml
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
   name: drainrules.haulout.dev
   annotations:
     helm.sh/resource-policy: keep
@@ -1515,6 +1676,7 @@ spec:
                       enum:
                       - Repair
                       - Rollback
+                      - Maintenance
                       - Update
                       - Reboot
                     result:
@@ -1648,6 +1810,7 @@ spec:
             - servedAt
             properties:
               pool:
+                description: '`NoPool` for a node that is in no pool, and is managed only for its maintenance.'
                 type: string
                 minLength: 1
                 maxLength: 253
@@ -1806,6 +1969,7 @@ spec:
                     enum:
                     - Repair
                     - Rollback
+                    - Maintenance
                     - Update
                     - Reboot
                   step:
@@ -1816,6 +1980,8 @@ spec:
                     - Rebooting
                     - Remediating
                     - CleaningUp
+                    - InMaintenance
+                    - Returning
                     - Soaking
                     - GivingBack
                   startedAt:
@@ -1833,7 +1999,7 @@ spec:
                     type: string
                     maxLength: 320
                   goal:
-                    description: A release and a set of files. Unset for a reboot or a repair.
+                    description: A release and a set of files. Unset for a reboot, a repair or maintenance.
                     type: object
                     required:
                     - release
@@ -1956,6 +2122,21 @@ spec:
                     format: int64
                     minimum: 0
                     maximum: 2147483647
+                  undrained:
+                    description: The repair went on with pods still on the node.
+                    type: boolean
+                  handedOver:
+                    description: Someone may have begun maintenance on the node, so the slot is never taken back.
+                    type: boolean
+                  recordons:
+                    description: How often the node had been cordoned again at the hand-over. After one more, it is drained again.
+                    type: integer
+                    format: int64
+                    minimum: 0
+                    maximum: 2147483647
+                  controlPlane:
+                    description: It was a control-plane node at the hand-over, which still counts if its Node is then deleted.
+                    type: boolean
                   outageEndedAt:
                     description: The controller lost the API server until then, which could have kept the agent from starting.
                     type: string
@@ -2035,6 +2216,7 @@ spec:
                     enum:
                     - Repair
                     - Rollback
+                    - Maintenance
                     - Update
                     - Reboot
                   result:
@@ -2111,6 +2293,7 @@ spec:
                     enum:
                     - Repair
                     - Rollback
+                    - Maintenance
                     - Update
                     - Reboot
                   result:
@@ -2188,6 +2371,7 @@ spec:
                     enum:
                     - Repair
                     - Rollback
+                    - Maintenance
                     - Update
                     - Reboot
                   healthySince:
@@ -3178,6 +3362,7 @@ spec:
                       enum:
                       - Repair
                       - Rollback
+                      - Maintenance
                       - Update
                       - Reboot
                     result:
@@ -3258,6 +3443,7 @@ spec:
                       enum:
                       - Repair
                       - Rollback
+                      - Maintenance
                       - Update
                       - Reboot
                     result:
@@ -3508,6 +3694,7 @@ rules:
   - haulout.dev
   resources:
   - hostpools
+  - hostmaintenances
   - drainrules
   - platformconfigs
   - upgradesignals
@@ -3630,9 +3817,17 @@ rules:
   - create
   - patch
 - apiGroups:
+  - haulout.dev
+  resources:
+  - hostmaintenances
+  - hostmaintenances/status
+  verbs:
+  - patch
+- apiGroups:
   - ''
   resources:
   - nodes
+  - nodes/status
   verbs:
   - patch
 - apiGroups:
@@ -3728,6 +3923,7 @@ rules:
   - haulout.dev
   resources:
   - hostpools
+  - hostmaintenances
   - drainrules
   - platformconfigs
   - upgradesignals
@@ -3850,6 +4046,7 @@ rules:
   - haulout.dev
   resources:
   - hostpools
+  - hostmaintenances
   - drainrules
   - platformconfigs
   - upgradesignals
@@ -3990,6 +4187,7 @@ rules:
   - haulout.dev
   resources:
   - hostpools
+  - hostmaintenances
   - drainrules
   - platformconfigs
   - upgradesignals
@@ -4114,6 +4312,25 @@ rules:
   - patch
   - delete
   - update
+---
+# Source: haulout/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: haulout-maintenance
+  labels:
+    app.kubernetes.io/name: haulout
+rules:
+- apiGroups:
+  - haulout.dev
+  resources:
+  - hostmaintenances
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - delete
 
 ---
 # Source: haulout/templates/rbac.yaml

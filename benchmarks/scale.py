@@ -61,7 +61,7 @@ async def rollout(hosts: int) -> None:
         method = (
             f"In that rollout, with conflicts and the leader's Lease, without evictions and events: {parts}."
         )
-        report("API writes per updated host", writes.total() / hosts, "", 16, method)
+        report("API writes per updated host", writes.total() / hosts, "", 19, method)
         await _idle(bench)
 
 

@@ -86,7 +86,9 @@ class Fleet:
 
     async def _report(self, machine: Machine) -> None:
         patch = {"status": _liveness(machine)}
-        await persistently(lambda: self._api.patch(Node, machine.name, patch, subresource="status"))
+        await persistently(
+            lambda: self._api.patch(Node, machine.name, patch, subresource="status", strategic=True)
+        )
 
     async def _create(self, objects: Iterable[Json]) -> None:
         async def worker() -> None:

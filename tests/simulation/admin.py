@@ -200,6 +200,19 @@ class Admin:
             spec = {"holderIdentity": "another", "leaseDurationSeconds": seconds, "renewTime": now}
             api.put({"kind": "Lease", "metadata": {"name": name, "namespace": namespace}, "spec": spec})
 
+    # Maintenance.
+
+    def start_maintenance(self, node, reason="Replace a disk", **spec):
+        """Returns the name of the request."""
+        name = f"{node}-m{next(self._tokens)}"
+        self.put("HostMaintenance", name, {"nodeName": node, "reason": reason, **spec})
+        return name
+
+    def end_maintenance(self, node):
+        for request in self.api.all("HostMaintenance"):
+            if request["spec"]["nodeName"] == node:
+                self.delete("HostMaintenance", request["metadata"]["name"])
+
     # Backups.
 
     def back_up(self, kinds=(*OWN_KINDS, "PlatformConfig", "QuarantinedRelease")):

@@ -7,7 +7,7 @@ from tests.simulation.admin import FIRST_IMAGE, STABLE, health
 from tests.simulation.cloud import Cloud
 from tests.simulation.daemon_sets import Daemon
 from tests.simulation.remediator import STYLES
-from tests.simulation.themes import ORDERLY, REPAIRS
+from tests.simulation.themes import MAINTENANCE, ORDERLY, REPAIRS
 from tests.simulation.workloads import App
 
 _GENERATIONS = (Generation.BOOTC_1_1, Generation.BOOTC_1_7, Generation.BOOTC_1_16, Generation.BOOTC_1_16)
@@ -77,7 +77,7 @@ def _spec(rng, driver, theme):
     spec["rollout"] |= maybe(
         0.1, windows=[{"start": "12:00", "end": "12:02"}, {"start": "12:20", "end": "11:00"}]
     )
-    if driver == "external" or theme is REPAIRS or rng.random() < 0.25:
+    if driver == "external" or theme in (REPAIRS, MAINTENANCE) or rng.random() < 0.25:
         actions = rng.sample(("Reboot", "Template"), rng.randint(1, 2))
         spec["health"] = health(
             *(["Template"] if driver == "external" and actions == ["Reboot"] else actions),

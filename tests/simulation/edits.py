@@ -5,6 +5,7 @@ from haulout.api.host import ManagedHost
 from haulout.api.pool import HostPool
 from haulout.sandbox.hosts.machine import KUBELET_POISON, POISON, Fate
 from tests.simulation.admin import FIRST_IMAGE, FIRST_VERSION, OWN_KINDS, REPOSITORY, STABLE, files
+from tests.simulation.borrower import borrow
 from tests.simulation.faults import some_node
 
 
@@ -189,6 +190,15 @@ def restore(world, rng, pool):
             world.run(rng.choice((0, 0, 0.05, 2)))
 
 
+def maintenance(world, rng, pool):
+    borrow(world, rng, some_node(world, rng))
+
+
+def maintenance_outside_pools(world, rng, pool):
+    if not world.catalog.outage:
+        borrow(world, rng, world.nodes.get("spare") or world.add_node("spare", labels={"pool": "none"}))
+
+
 def wipe_status(world, rng, pool):
     world.admin.api.merge("HostPool", pool, {"status": None})
 
@@ -230,4 +240,5 @@ ANY = (
     wipe_status,
     restore,
     pause_repairs,
+    maintenance,
 )

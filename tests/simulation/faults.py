@@ -5,7 +5,16 @@ from haulout.sandbox.hosts.bootc import BootcMachine
 from haulout.sandbox.hosts.machine import Power
 from tests.simulation.link import Mishap
 
-_WATCHED = ("Node", "ManagedHost", "HostPool", "HostPoolState", "HostRevision", "QuarantinedRelease", "Pod")
+_WATCHED = (
+    "Node",
+    "ManagedHost",
+    "HostPool",
+    "HostPoolState",
+    "HostRevision",
+    "QuarantinedRelease",
+    "HostMaintenance",
+    "Pod",
+)
 
 
 def some_node(world, rng):

@@ -1,5 +1,6 @@
 """Stand-ins for one node's kubelet and for the node lifecycle controller."""
 
+from haulout.api.names import LIFECYCLE_CONDITIONS
 from haulout.sandbox.hosts.machine import Power
 from tests.simulation.timeline import Alarm
 from tests.simulation.workloads import KUBERNETES
@@ -87,6 +88,11 @@ class Kubelet:
         conditions = [
             earlier.get((type_, status), {"type": type_, "status": status, "lastTransitionTime": now})
             for type_, status in statuses.items()
+        ]
+        conditions += [
+            each
+            for each in earlier.values()
+            if each["type"] in LIFECYCLE_CONDITIONS and each["type"] not in statuses
         ]
         taints = [each for each in node["spec"].get("taints", ()) if each["key"] not in _TAINTS.values()]
         if key := _TAINTS.get(statuses["Ready"]):

@@ -11,13 +11,14 @@ from haulout.plan.disruption import budget
 from haulout.plan.disruption.gates import host, pool, repair, table
 from haulout.plan.drain import verdicts
 from haulout.plan.model import node_marks as marks
+from haulout.plan.model.maintenance import Maintenance
 from haulout.plan.pools import target
 from haulout.runtime.proof import Proof
 from tests.simulation.admin import health
 from tests.simulation.promises import Breach
 from tests.simulation.scenarios.test_lost_inputs import silence, slow_drain
 from tests.simulation.story import Story
-from tests.simulation.themes import BAD_RELEASES, CONTENTION, PENDING, REPAIRS, THEMES
+from tests.simulation.themes import BAD_RELEASES, CONTENTION, MAINTENANCE, PENDING, REPAIRS, THEMES
 
 BUGS = []
 _SEEDS = 2000
@@ -83,6 +84,11 @@ def a_quarantine_is_ignored(patch):
 @breaks("one-hand", REPAIRS)
 def an_upgrade_holds_no_repair(patch):
     without(patch, repair.upgrade_or_inhibitor)
+
+
+@breaks("one-hand", MAINTENANCE)
+def a_lent_node_is_forgotten_with_its_node_object(patch):
+    patch.setattr(Maintenance, "outlasts_node", lambda maintenance, gone: False)
 
 
 @breaks("clean", CONTENTION)

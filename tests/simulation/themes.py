@@ -94,7 +94,33 @@ MEMBERSHIP = Theme(
     (e.skip, e.move_node, e.move_node, e.new_node, e.recreate_pool),
     (f.recreated_node, f.recreated_host, f.partitioned_agent, f.foreign_cordon, f.unplanned_reboot),
 )
+MAINTENANCE = Theme(
+    "maintenance",
+    (e.maintenance, e.maintenance, e.good_release, e.bad_release),
+    (
+        *[e.maintenance] * 4,
+        e.maintenance_outside_pools,
+        e.good_release,
+        e.reboot,
+        e.pause,
+        e.budget,
+        e.skip,
+        e.move_node,
+        e.delete_pool,
+    ),
+    (f.sick_host, f.foreign_uncordon, f.foreign_cordon, f.recreated_host, f.recreated_node, f.silent_watches),
+)
 ANYTHING = Theme("anything", e.OPENING)
 
-THEMES = (ORDERLY, REPAIRS, BAD_RELEASES, CONTENTION, PENDING, DELETION, MEMBERSHIP, *[ANYTHING] * 3)
+THEMES = (
+    ORDERLY,
+    REPAIRS,
+    BAD_RELEASES,
+    CONTENTION,
+    PENDING,
+    DELETION,
+    MEMBERSHIP,
+    MAINTENANCE,
+    *[ANYTHING] * 2,
+)
 """By the last digit of the seed."""

@@ -4,6 +4,7 @@ import heapq
 import json
 import re
 
+from haulout.api.names import LIFECYCLE_CONDITIONS
 from haulout.api.patch import merge_patch
 
 _NOISE = ("resourceVersion", "generation", "creationTimestamp", "lastTransitionTime", "apiVersion")
@@ -26,12 +27,16 @@ def _change(entry):
     if entry.old and patch.get("status") and (conditions := patch["status"].get("conditions")):
         earlier = [_essence(each) for each in entry.old.raw.get("status", {}).get("conditions") or ()]
         changed = [text for text in map(_essence, conditions) if text not in earlier]
+        types = [each["type"] for each in conditions]
+        changed += [f"no {type_}" for text in earlier if (type_ := text.partition("=")[0]) not in types]
         patch["status"] = patch["status"] | {"conditions": changed}
     return f"{'changes' if entry.old else 'creates'} {subject}: {_flat(patch)}"
 
 
 def _essence(condition):
     why = " ".join(filter(None, (condition.get("reason"), condition.get("message"))))
+    if condition["type"] in LIFECYCLE_CONDITIONS:
+        why = ""  # It is the same in all three, and says no more than the attempt does.
     return f"{condition['type']}={condition['status']}" + (f" ({why})" if why else "")
 
 

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from haulout.api.patch import merged
+from haulout.api.patch import merged, merged_strategically
 from haulout.api.selectors import Requirement, Selector
 from haulout.kube.interface import ApiError, Change, Listing, Malformed, MalformedError, key_for
 
@@ -171,7 +171,7 @@ class MemoryApi:
             raw["metadata"].pop(name, None)
         return _reply(self._insert(obj.KIND, raw), type(obj))
 
-    async def patch(self, kind, name, patch, *, namespace="", subresource=""):
+    async def patch(self, kind, name, patch, *, namespace="", subresource="", strategic=False):
         key = key_for(name, namespace)
         self._admit("patch", kind.KIND, key)
         patch = _plain(patch)
@@ -180,7 +180,7 @@ class MemoryApi:
             patch = {"metadata": conditions, "status": patch.get("status", {})}
         else:
             patch.pop("status", None)
-        return _reply(self._patch(kind.KIND, key, patch), kind)
+        return _reply(self._patch(kind.KIND, key, patch, merged_strategically if strategic else merged), kind)
 
     async def delete(self, kind, name, *, namespace="", uid="", resource_version="", grace_seconds=None):
         key = key_for(name, namespace)
@@ -228,9 +228,9 @@ class MemoryApi:
             meta.setdefault("labels", {})["kubernetes.io/metadata.name"] = meta["name"]
         return self._commit(kind_name, None, raw)
 
-    def _patch(self, kind_name, key, patch):
+    def _patch(self, kind_name, key, patch, merge=merged):
         old = self._existing(kind_name, key)
-        raw = merged(old.raw, patch)
+        raw = merge(old.raw, patch)
         meta = raw["metadata"] = {k: v for k, v in raw["metadata"].items() if v or v == 0}
         if meta.get("resourceVersion") != old.meta["resourceVersion"]:
             raise ApiError(409, f'{kind_name} "{key}": the object has been modified', reason="Conflict")

@@ -46,6 +46,14 @@ groups:
         annotations:
           summary: Pool {{ $labels.pool }} has had unhealthy hosts, and its repairs held, for an hour.
           runbook_url: "docs/monitoring.md#hauloutrepairheldlong"
+      - alert: HauloutMaintenanceOverdue
+        expr: max without (instance, pod) (haulout_maintenance_overdue) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: A node has been in maintenance for longer than expected, and still uses the budget.
+          runbook_url: "docs/monitoring.md#hauloutmaintenanceoverdue"
       - alert: HauloutDeletionBlocked
         expr: max without (instance, pod) (haulout_pool_deletion_blocked) == 1
         for: 15m

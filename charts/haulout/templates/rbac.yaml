@@ -20,6 +20,7 @@ rules:
   - haulout.dev
   resources:
   - hostpools
+  - hostmaintenances
   - drainrules
   - platformconfigs
   - upgradesignals
@@ -142,9 +143,17 @@ rules:
   - create
   - patch
 - apiGroups:
+  - haulout.dev
+  resources:
+  - hostmaintenances
+  - hostmaintenances/status
+  verbs:
+  - patch
+- apiGroups:
   - ''
   resources:
   - nodes
+  - nodes/status
   verbs:
   - patch
 - apiGroups:
@@ -489,6 +498,7 @@ rules:
   - haulout.dev
   resources:
   - hostpools
+  - hostmaintenances
   - drainrules
   - platformconfigs
   - upgradesignals
@@ -610,6 +620,7 @@ rules:
   - haulout.dev
   resources:
   - hostpools
+  - hostmaintenances
   - drainrules
   - platformconfigs
   - upgradesignals
@@ -749,6 +760,7 @@ rules:
   - haulout.dev
   resources:
   - hostpools
+  - hostmaintenances
   - drainrules
   - platformconfigs
   - upgradesignals
@@ -873,6 +885,24 @@ rules:
   - patch
   - delete
   - update
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: haulout-maintenance
+  labels:
+    app.kubernetes.io/name: haulout
+rules:
+- apiGroups:
+  - haulout.dev
+  resources:
+  - hostmaintenances
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - delete
 {{- end }}
 {{- if .Values.controller.adoptBootcPools }}
 ---

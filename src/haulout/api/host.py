@@ -23,6 +23,7 @@ class Cause(StrEnum):
 
     REPAIR = "Repair"
     ROLLBACK = "Rollback"
+    MAINTENANCE = "Maintenance"
     UPDATE = "Update"
     REBOOT = "Reboot"
 
@@ -33,6 +34,8 @@ class Step(StrEnum):
     REBOOTING = "Rebooting"
     REMEDIATING = "Remediating"
     CLEANING_UP = "CleaningUp"
+    IN_MAINTENANCE = "InMaintenance"
+    RETURNING = "Returning"
     SOAKING = "Soaking"
     GIVING_BACK = "GivingBack"
 
@@ -112,7 +115,7 @@ class Attempt(Model, frozen=True):
     """When this step began."""
     host_uid: Word = field(name="hostUID")
     goal: Goal | None = None
-    """Unset for a reboot or a repair."""
+    """Unset for a reboot, a repair or maintenance."""
     granted_at: datetime | None = None
     granted_serial: Serial | None = None
     """The pool's latest serial at the grant. The reboot serves the requests up to it."""
@@ -145,6 +148,14 @@ class Attempt(Model, frozen=True):
     """What someone else began to do to the node while it was still healthy in its soak."""
     repair_step: Count = 0
     """The index in `health.repairs`."""
+    undrained: bool = False
+    """The repair went on with pods still on the node."""
+    handed_over: bool = False
+    """Someone may have begun maintenance on the node, so the slot is never taken back."""
+    recordons: Count = 0
+    """How often the node had been cordoned again at the hand-over. After one more, it is drained again."""
+    control_plane: bool = False
+    """It was a control-plane node at the hand-over, which still counts if its Node is then deleted."""
     outage_ended_at: datetime | None = None
     """The controller lost the API server until then, which could have kept the agent from starting."""
 
@@ -308,6 +319,7 @@ class HostSpec(Model, frozen=True):
     """The controller's decisions."""
 
     pool: Name
+    """`NoPool` for a node that is in no pool, and is managed only for its maintenance."""
     driver: Driver
     node_uid: Word = field(name="nodeUID")
     served_at: datetime

@@ -23,6 +23,8 @@ class Marks(Model, frozen=True):
     """When `slot` or `closed` last changed: the start of the drain, or of the soak."""
     cordon: bool = False
     """The cordon is ours."""
+    maintenance: bool = False
+    """It was closed for maintenance, and has been neither opened nor taken for another cause since."""
     recordons: int = 0
     """How often someone uncordoned it while it was closed."""
     recordoned_at: datetime | None = None

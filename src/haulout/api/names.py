@@ -21,6 +21,9 @@ DRAIN_LABEL = f"{GROUP}/drain"
 STAGE_ANNOTATION = f"{GROUP}/stage"
 SERVER_TIME_ANNOTATION = f"{GROUP}/server-time"
 NODE_UID_ANNOTATION = f"{GROUP}/node-uid"
+NO_POOL = "NoPool"
+"""The pool of a ManagedHost that exists only for a node's maintenance. No HostPool can have this name."""
+CONDITION_REASON_PREFIX = "Haulout"
 CONTROLLER_POD_LABELS = {"app.kubernetes.io/name": "haulout", "app.kubernetes.io/component": "controller"}
 PULL_SECRETS_ROLE = "haulout-pull-secrets"
 
@@ -47,4 +50,8 @@ MACHINE_ANNOTATION = "machine.openshift.io/machine"
 MACHINE_CONFIG_PREFIX = "machineconfiguration.openshift.io/"
 BOOTC_OPERATOR_LABEL = "bootc.dev/managed"
 NO_REMEDIATION_LABEL = "remediation.medik8s.io/exclude-from-remediation"
+MAINTENANCE_CONDITION = "MaintenanceInProgress"
+DRAINING_CONDITION = "DrainInProgress"
+DRAINED_CONDITION = "Drained"
+LIFECYCLE_CONDITIONS = (MAINTENANCE_CONDITION, DRAINING_CONDITION, DRAINED_CONDITION)
 NODE_LEASE_NAMESPACE = "medik8s-leases"

@@ -31,3 +31,14 @@ def merged(target: Any, patch: Json) -> Json:
         else:
             result[key] = merged(result.get(key), value) if isinstance(value, dict) else value
     return result
+
+
+def merged_strategically(target: Json, patch: Json) -> Json:
+    """As `merged`, for the one use of a strategic merge patch: `status.conditions` merge by their type."""
+    conditions = {each["type"]: each for each in target.get("status", {}).get("conditions") or ()}
+    for change in patch["status"]["conditions"]:
+        if change.get("$patch") == "delete":
+            conditions.pop(change["type"], None)
+        else:
+            conditions[change["type"]] = conditions.get(change["type"], {}) | change
+    return merged(target, {**patch, "status": {**patch["status"], "conditions": list(conditions.values())}})

@@ -74,7 +74,11 @@ def revision_option(flag: str, description: str) -> object:
 
 
 def timeout_option(description: str) -> object:
-    return typer.Option("--timeout", metavar="DURATION", help=description, parser=_seconds)
+    return duration_option("--timeout", description)
+
+
+def duration_option(flag: str, description: str) -> object:
+    return typer.Option(flag, metavar="DURATION", help=description, parser=_seconds)
 
 
 Pool = Annotated[str, pool_argument("The HostPool.")]

@@ -42,6 +42,7 @@ class Command(TyperCommand):
                 words.append(name)
             else:
                 words = [earlier for earlier in words if earlier not in option.opts]
+                words += option.secondary_opts[:1]
         return super().parse_args(ctx, [*words, *args[end:]])
 
 

@@ -29,6 +29,7 @@ COMMANDS = {
     "undo": ("requests", "Acting"),
     "retry": ("requests", "Acting"),
     "reboot": ("requests", "Acting"),
+    "maintenance": ("maintenance", "Acting"),
     "drain": ("drain", "Acting"),
     "import": ("importing", "Acting"),
     "release": ("release", "Acting"),
@@ -70,7 +71,10 @@ def build(arguments: list[str]) -> typer.Typer:
     for name in [name for name in arguments[:1] if name in COMMANDS] or COMMANDS:
         module, panel = COMMANDS[name]
         command = getattr(import_module(f"haulout.cli.commands.{module}"), f"{name}_command")
-        app.command(name, cls=Command, rich_help_panel=panel)(command)
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name, rich_help_panel=panel)
+        else:
+            app.command(name, cls=Command, rich_help_panel=panel)(command)
     return app
 
 

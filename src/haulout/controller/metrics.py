@@ -11,12 +11,14 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 
 from haulout.api.external.core import Lease
 from haulout.api.host import Cause, HostSpec, ManagedHost, Result, Step
+from haulout.api.maintenance import HostMaintenance, Phase
 from haulout.api.policy import QuarantinedRelease, UpgradeSignal
 from haulout.api.pool import HostPool, PoolStatus
 from haulout.kube.client import Call
 from haulout.kube.interface import key_for
 from haulout.plan.core.result import Plan, PoolReport
 from haulout.plan.core.snapshot import Snapshot
+from haulout.plan.disruption.methods import METHODS
 from haulout.plan.pools.unreadable import ESSENTIAL
 
 _STEP_BUCKETS = (1, 5, 15, 30, 60, 120, 300, 600, 1200, 1800, 3600, 7200, 21600)
@@ -156,6 +158,7 @@ class Metrics:
         yield from self._pools()
         yield from self._history()
         yield from self._policies()
+        yield from self._maintenance()
 
     def _requests(self) -> Iterator[Metric]:
         labels = ["verb", "resource", "code"]
@@ -193,10 +196,20 @@ class Metrics:
 
     def _history(self) -> Iterator[Metric]:
         """Every series starts at 0, since `increase` misses the step that creates one."""
-        outcomes = {key: self._outcomes[key] for key in product(self._reports, Cause, Result)}
+        causes = [cause for cause in Cause if METHODS[cause].reboots]
+        outcomes = {key: self._outcomes[key] for key in product(self._reports, causes, Result)}
         yield _counter("outcomes", "Attempts that rebooted a host.", ["pool", "cause", "result"], outcomes)
         repairs = {(pool,): self._repairs[pool] for pool in self._reports}
         yield _counter("repairs", "Repairs begun.", ["pool"], repairs)
+
+    def _maintenance(self) -> Iterator[Metric]:
+        requests, now = self._snapshot.read(HostMaintenance), self._clock()
+        found = Counter(each.status.phase or Phase.WAITING for each in requests)
+        phases = {} if requests.loading else {(phase,): found[phase] for phase in Phase}
+        yield _gauge("maintenance_requests", "Requests for maintenance, by phase.", ["phase"], phases)
+        late = sum(each.due_at is not None and each.due_at <= now for each in requests)
+        text = "Requests for maintenance that have had their node for longer than expectedSeconds."
+        yield _gauge("maintenance_overdue", text, [], {} if requests.loading else {(): late})
 
     def _policies(self) -> Iterator[Metric]:
         snapshot, now = self._snapshot, self._clock() + self._snapshot.clock_lag

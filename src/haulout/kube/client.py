@@ -182,11 +182,13 @@ class Client:
         *,
         namespace: str = "",
         subresource: str = "",
+        strategic: bool = False,
     ) -> R:
         path, plural = await self._locate(kind, namespace, name)
         if subresource:
             path, plural = f"{path}/{subresource}", f"{plural}/{subresource}"
-        return self._object(kind, await self._call("patch", plural, "PATCH", path, patch, MERGE_PATCH))
+        media_type = "application/strategic-merge-patch+json" if strategic else MERGE_PATCH
+        return self._object(kind, await self._call("patch", plural, "PATCH", path, patch, media_type))
 
     async def delete(
         self,

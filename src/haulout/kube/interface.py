@@ -136,8 +136,12 @@ class Api(Protocol):
         *,
         namespace: str = "",
         subresource: str = "",
+        strategic: bool = False,
     ) -> R:
-        """A JSON merge patch. With `metadata.resourceVersion` in it, a stale one raises 409."""
+        """A JSON merge patch. With `metadata.resourceVersion` in it, a stale one raises 409.
+
+        A `strategic` one merges lists by their keys. Only built-in kinds take it.
+        """
 
     async def delete(
         self,

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from haulout.api import names
 from haulout.api.host import ManagedHost
+from haulout.api.maintenance import HostMaintenance
 from haulout.api.meta import Object
 from haulout.api.patch import Json
 from haulout.api.policy import DrainRule, PlatformConfig, QuarantinedRelease, UpgradeSignal
@@ -12,7 +13,7 @@ from haulout.api.state import HostPoolState, HostRevision
 from haulout.manifests import validation as rules
 from haulout.manifests.schema import object_schema
 
-USER_KINDS = (HostPool, DrainRule, PlatformConfig, UpgradeSignal, QuarantinedRelease)
+USER_KINDS = (HostPool, HostMaintenance, DrainRule, PlatformConfig, UpgradeSignal, QuarantinedRelease)
 OWN_KINDS = (ManagedHost, HostRevision, HostPoolState)
 KINDS: tuple[type[Object], ...] = (*USER_KINDS, *OWN_KINDS)
 
@@ -44,6 +45,15 @@ _COLUMNS: dict[type[Object], list[_Column]] = {
         _Column("Pending", ".status.pending.revision"),
         _Column("Target", ".status.targetRevision", wide=True),
         _Column("Deployed", ".status.deployedRevision", wide=True),
+        _Column("Message", _condition("Ready", "message"), wide=True),
+    ],
+    HostMaintenance: [
+        _Column("Node", ".spec.nodeName"),
+        _Column("Phase", ".status.phase"),
+        _Column("Ready", _condition("Ready", "status")),
+        _Column("Overdue", _condition("Overdue", "status")),
+        _Column("Reason", ".spec.reason"),
+        _Column("Pool", ".status.pool", wide=True),
         _Column("Message", _condition("Ready", "message"), wide=True),
     ],
     DrainRule: [
@@ -96,7 +106,7 @@ def schema_of(kind: type[Object]) -> Json:
         return object_schema(kind, rules.IMMUTABLE_REVISION, defaults=False)
     checks = rules.SPEC if kind is DrainRule else rules.SPEC | rules.LABEL_SYNTAX
     schema = object_schema(kind, checks, defaults=True)
-    if kind is HostPool:
+    if kind in (HostPool, HostMaintenance):
         status = schema["properties"]["status"]
         # To kstatus, an object with no status is healthy.
         status["default"] = {"observedGeneration": -1}

@@ -35,7 +35,7 @@ def _allow(verbs: str, group: str, resources: str, only: str = "") -> Json:
 
 
 _PLANNER_INPUTS = [
-    _allow(_READ, names.GROUP, f"hostpools {_POLICY_KINDS} {_OWN_KINDS}"),
+    _allow(_READ, names.GROUP, f"hostpools hostmaintenances {_POLICY_KINDS} {_OWN_KINDS}"),
     _allow(_READ, "", "nodes pods namespaces persistentvolumes"),
     _allow(_READ, "apps", "daemonsets replicasets statefulsets"),
     _allow(_READ, "policy", "poddisruptionbudgets"),
@@ -52,7 +52,8 @@ _CONTROLLER_RULES = [
     _allow("patch", names.GROUP, "hostpools hostpools/status managedhosts/status"),
     _allow("create patch delete", names.GROUP, _OWN_KINDS),
     _allow("create patch", names.GROUP, "quarantinedreleases"),
-    _allow("patch", "", "nodes"),
+    _allow("patch", names.GROUP, "hostmaintenances hostmaintenances/status"),
+    _allow("patch", "", "nodes nodes/status"),
     _allow("create", "", "pods/eviction"),
     _allow("delete", "", "pods"),
     _allow("create patch", "", "events"),
@@ -221,6 +222,8 @@ def people() -> list[Json]:
         _role("haulout-viewer", _VIEWER_RULES),
         _role("haulout-pool-owner", [*_VIEWER_RULES, *pools]),
         _role("haulout-platform", [*_VIEWER_RULES, _allow(_EDIT, names.GROUP, _POLICY_KINDS)]),
+        # Without patch, nobody can take the finalizer off a request whose node has not yet returned.
+        _role("haulout-maintenance", [_allow(f"{_READ} create delete", names.GROUP, "hostmaintenances")]),
     ]
 
 

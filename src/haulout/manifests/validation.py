@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from haulout.api.maintenance import MaintenanceSpec
 from haulout.api.meta import Model
 from haulout.api.policy import DrainBehavior, PlatformConfigSpec, QuarantineSpec
 from haulout.api.pool import (
@@ -118,6 +119,11 @@ SPEC: Rules = {
             "In and NotIn need values; Exists and DoesNotExist take none",
         )
     ],
+    (MaintenanceSpec, "node_name"): [
+        Rule(_matches(DNS_NAME), "must be the name of a Node"),
+        Rule("self == oldSelf", "nodeName cannot change; create another HostMaintenance"),
+    ],
+    (MaintenanceSpec, "reason"): [Rule(r"self.matches(r'\S')", "must say what the node is needed for")],
     (DrainBehavior, ""): [
         Rule("!has(self.order) || self.behavior == 'Drain'", "order is only for behavior Drain"),
         Rule(

@@ -20,6 +20,7 @@ from haulout.api.external.installation import (
 )
 from haulout.api.external.workloads import Pod, PodDisruptionBudget
 from haulout.api.host import ErrorReason, ManagedHost
+from haulout.api.maintenance import HostMaintenance
 from haulout.api.patch import Json
 from haulout.api.policy import DrainRule
 from haulout.api.pool import HostPool
@@ -58,6 +59,12 @@ REFUSING_AGENT = Why("AgentRefusing", "The agent refuses {nodes}: {message}")
 OVERLAP = Why("PoolsOverlap", "The pools {pools} each select {nodes}", "Narrow their selectors")
 EMPTY_POOL = Why("PoolEmpty", "The pool {pool} selects no node")
 BAD_RULE = Why("InvalidDrainRule", "{problem}", "Correct or delete DrainRule {rule}")
+MAINTENANCE_OVERDUE = Why(
+    "MaintenanceOverdue", "The maintenance of {nodes} is overdue", "`haulout maintenance list` tells more"
+)
+MAINTENANCE_STALLED = Why(
+    "MaintenanceStalled", "The maintenance of {nodes} cannot go on", "`haulout maintenance list` tells why"
+)
 RIVAL = Why("RivalRebooter", "{rival} also reboots {nodes}", _LEAVE)
 
 
@@ -216,6 +223,13 @@ def _drains(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
             yield Finding(BAD_RULE(rule=rule.name, problem=problem))
 
 
+def _maintenance(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
+    requests = _known(snapshot.read(HostMaintenance))
+    for condition, why in (("Overdue", MAINTENANCE_OVERDUE), ("Stalled", MAINTENANCE_STALLED)):
+        if nodes := frozenset(each.spec.node_name for each in requests if each.status.has(condition)):
+            yield Finding(why(nodes=nodes), Severity.WARNING)
+
+
 def _rivals(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
     ours = {host.name for host in _hosts_with_agents(snapshot)}
     reach: dict[str, set[str]] = defaultdict(set)
@@ -246,5 +260,6 @@ _CHECKS: dict[str, Callable[[Snapshot, Facts], Iterator[Finding]]] = {
     "agents": _agents,
     "pools": _pools,
     "drains": _drains,
+    "maintenance": _maintenance,
     "rivals": _rivals,
 }

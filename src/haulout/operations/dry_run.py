@@ -7,7 +7,6 @@ import msgspec
 from msgspec.structs import replace
 
 from haulout.api.meta import Object
-from haulout.api.patch import merged
 from haulout.api.pool import HostPool
 from haulout.plan.core.actions import Create, Patch, Write
 from haulout.plan.core.snapshot import Query, Snapshot
@@ -51,6 +50,6 @@ class DryRun:
         if isinstance(write, Create):
             self.put(obj)
         elif isinstance(write, Patch):
-            self.put(msgspec.convert(merged(msgspec.to_builtins(obj), write.patch), type(obj)))
+            self.put(msgspec.convert(write.applied_to(msgspec.to_builtins(obj)), type(obj)))
         else:
             self.remove(obj)

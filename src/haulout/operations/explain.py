@@ -5,6 +5,7 @@ from datetime import datetime
 
 from haulout.api import names
 from haulout.api.host import Goal, Step
+from haulout.api.maintenance import HostMaintenance
 from haulout.api.pool import HostPool
 from haulout.api.state import HostRevision
 from haulout.operations.freshness import Freshness, freshness_of
@@ -50,6 +51,7 @@ class Explanation:
     revisions: list[HostRevision]
     """Its pool's, the newest first."""
     freshness: Freshness | None
+    maintenance: list[HostMaintenance]
 
     @property
     def stale(self) -> Reason | None:
@@ -76,15 +78,19 @@ def explain(snapshot: Snapshot, plan: Plan, member: Member, now: datetime) -> Ex
     if pool and report and host:
         planned = dict.fromkeys((*_own_reasons(member, host), *report.reasons))
         reasons = [_as_controller_sees(pool, reason) for reason in planned]
+    elif name == names.NO_POOL or (not name and member.name in plan.outsiders):
+        name, host = "", plan.outsiders.get(member.name)
+        reasons = _own_reasons(member, host) if host else [_why_outside(snapshot, member, name)]
     else:
         reasons = [_condition(pool, "Ready") if pool else _why_outside(snapshot, member, name)]
     leaders = leader_leases(snapshot)
-    if name and leaders.known and not any(lease.spec.is_held(now) for lease in leaders):
+    requests = [each for each in snapshot.read(HostMaintenance) if each.spec.node_name == member.name]
+    if (name or requests) and leaders.known and not any(lease.spec.is_held(now) for lease in leaders):
         reasons.insert(0, NO_LEADER())
     revisions = [each for each in snapshot.read(HostRevision) if each.spec.pool == name]
     revisions.sort(key=lambda each: -each.spec.sequence)
     return Explanation(
-        member, name, host, report, reasons, revisions, freshness_of(snapshot, member, host, now)
+        member, name, host, report, reasons, revisions, freshness_of(snapshot, member, host, now), requests
     )
 
 

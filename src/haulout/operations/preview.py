@@ -224,7 +224,7 @@ def _needs(run: Pass, pool: Pool, result: PoolPreview) -> dict[str, Need]:
         for host in unreported:
             found[host.name] = found[host.name]._replace(needs=(*found[host.name].needs, update))
     for name, each in found.items():
-        found[name] = each._replace(needs=tuple(n for n in each.needs if run.traits[n.cause].planned)[:1])
+        found[name] = each._replace(needs=tuple(n for n in each.needs if run.traits[n.cause].is_rollout)[:1])
     gates = check_gates(run, pool, PoolDecision(), found)
 
     needs, holds = {}, {}

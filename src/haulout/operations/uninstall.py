@@ -17,6 +17,7 @@ from haulout.api.external.core import Lease, Node
 from haulout.api.external.medik8s import NodeHealthCheck
 from haulout.api.external.remediation import NODE_ANNOTATION, remediation_kind
 from haulout.api.host import ManagedHost, Step, kernel_boot
+from haulout.api.maintenance import HostMaintenance
 from haulout.api.marks import marks_of
 from haulout.api.meta import Object
 from haulout.api.patch import merge_patch
@@ -29,6 +30,7 @@ from haulout.plan.core.objects import drop_finalizer
 from haulout.plan.core.reasons import short
 from haulout.plan.core.snapshot import Input, Snapshot
 from haulout.plan.drivers import driver_for
+from haulout.plan.model.node_conditions import withdraw_conditions
 from haulout.plan.model.node_lease import is_ours
 from haulout.plan.model.node_marks import offboard, why_left_cordoned
 
@@ -117,7 +119,7 @@ class _Abandon:
         ]
         last = [*self._pools, *(each for each in self._read(BootcNodePool) if self._covers(each.name))]
         if self._pool is None:
-            last += self._read(QuarantinedRelease)
+            last += [*self._read(QuarantinedRelease), *self._read(HostMaintenance)]
         result.found = bool(self._hosts or self._marked or records or last)
         self._unpause()
         repairing = set(self._end_remediations())
@@ -194,11 +196,13 @@ class _Abandon:
         ):
             return
         busy = self._do(lease and Delete(lease), "delete")
-        if node and (patch := offboard(node, host)):
+        if node and (conditions := withdraw_conditions(node)):
+            busy = self._do(conditions, "remove Haulout's conditions")
+        elif node and (patch := offboard(node, host)):
             uncordons = "unschedulable" in patch.patch.get("spec", {})
             busy = self._do(patch, f"{'uncordon, and ' if uncordons else ''}remove Haulout's marks")
             if patch.events:
-                self._result.residue[f"Node {name}"] = f"it {why_left_cordoned(host)}"
+                self._result.residue[f"Node {name}"] = f"it {why_left_cordoned(node, host)}"
             elif node.spec.unschedulable and not marks_of(node).pool:
                 self._result.residue[f"Node {name}"] = "its record was damaged, so its cordon stays"
             elif host is None and names.MANAGED_LABEL in node.metadata.labels:

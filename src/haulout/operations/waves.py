@@ -40,7 +40,7 @@ def play_waves(run: Pass, pool: Pool, needs: dict[str, Need]) -> tuple[list[list
     # Other pools' slots end by themselves, and would otherwise hold this one's for ever.
     nodes = {name: _returned(each) if _is_busy(each) else each for name, each in run.nodes.items()}
     pools = {name: dataclasses.replace(each, hosts=[], gone=[]) for name, each in run.pools.items()}
-    run = dataclasses.replace(run, nodes=nodes, pools=pools, proofs={})
+    run = dataclasses.replace(run, nodes=nodes, pools=pools, stand_ins={}, proofs={})
     holders = [host for host in pool.hosts if host.spec.attempt]
     first = [
         host for host in holders if host.name in needs and _is_served_by(host.spec.attempt, needs[host.name])

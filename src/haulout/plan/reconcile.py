@@ -10,6 +10,7 @@ from datetime import datetime
 from typing import Any, TypeVar
 
 from haulout.api.external.medik8s import NodeHealthCheck
+from haulout.api.maintenance import HostMaintenance
 from haulout.api.policy import DrainRule, PlatformConfig
 from haulout.api.pool import HostPool
 from haulout.api.state import HostRevision
@@ -26,7 +27,9 @@ from haulout.plan.hosts.writes import write_hosts
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.etcd import control_plane_pods
 from haulout.plan.model.host import HostPlan
+from haulout.plan.model.maintenance import Maintenance
 from haulout.plan.model.member import Memo
+from haulout.plan.model.node_conditions import publish_conditions
 from haulout.plan.model.node_lease import lease_namespace, node_leases, release_leases
 from haulout.plan.model.pool import Pool, PoolDecision
 from haulout.plan.model.quarantine import quarantines_in
@@ -38,7 +41,8 @@ from haulout.plan.pools.revisions import prune
 from haulout.plan.pools.state import finish_deletion, gather_pools, store_state, sweep_orphans
 from haulout.plan.pools.tolerance import drop_quarantine_finalizers, record_outcomes
 from haulout.plan.pools.unreadable import ESSENTIAL, missing_inputs, unreadable_pools
-from haulout.plan.status.report import report, report_standstill, report_unreadable
+from haulout.plan.status.maintenance import report_maintenance, report_maintenance_standstill
+from haulout.plan.status.report import report, report_outsiders, report_standstill, report_unreadable
 
 T = TypeVar("T")
 Integration = Callable[[Pass, Upgrades], None]
@@ -71,6 +75,9 @@ def plan(
         _reconcile_hosts(run, stand_ins, _reconcile_pools(run))
         snapshot.vital.update(query for query in snapshot.asked if query.kind is DrainRule)
         _stand_still_where_needed(run)
+        report_maintenance(run)
+        for member in run.nodes.values():
+            publish_conditions(run, member)
         release_leases(run)
         drop_quarantine_finalizers(run)
         sweep_orphans(run)
@@ -85,6 +92,7 @@ def begin_pass(snapshot: Snapshot, now: datetime, upgrades: Upgrades) -> Pass:
         upgrades=upgrades.active,
         leases=node_leases(snapshot),
         quarantines=quarantines_in(snapshot),
+        maintenance=Maintenance(snapshot.read(HostMaintenance)),
     )
     run.plan.wake_at(upgrades.wake)
     # A pool keeps its answers through the passes in which it does not get as far as reading them.
@@ -124,6 +132,8 @@ def _reconcile_hosts(run: Pass, stand_ins: list[Pool], decisions: Mapping[str, P
     plans = _with_stuck_queues(allocator, plans)
     reporting = [name for name in decisions if name in plans]
     _for_each(run, reporting, lambda name: _finish(run, pools[name], decisions[name], plans[name]))
+    outside = [pool.name for pool in stand_ins if pool.name in plans]
+    _for_each(run, outside, lambda name: report_outsiders(run, pools[name], plans[name]))
 
 
 def _act(run: Pass, prepared: Prepared, allocation: Allocation) -> list[HostPlan]:
@@ -185,11 +195,13 @@ def _has_inputs(run: Pass, upgrades: Upgrades) -> bool:
     essential: dict[str, Input[Any]] = {kind.KIND: snapshot.read(kind) for kind in ESSENTIAL}
     awaited: list[Input[Any]] = [*essential.values(), snapshot.read(PlatformConfig)]
     awaited += [snapshot.read(NodeHealthCheck), run.leases, lease_namespace(snapshot)]
+    awaited.append(run.maintenance.requests)
     if upgrades.loading or any(each.loading for each in awaited):
         return False
     problems = missing_inputs(run)
     for pool in snapshot.read(HostPool) if problems and essential[HostPool.KIND].known else ():
         report_standstill(run, pool, problems)
-    if any(each.stalls for each in problems):
+    if lasting := [each for each in problems if each.stalls]:
         give_back_hosts(run, lambda _: True)
+        report_maintenance_standstill(run, lasting[0])
     return not problems

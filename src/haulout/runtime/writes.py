@@ -9,11 +9,19 @@ import msgspec
 from haulout.api.external.core import Node
 from haulout.api.external.workloads import Pod
 from haulout.api.meta import Object
-from haulout.api.patch import merged
 from haulout.kube.backoff import backoff
 from haulout.kube.contact import Contact
 from haulout.kube.interface import Api, ApiError, MalformedError, key_for
-from haulout.plan.core.actions import Create, Delete, ObjectKey, Patch, StillDrained, Write, key_of
+from haulout.plan.core.actions import (
+    Create,
+    Delete,
+    ObjectKey,
+    Patch,
+    StillDrained,
+    Write,
+    key_of,
+    refusal_key,
+)
 from haulout.plan.core.reasons import bounded
 from haulout.plan.core.snapshot import Query, RefusedWrite
 from haulout.runtime.cache import Cache
@@ -47,14 +55,19 @@ async def send(api: Api, write: Write) -> Object | None:
     condition = {**write.patch.get("metadata", {}), "resourceVersion": meta.resource_version}
     patch = {**write.patch, "metadata": condition}
     after = await api.patch(
-        type(obj), obj.name, patch, namespace=meta.namespace, subresource=write.subresource
+        type(obj),
+        obj.name,
+        patch,
+        namespace=meta.namespace,
+        subresource=write.subresource,
+        strategic=write.strategic,
     )
     # If that removed the last finalizer, the server answers with the object that it has just deleted.
     return None if after.deleting and meta.finalizers and not after.metadata.finalizers else after
 
 
 def _has_taken_effect(write: Patch, after: Object) -> bool:
-    again = merged(msgspec.to_builtins(after), write.patch)
+    again = write.applied_to(msgspec.to_builtins(after))
     return msgspec.convert(again, type(after)) == after
 
 
@@ -84,7 +97,7 @@ class Writes:
     def admit(self, write: Write) -> bool:
         """Not while its object rests or is in doubt, nor a lazy patch right after another write."""
         key, now = key_of(write.object), self._clock()
-        refusal = self.refused.get(key)
+        refusal = self.refused.get(refusal_key(write))
         if key in self.doubts or (refusal and now < refusal.retry_at):
             return False
         if isinstance(write, Patch) and write.lazy and now < self._busy_until.get(key, now):
@@ -112,10 +125,10 @@ class Writes:
             uncertain = error.unavailable or error.code in (404, 409) or isinstance(error, MalformedError)
             # Unless the next pass sees something new, it asks for the same write at once.
             if not (uncertain and await self._reread(write.object)) and key not in self.doubts:
-                self._refuse(key, error.message, error.retry_after)
+                self._refuse(refusal_key(write), error.message, error.retry_after)
             return False
         self._contact.reached()
-        self._forget(key)
+        self._forget(refusal_key(write))
         self._busy_until[key] = self._clock() + LAZY_INTERVAL
         return True
 

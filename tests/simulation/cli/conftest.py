@@ -36,6 +36,13 @@ class UserApi:
     async def patch(self, kind, name, *arguments, **options):
         return await self._write("patch", kind, name, *arguments, **options)
 
+    async def create(self, obj):
+        self.before_write()
+        reply = await self._world.ledger.as_(ADMIN).create(obj)
+        self.writes.append((obj.KIND, obj.name))
+        self.after_write()
+        return reply
+
     async def delete(self, kind, name, **options):
         return await self._write("delete", kind, name, **options)
 

@@ -1,7 +1,7 @@
 """The nine promises, judged from the machines and the true API. Nothing here imports the planner."""
 
 from haulout.api.external.core import Node
-from haulout.api.host import Cause, ManagedHost
+from haulout.api.host import Cause, ManagedHost, Step
 from haulout.sandbox.hosts.machine import Power, Why
 from tests.simulation import remediator
 from tests.simulation.ledger import View
@@ -12,6 +12,7 @@ from tests.simulation.promises.contained import Contained
 from tests.simulation.promises.drained import Drained
 from tests.simulation.promises.explained import Explained
 from tests.simulation.promises.judge import Breach, Granted
+from tests.simulation.promises.lent import Lent
 from tests.simulation.promises.once import Once
 from tests.simulation.promises.one_hand import OneHand
 from tests.simulation.promises.settles import Settles
@@ -33,7 +34,7 @@ class Promises:
         self.digested = None
         """What a leader had heard when it last found nothing to do."""
         self._world = world
-        kinds = (Once, Budget, Drained, Contained, OneHand, Consent, Clean, Explained, Settles)
+        kinds = (Once, Budget, Drained, Contained, OneHand, Lent, Consent, Clean, Explained, Settles)
         self._judges = [kind(world, self) for kind in kinds if judged]
         self._listeners = {}
         world.ledger.listen("ManagedHost", self._host_written)
@@ -102,6 +103,8 @@ class Promises:
             self._tell("slot_given", host, earlier)
             if repair:
                 self._tell("repairing", host)
+        if attempt and earlier and earlier.step is not attempt.step is Step.IN_MAINTENANCE:
+            self._tell("handed_over", host)
         if host.spec.desired and host.spec.desired != (old and old.desired):
             self._tell("staging", host, old and old.desired)
         if grant and grant != (old and old.grant):

@@ -34,6 +34,9 @@ class Budget(Judge):
     def granted(self, host):
         self.forbid(lambda view: _second_member(view, host))
 
+    def handed_over(self, host):
+        self.forbid(lambda view: _second_member(view, host))
+
     def fencing(self, name):
         if host := self.decided_on.get(ManagedHost, name):
             self.forbid(lambda view: _second_member(view, host))
@@ -49,6 +52,8 @@ class Budget(Judge):
         holders = [
             other.name for each in present.values() for _, other in each if other and other.spec.attempt
         ]
+        outside = (each for each in view.all(ManagedHost) if each.spec.pool == names.NO_POOL)
+        holders += [each.name for each in outside if each.spec.attempt and view.get(Node, each.name)]
         return (
             len(holders) >= cap
             and f"{host.name} gets a slot beside {holders}, and the cluster's cap is {cap}"

@@ -1,6 +1,7 @@
 from haulout.api import names
-from haulout.api.external.core import Lease
+from haulout.api.external.core import Lease, Node
 from haulout.api.host import ManagedHost
+from haulout.api.marks import marks_of
 from haulout.sandbox.hosts.bottlerocket import BottlerocketMachine
 from haulout.sandbox.hosts.machine import Power
 from tests.simulation import remediator
@@ -133,14 +134,20 @@ class Clean(Judge):
         for kind in ("ManagedHost", "HostPoolState", "HostRevision"):
             for key, version in api.objects[kind].items():
                 pool = version.meta["labels"][names.POOL_LABEL]
-                if pool not in api.objects["HostPool"]:
+                if pool == names.NO_POOL:
+                    wanted = any(each["spec"]["nodeName"] == key for each in api.all("HostMaintenance"))
+                    self.require(wanted or key in busy, f"{kind} {key} outlives its maintenance")
+                elif pool not in api.objects["HostPool"]:
                     self._orphan(kind, key, pool)
 
     def _is_unfit_to_serve(self, name):
-        """A host that is let go before it has recovered, or on a failed update's files, keeps its cordon."""
+        """A host keeps its cordon if let go in maintenance, unrecovered, or on a failed update's files."""
         host = self.world.host(name)
         agent, hold = host and host.status.agent, host and host.spec.hold
-        return bool((hold and not hold.healthy_since) or (agent and agent.unwanted_files))
+        marks = marks_of(self.ledger.history("Node", name)[-1].old.decode(Node))
+        return bool(
+            marks.maintenance or (hold and not hold.healthy_since) or (agent and agent.unwanted_files)
+        )
 
     def _orphan(self, kind, key, pool):
         # A creation cannot be conditional, and a deposed leader's looks like the start of a restore.
@@ -177,5 +184,9 @@ def _marks(node):
     meta, spec = node["metadata"], node["spec"]
     marks = {("label", key): value for key, value in meta.get("labels", {}).items()}
     marks |= {("annotation", key): value for key, value in meta.get("annotations", {}).items()}
+    conditions = node.get("status", {}).get("conditions") or ()
+    marks |= {
+        ("condition", each["type"]): each for each in conditions if each["type"] in names.LIFECYCLE_CONDITIONS
+    }
     marks |= {("taint", taint["key"]): taint for taint in spec.get("taints", ())}
     return marks | ({CORDON: True} if spec.get("unschedulable") else {})

@@ -7,7 +7,7 @@ from tests.simulation.promises.judge import Judge
 
 
 class Contained(Judge):
-    """No host starts on a quarantined release, and none starts anything but a repair while paused.
+    """No host starts on a quarantined release, and while paused only repairs and maintenance start.
 
     And a release that works nowhere reaches two hosts at most.
     """
@@ -48,7 +48,7 @@ class Contained(Judge):
 
     def _starts(self, host, deed):
         attempt = host.spec.attempt
-        if attempt and attempt.cause is not Cause.REPAIR:
+        if attempt and attempt.cause not in (Cause.REPAIR, Cause.MAINTENANCE):
             self.forbid(lambda view: self._objection(view, host, attempt.goal, deed))
 
     def claimed(self, host, claim):

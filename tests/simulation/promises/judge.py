@@ -10,7 +10,7 @@ from haulout.api.policy import QuarantinedRelease
 from haulout.api.state import HostRevision
 from tests.simulation.ledger import View
 
-_VITAL = ("Node", "ManagedHost", "HostPool", "HostPoolState", "QuarantinedRelease")
+_VITAL = ("Node", "ManagedHost", "HostPool", "HostPoolState", "QuarantinedRelease", "HostMaintenance")
 _INSTANT_SECONDS = 1
 
 
@@ -41,7 +41,8 @@ class Granted:
 class Judge:
     """Defines a method for each moment that it cares about.
 
-    The controller's: `staging`, `slot_given`, `cordoned`, `granted`, `repairing`, `fencing`, `at_rest`.
+    The controller's: `staging`, `slot_given`, `cordoned`, `granted`, `repairing`, `fencing`,
+    `handed_over`, `at_rest`.
     The agent's and the machine's: `claimed`, `rebooting`, `reverting`, `rebooted_by_another`.
     Then `booted`. And `at_the_end`.
     """

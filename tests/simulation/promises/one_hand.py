@@ -1,5 +1,5 @@
 from haulout.api.external.core import Node
-from haulout.api.host import ManagedHost, Result
+from haulout.api.host import Cause, ManagedHost, Result
 from haulout.api.marks import marks_of
 from haulout.api.policy import UpgradeSignal
 from haulout.api.pool import HostPool
@@ -31,7 +31,8 @@ class OneHand(Judge):
                 return f"{host.name} gets a slot although someone else has cordoned it"
             return None
 
-        self.forbid(objection)
+        if host.spec.attempt.cause is not Cause.MAINTENANCE:
+            self.forbid(objection)
 
     def repairing(self, host):
         self.forbid(lambda view: self._own_update(view, host) or self._upgrade(view, host))

@@ -3,6 +3,7 @@
 from datetime import datetime, timedelta
 
 from msgspec import field
+from msgspec.structs import force_setattr
 
 from haulout.api import names
 from haulout.api.meta import Model, Object
@@ -35,6 +36,16 @@ class NodeCondition(Model, frozen=True, gc=False):
     type: str
     status: str
     last_transition_time: datetime | None = None
+    reason: str = ""
+    """Kept only for the conditions that Haulout may have written."""
+
+    def __post_init__(self) -> None:
+        if self.reason and self.type not in names.LIFECYCLE_CONDITIONS:
+            force_setattr(self, "reason", "")
+
+    @property
+    def is_haulouts(self) -> bool:
+        return self.reason.startswith(names.CONDITION_REASON_PREFIX)
 
 
 class NodeInfo(Model, frozen=True, gc=False):

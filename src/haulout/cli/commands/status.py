@@ -9,6 +9,7 @@ from rich.live import Live
 from haulout.api.pool import HostPool
 from haulout.cli.arguments import AnyPool
 from haulout.cli.cluster import follow, get_pool, on_cluster
+from haulout.cli.commands.maintenance import outside_pools
 from haulout.cli.connect import Context, Kubeconfig
 from haulout.cli.leader import leader_problem
 from haulout.cli.output import Format, Log, Output, console, show, show_json
@@ -35,6 +36,7 @@ def status_command(
         board = Board(Listing([await get_pool(api, pool)], "") if pool else await api.list(HostPool))
         problem = await leader_problem(api) if board.pools else ""
         board.leader_problem = problem
+        board.maintenance = [] if pool else await outside_pools(api)
         if watch:
             await _watch(api, pool, board, output)
             return
@@ -53,6 +55,7 @@ async def _watch(api: Api, pool: str | None, board: Board, output: Format) -> No
         async def look(store: Store[HostPool]) -> bool | None:
             board.update(store)
             board.leader_problem = await leader_problem(api) if board.pools and not store.error else ""
+            board.maintenance = [] if pool else await outside_pools(api)
             draw()
             return pool in board.deleted or None
 

@@ -2,8 +2,10 @@
 
 from rich.console import Group, RenderableType
 
+from haulout.api.maintenance import HostMaintenance
 from haulout.api.pool import HostPool
 from haulout.cli.output import spaced, text
+from haulout.cli.views.maintenance import request_json, request_line
 from haulout.cli.views.pool import pool_json, pool_lines, render_pool
 from haulout.kube.interface import Listing
 from haulout.kube.store import Store
@@ -18,6 +20,8 @@ class Board:
         self.deleted: list[str] = []
         self.error = ""
         self.leader_problem = ""
+        self.maintenance: list[HostMaintenance] = []
+        """Requests for nodes in no pool. The others show among their pool's hosts."""
 
     def update(self, store: Store[HostPool]) -> None:
         self.error = store.error
@@ -50,12 +54,17 @@ class Board:
             "pools": [pool_json(pool, led=not self.leader_problem) for pool in self.pools],
             "unreadable": self.unreadable,
             "deleted": self.deleted,
+            "maintenanceOutsidePools": [request_json(each) for each in self.maintenance],
             "error": self.error or self.leader_problem,
         }
 
     def _notes(self) -> list[tuple[str, str]]:
         notes = [(f"{name}: cannot be read: {problem}", "red") for name, problem in self.unreadable.items()]
         notes += [(f"{name}: deleted", "magenta") for name in self.deleted]
+        notes += [
+            (f"{each.spec.node_name} (in no pool): maintenance {request_line(each)}", "cyan")
+            for each in self.maintenance
+        ]
         if self.error:
             notes.append((f"This may be out of date. Still trying after: {self.error}", "yellow"))
         elif self.leader_problem:

@@ -7,6 +7,7 @@ from rich.text import Text
 
 from haulout.api.host import Goal
 from haulout.cli.output import Columns, ago, count, duration, in_full, indent, text
+from haulout.cli.views.maintenance import request_json, request_line
 from haulout.cli.views.pool import step_style
 from haulout.cli.views.reasons import goal_text, reason_json, reason_text
 from haulout.operations.explain import Explanation
@@ -50,6 +51,7 @@ def explanation_json(explanation: Explanation) -> dict[str, object]:
         "shouldRun": in_full(host and host.goal),
         "staged": in_full(member.agent and member.agent.staged),
         "lastOutcome": in_full(member.host and member.host.spec.last_outcome),
+        "maintenance": [request_json(each) for each in explanation.maintenance],
         "budget": report and {"max": report.budget, "unavailable": report.unavailable, "slots": report.slots},
         "reasons": [reason_json(reason) for reason in explanation.reasons],
     }
@@ -63,6 +65,8 @@ def _facts(explanation: Explanation) -> Iterator[tuple[str, str]]:
         budget = f"{report.unavailable} unavailable of {report.budget} allowed"
         yield "Pool", f"{explanation.pool}: {budget}, {count(report.slots, 'slot')} held"
     yield from _reported_facts(explanation)
+    for request in explanation.maintenance:
+        yield "Maintenance", request_line(request)
     if member.host and (attempt := member.host.spec.attempt):
         yield "Slot", f"taken {ago(attempt.started_at)}; {attempt.step} began {ago(attempt.since)}"
     if member.host and (outcome := member.host.spec.last_outcome):

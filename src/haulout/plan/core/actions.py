@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from haulout.api.meta import Object
-from haulout.api.patch import Json
+from haulout.api.patch import Json, merged, merged_strategically
 from haulout.plan.core.fetches import Fetch
 
 
@@ -56,6 +56,11 @@ class Patch:
     """Mere progress: it may be dropped if the object was written a moment ago. A later pass asks again."""
     needs_proof: bool = False
     """It is sent only if the inputs in `Snapshot.vital` had just been proved current when it was planned."""
+    strategic: bool = False
+    """A strategic merge patch of a Node's conditions, which leaves those of other types as they are."""
+
+    def applied_to(self, manifest: Json) -> Json:
+        return (merged_strategically if self.strategic else merged)(manifest, self.patch)
 
 
 @dataclass(frozen=True)
@@ -95,3 +100,9 @@ class Evict:
 
 Write = Create | Patch | Delete
 Action = Write | Evict | Fetch[Any]
+
+
+def refusal_key(write: Write) -> ObjectKey:
+    """A Node's conditions only inform, so a refusal of those must not hold back its cordon."""
+    key = key_of(write.object)
+    return key._replace(kind=f"{key.kind}/status") if isinstance(write, Patch) and write.strategic else key

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-from haulout.plan.core.actions import ObjectKey, Write, key_of
+from haulout.plan.core.actions import ObjectKey, Write, key_of, refusal_key
 from haulout.plan.core.reasons import Category, Reason, Why
 from haulout.plan.core.result import Plan
 from haulout.plan.core.snapshot import Snapshot
@@ -60,7 +60,7 @@ class Context:
         if write is None:
             return
         key = key_of(write.object)
-        if key not in self._written and not self._rests(key):
+        if key not in self._written and not self._rests(refusal_key(write)):
             self._written.add(key)
             self.plan.actions.append(write)
 

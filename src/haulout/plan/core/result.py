@@ -21,6 +21,10 @@ class HostReport:
     """What it should run."""
     reasons: tuple[Reason, ...]
     """Everything that holds it, the most important first."""
+    stuck: bool = False
+    """It waits for a person."""
+    maintenance_waits: tuple[Reason, ...] = ()
+    """Those of its reasons that keep a request for maintenance from its slot."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,8 @@ class Plan:
     """When to plan again even if nothing changes."""
     pools: dict[str, PoolReport] = field(default_factory=dict)
     """A pool is missing while its inputs load, and for the pass in which a decision is being stored."""
+    outsiders: dict[str, HostReport] = field(default_factory=dict)
+    """Hosts that have no pool, such as those that are managed only for their maintenance."""
     standstills: dict[str, bool] = field(default_factory=dict)
     """The pools that could not be planned at all, and whether each is stalled."""
     errors: dict[str, Exception] = field(default_factory=dict)

@@ -66,6 +66,9 @@ def _advance(run: Pass, prepared: Prepared, allocation: Allocation, host: Host) 
         gates.repair_blockers,
         recovery_expected=name in allocation.repairs_expected,
         closed_for_pool=gates.closed_for_pool,
+        maintenance_waits=gates.maintenance_blockers + allocation.reasons[name].all
+        if name in run.maintenance.active
+        else (),
     )
     if not (in_progress or name in allocation.given):
         return plan
@@ -100,6 +103,8 @@ def _take_step(run: Pass, pool: Pool, host: HostStep, *, gets_slot: bool) -> Non
     if attempt and attempt.host_uid != host.stored.metadata.uid:
         # The ManagedHost comes from a backup, so its attempt is a copy and no agent will act on it.
         hold = Hold(Cause.REBOOT) if attempt.step is Step.REBOOTING else host.spec.hold
+        if attempt.handed_over and attempt.step is not Step.SOAKING:
+            hold = hold or Hold(Cause.MAINTENANCE)
         host.spec = moved(host.spec, Trigger.VOIDED, run.now)
         host.update(desired=None, hold=hold)
     elif attempt:
@@ -109,6 +114,8 @@ def _take_step(run: Pass, pool: Pool, host: HostStep, *, gets_slot: bool) -> Non
         begin(run, host, host.approved)
         if run.traits[host.approved.cause].planned:
             record_before_drain(run, pool, host)  # Doing it now spares the drain a write.
+    elif run.maintenance.is_borrowed(host.member):
+        host.blockers += tuple(filter(None, [run.maintenance.doubt]))
     elif host.spec.hold:
         recover(run, pool, host, host.spec.hold)
 

@@ -4,9 +4,10 @@ from collections.abc import Container, Mapping, Set
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from haulout.api.host import Attempt, Step
+from haulout.api.host import Attempt, Cause, Step
 from haulout.plan.core.reasons import NO_REASONS, Category, Reason, Reasons, Why
 from haulout.plan.disruption.budget import (
+    AFTER_MAINTENANCE,
     AFTER_REPAIR,
     CLUSTER_FULL,
     OVER_BUDGET,
@@ -17,7 +18,7 @@ from haulout.plan.disruption.budget import (
 from haulout.plan.disruption.room import Room
 from haulout.plan.drain import Forecast
 from haulout.plan.drain.indexes import once_for_each
-from haulout.plan.model.causes import Need
+from haulout.plan.model.causes import Need, Traits
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.drains import dead_end_of, look_ahead
 from haulout.plan.model.host import ByHost, Host
@@ -80,12 +81,17 @@ def _seniority(host: Host, attempt: Attempt) -> tuple[datetime, str]:
 
 
 def _is_revocable(attempt: Attempt) -> bool:
-    return attempt.step in (Step.DRAINING, Step.GRANTED) and not attempt.repair_step
+    return attempt.step in (Step.DRAINING, Step.GRANTED) and not (attempt.repair_step or attempt.handed_over)
 
 
 def _is_before_a_repair_step(attempt: Attempt) -> bool:
-    """A repair that has begun keeps its slot, but may have to wait before it acts again."""
+    """A repair or maintenance that has begun keeps its slot, but may have to wait before it acts again."""
     return attempt.step in (Step.DRAINING, Step.GRANTED, Step.REMEDIATING) and not _is_revocable(attempt)
+
+
+def _urgency(traits: Traits) -> int:
+    """Among pools, an update and a requested reboot are equals."""
+    return 0 if not traits.planned else 1 if traits.goes_back else 3 if traits.is_rollout else 2
 
 
 def _last_turn(pool: Pool) -> datetime:
@@ -186,15 +192,16 @@ class _PoolAllocator:
             for host, attempt in self._holders
             if attempt.step is Step.DRAINING
             and self._run.traits[attempt.cause].planned
+            and not attempt.handed_over
             and host.name not in self._taken_back
         ]
 
     def turn(self) -> tuple[int, int, datetime]:
-        """Repairs, then rollbacks; then the pool with the fewest slots; then the longest wait."""
+        """Repairs, rollbacks and maintenance; then the pool with the fewest slots; then the longest wait."""
         traits = [
             self._run.traits[cause] for cause in {self._approved[h.name].cause for h in self._waiting()}
         ]
-        urgency = min((1 if each.goes_back else 2 if each.planned else 0 for each in traits), default=3)
+        urgency = min(map(_urgency, traits), default=4)
         return urgency, len(self._holders), _last_turn(self._pool) if traits else _LONG_AGO
 
     def count_held(self, in_the_way: Mapping[str, Reason]) -> list[tuple[Host, Attempt]]:
@@ -252,9 +259,26 @@ class _PoolAllocator:
             for host in others:
                 self._wait(host, AFTER_REPAIR(node=starved[0].name))
         elif others:
-            self._give_by_forecast(others)
+            self._give_planned(others)
         expected = self._candidates.repairs_expected & self._cluster.repairs_expected
         return Allocation(frozenset(self._given), self._taken_back, self._reasons, expected)
+
+    def _give_planned(self, waiting: list[Host]) -> None:
+        """A person waits for maintenance, so an update never passes it just for being easier to drain."""
+        asked = [
+            at for at, host in enumerate(waiting) if self._approved[host.name].cause is Cause.MAINTENANCE
+        ]
+        if not asked:
+            self._give_by_forecast(waiting, self._candidates.more_to_stage)
+            return
+        first, last = asked[0], asked[-1] + 1
+        self._give_by_forecast(waiting[:first], self._candidates.more_to_stage)
+        self._give_by_forecast(waiting[first:last], more_to_come=False)
+        if starved := [host for host in waiting[first:last] if self._slots.waits_for_other_domain(host)]:
+            for host in waiting[last:]:
+                self._wait(host, AFTER_MAINTENANCE(node=starved[0].name))
+        else:
+            self._give_by_forecast(waiting[last:], self._candidates.more_to_stage)
 
     def _give(self, host: Host) -> bool:
         need = self._approved[host.name]
@@ -284,7 +308,7 @@ class _PoolAllocator:
                 without -= {name}
         return True
 
-    def _give_by_forecast(self, waiting: list[Host]) -> None:
+    def _give_by_forecast(self, waiting: list[Host], more_to_come: bool) -> None:
         """Hosts that can drain now go first. Blocked ones follow, as some PDBs lift only after a cordon."""
         run, pool = self._run, self._pool
         contested: set[str] | None = None
@@ -300,7 +324,10 @@ class _PoolAllocator:
                 continue
             if contested is None:
                 contested = {budget for each in self._room.forecasts.values() for budget in each.budgets}
-            if host.spec.broken_by_update:
+            need = self._approved[host.name]
+            if (host.spec.broken_by_update and run.traits[need.cause].reboots) or run.maintenance.is_borrowed(
+                host.member
+            ):
                 self._give(host)
             elif refused >= _MOST_REFUSED:
                 self._wait(host, TOO_MANY_REFUSED(count=refused))
@@ -318,7 +345,7 @@ class _PoolAllocator:
                 self._give_if_room(host, ahead)
                 contested |= ahead.budgets
         for host, ahead in sorted(passed_over, key=lambda entry: bool(entry[1].blockers)):
-            if self._candidates.more_to_stage and len(passed_over) < most_passed_over:
+            if more_to_come and len(passed_over) < most_passed_over:
                 self._wait(host, PASSED_OVER())
             else:
                 self._give_if_room(host, ahead)

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from datetime import timedelta
 
-from haulout.api.host import Backoff, Goal
+from haulout.api.host import Attempt, Backoff, Cause
+from haulout.plan.core.objects import fingerprint
 from haulout.plan.core.reasons import Category, Reason, Why, bounded
 from haulout.plan.model.causes import Need
 from haulout.plan.model.cluster import Pass
@@ -13,6 +14,7 @@ from haulout.plan.model.pool import Pool
 
 TRIES = 3
 _FIRST_REST_SECONDS = 300
+_MAINTENANCE = "maintenance/"
 
 RESTING = Why("GivenBack", "Haulout gave up try {tries}: {why}", "It tries again at {until}")
 GIVEN_UP = Why(
@@ -24,9 +26,31 @@ GIVEN_UP = Why(
 )
 
 
-def _tries(backoff: Backoff | None, goal: Goal | None) -> int:
-    """A new target starts afresh."""
-    return backoff.tries if backoff and backoff.revision == (goal.revision if goal else "") else 0
+MAINTENANCE_GIVEN_UP = Why(
+    "GivenUp",
+    GIVEN_UP.text,
+    "To try again, {change}end the maintenance and start it again",
+    stalls=True,
+    category=Category.NODE_DEGRADED,
+)
+
+
+def _subject(run: Pass, host: Host, need: Need | Attempt) -> str:
+    """What the tries are for. A new target starts afresh, and so does a new request for maintenance."""
+    if need.cause is Cause.MAINTENANCE:
+        requests = run.maintenance.active.get(host.name, ())
+        return _MAINTENANCE + fingerprint([each.metadata.uid for each in requests])
+    return need.goal.revision if need.goal else ""
+
+
+def _tries(backoff: Backoff | None, subject: str) -> int:
+    return backoff.tries if backoff and backoff.revision == subject else 0
+
+
+def forget_ended_maintenance(run: Pass, host: Host) -> None:
+    backoff = host.spec.backoff
+    if backoff and backoff.revision.startswith(_MAINTENANCE) and host.name not in run.maintenance.active:
+        host.update(backoff=None)
 
 
 def back_off(
@@ -41,13 +65,12 @@ def back_off(
 ) -> None:
     """The first rest is no longer than the wait that failed, and each further one is twice as long."""
     assert host.spec.attempt is not None
-    goal = host.spec.attempt.goal
-    tries = _tries(host.spec.backoff, goal) + 1
+    subject = _subject(run, host, host.spec.attempt)
+    tries = _tries(host.spec.backoff, subject) + 1
     rest = timedelta(seconds=min(waited_seconds, _FIRST_REST_SECONDS) << min(tries, TRIES) - 1)
-    revision = goal.revision if goal else ""
     host.update(
         backoff=Backoff(
-            tries, run.now, run.now + rest, bounded(why, 2000), revision, blockers, dead_end, needs_room
+            tries, run.now, run.now + rest, bounded(why, 2000), subject, blockers, dead_end, needs_room
         )
     )
     host.record_event("GivenBack", why, warning=True)
@@ -55,12 +78,13 @@ def back_off(
 
 def backoff_gate(run: Pass, pool: Pool, host: Host, need: Need) -> Iterator[Reason]:
     backoff = host.spec.backoff
-    tries = _tries(backoff, need.goal)
+    tries = _tries(backoff, _subject(run, host, need)) if backoff else 0
     if backoff is None or not tries or host.spec.attempt:
         return
     if _is_given_up(run, pool, host, backoff):
         change = "change the pod or PodDisruptionBudget, or " if backoff.blockers else ""
-        yield GIVEN_UP(tries=tries, why=backoff.why, change=change, pool=pool.name)
+        why = MAINTENANCE_GIVEN_UP if need.cause is Cause.MAINTENANCE else GIVEN_UP
+        yield why(tries=tries, why=backoff.why, change=change, pool=pool.name)
     elif backoff.until > run.now:
         yield RESTING(backoff.until, tries=tries, why=backoff.why)
 

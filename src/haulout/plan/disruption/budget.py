@@ -74,6 +74,12 @@ AFTER_REPAIR = Why(
     category=Category.QUEUED,
 )
 
+AFTER_MAINTENANCE = Why(
+    "WaitingForSlot",
+    "The maintenance of {node} goes first",
+    "This host goes after that maintenance has a slot",
+    category=Category.QUEUED,
+)
 _IN_SAME_POOL = {
     why: dataclasses.replace(why, category=Category.QUEUED) for why in (SLOW_START, CONTROL_PLANE_BUSY)
 }
@@ -128,7 +134,9 @@ class ClusterSlots:
         self.ahead: dict[Reason, Set[str]] = {}
         """For each reason that queues a host behind others: those hosts."""
         self._cap = slot_cap(run)
-        self._holders = {name for pool in run.pools.values() for name in _switched_off(run, pool)}
+        self._holders = {
+            name for pool in run.pools_and_stand_ins.values() for name in _switched_off(run, pool)
+        }
         self._control_plane: set[str] = set()
         self._trials: dict[str, set[str]] = {}
 

@@ -101,7 +101,7 @@ class Quorum:
 
     @cached_property
     def _hosts(self) -> dict[str, Host]:
-        hosts = (host for pool in self._run.pools.values() for host in pool.hosts)
+        hosts = (host for pool in self._run.pools_and_stand_ins.values() for host in pool.hosts)
         return {host.name: host for host in hosts if host.member.control_plane}
 
     @cached_property
@@ -116,4 +116,10 @@ class Quorum:
             if node_of(each) in present or CONTROL_PLANE_LABEL in each.metadata.labels
             if node_of(each) in off or not (each.deleting and is_haulouts(each))
         }
-        return frozenset(remediated | {name for name in present if held_by_another(run, name)})
+        lent = {
+            each.name
+            for pool in run.pools_and_stand_ins.values()
+            for each in pool.gone
+            if each.spec.attempt and each.spec.attempt.control_plane and run.maintenance.outlasts_node(each)
+        }
+        return frozenset(remediated | lent | {name for name in present if held_by_another(run, name)})

@@ -114,7 +114,7 @@ class Room:
         """The planned drains that are running, the earliest first."""
         drains = [
             (attempt.started_at, host.name, host)
-            for pool in self._run.pools.values()
+            for pool in self._run.pools_and_stand_ins.values()
             for host in pool.hosts
             if (attempt := host.stored.spec.attempt) and attempt.step is Step.DRAINING
             if self._run.traits[attempt.cause].planned
@@ -124,10 +124,9 @@ class Room:
     @cached_property
     def forecasts(self) -> dict[str, Forecast]:
         """What is left of each running drain."""
-        run = self._run
+        run, pools = self._run, self._run.pools_and_stand_ins
         return {
-            name: look_ahead(run, run.pools[host.spec.pool], host.member)
-            for name, host in self._drains.items()
+            name: look_ahead(run, pools[host.spec.pool], host.member) for name, host in self._drains.items()
         }
 
     @cached_property

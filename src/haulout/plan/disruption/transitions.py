@@ -17,6 +17,9 @@ class Trigger(StrEnum):
     SLOT_GIVEN = "slot given"
     DRAINED = "drained"
     REMEDIATION_DUE = "remediation due"
+    HANDED_OVER = "handed over"
+    ENDED = "maintenance ended"
+    REQUESTED_AGAIN = "requested again"
     WITHDRAWN = "withdrawn"
     TIMED_OUT = "timed out"
     DISTURBED = "no longer drained"
@@ -63,6 +66,13 @@ TRANSITIONS: dict[tuple[Step | None, Trigger], Step | None] = {
     (Step.CLEANING_UP, Trigger.RECOVERED): Step.SOAKING,
     (Step.CLEANING_UP, Trigger.ESCALATED): Step.DRAINING,
     (Step.CLEANING_UP, Trigger.FAILED): None,
+    (Step.DRAINING, Trigger.HANDED_OVER): Step.IN_MAINTENANCE,
+    (Step.DRAINING, Trigger.ENDED): Step.RETURNING,
+    (Step.IN_MAINTENANCE, Trigger.DISTURBED): Step.DRAINING,
+    (Step.IN_MAINTENANCE, Trigger.ENDED): Step.RETURNING,
+    (Step.RETURNING, Trigger.REQUESTED_AGAIN): Step.DRAINING,
+    (Step.RETURNING, Trigger.VERIFIED): Step.SOAKING,
+    (Step.RETURNING, Trigger.FAILED): None,
     (Step.SOAKING, Trigger.SOAKED): None,
     (Step.SOAKING, Trigger.FAILED): None,
     (Step.GIVING_BACK, Trigger.RETURNED): None,

@@ -96,7 +96,7 @@ def replace_host(run: Pass, pool: Pool, host: Host) -> Reason:
 
 
 def forget_gone(run: Pass, pool: Pool) -> None:
-    """A deleted Node takes its slot with it, unless a remediator is at work on its host.
+    """A deleted Node takes its slot with it, unless a remediator or a person is at work on its host.
 
     One that is recreated under the same name is a new host.
     """
@@ -105,7 +105,7 @@ def forget_gone(run: Pass, pool: Pool) -> None:
         if stored.name not in run.nodes and (held or awaits_replacement(run, stored)):
             continue
         clean_up(run, stored)
-        if held:
+        if held or _is_closing_successor(run, pool, stored):
             continue
         may_revert = (until := stored.may_revert_until) and not run.reached(until)
         if (attempt := stored.spec.attempt) and (may_revert or verdict_on_deleted(run, stored)):
@@ -125,6 +125,16 @@ def forget_gone(run: Pass, pool: Pool) -> None:
                 message = f"The Node of {stored.name} was deleted during its repair, and has not come back"
                 events += (Event(pool.object, "RepairInterrupted", message, warning=True),)
             run.write(remove(stored, events))
+
+
+def _is_closing_successor(run: Pass, pool: Pool, stored: ManagedHost) -> bool:
+    """A Node that registers again during its maintenance is cordoned before the old host's record goes."""
+    successor = run.nodes.get(stored.name)
+    if successor is None or successor.marks.maintenance or not run.maintenance.outlasts_node(stored):
+        return False
+    wanted = DesiredNodeState(pool.name, agent_label(stored.spec), closed=True, maintenance=True)
+    run.write(mark(successor.node, wanted, run.now))
+    return True
 
 
 def _end_attempt(run: Pass, pool: Pool, stored: ManagedHost, attempt: Attempt) -> None:

@@ -1,6 +1,7 @@
 """Gives back the hosts of a pool that cannot be planned, where that takes no knowledge of the pool.
 
 A host that may have rebooted keeps its slot and its cordon, because only its pool says how to verify it.
+So does one that has been handed over for maintenance.
 """
 
 from collections.abc import Callable
@@ -13,6 +14,7 @@ from haulout.plan.disruption.transitions import Trigger, moved
 from haulout.plan.hosts.offboarding import agent_label
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.member import Member, Memo
+from haulout.plan.model.node_conditions import publish_conditions
 from haulout.plan.model.node_marks import DesiredNodeState, mark, must_be_cordoned
 
 
@@ -25,8 +27,9 @@ def give_back_hosts(run: Pass, stands_still: Callable[[str], bool]) -> None:
         host.name: node for host in hosts if stands_still(host.spec.pool) and (node := nodes.get(host.name))
     }
     for member in Memo().members(theirs, hosts.items, {}).values():
-        if member.host:
+        if member.host and not run.maintenance.is_borrowed(member):
             _give_back(run, member, member.host)
+        publish_conditions(run, member)
 
 
 def _give_back(run: Pass, member: Member, stored: ManagedHost) -> None:
@@ -57,7 +60,9 @@ def _has_done_nothing_yet(member: Member, spec: HostSpec) -> bool:
     attempt, claim = spec.attempt, member.agent and member.agent.claim
     assert attempt is not None
     claimed = member.may_reboot or bool(claim and spec.grant and claim.grant == spec.grant.id)
-    return attempt.step in (Step.DRAINING, Step.GRANTED) and not (attempt.repair_step or claimed)
+    return attempt.step in (Step.DRAINING, Step.GRANTED) and not (
+        attempt.repair_step or attempt.handed_over or claimed
+    )
 
 
 def _write(run: Pass, stored: ManagedHost, spec: HostSpec, *events: Event) -> None:

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from haulout.api.host import Blocker, HostSpec, Step
+from haulout.api.host import Blocker, Cause, HostSpec, Step
 from haulout.api.patch import merge_patch
 from haulout.plan.core.actions import Create, Patch, key_of
 from haulout.plan.core.reasons import Category, Reason, Reasons, Why
@@ -16,6 +16,7 @@ from haulout.plan.hosts.offboarding import (
 from haulout.plan.hosts.outdated import hosts_to_taint
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.host import Host, HostPlan
+from haulout.plan.model.maintenance import has_maintenance_slot
 from haulout.plan.model.node_lease import keep_lease
 from haulout.plan.model.node_marks import DesiredNodeState, is_at_rest, mark, must_be_cordoned, next_recordon
 from haulout.plan.model.pool import Pool
@@ -90,9 +91,16 @@ def _write_spec(run: Pass, pool: Pool, plan: HostPlan) -> None:
 
 
 def _is_grave(old: HostSpec, new: HostSpec) -> bool:
-    """Whether it gives a slot, allows a reboot or a fence, or counts a failure."""
+    """Whether it gives a slot, allows a reboot or a fence, lends or reclaims a node, or counts a failure."""
     return bool(
         (new.attempt and not old.attempt)
+        or (
+            new.attempt
+            and new.attempt.handed_over
+            and old.attempt
+            and old.attempt.step is not new.attempt.step
+        )
+        or (old.hold and old.hold.cause is Cause.MAINTENANCE and not new.hold)
         or (new.grant and new.grant != old.grant)
         or (new.attempt and old.attempt and old.attempt.step is not new.attempt.step is Step.REMEDIATING)
         or (new.last_outcome and new.last_outcome != old.last_outcome and new.last_outcome.failed)
@@ -114,6 +122,7 @@ def _write_node(run: Pass, pool: Pool, plan: HostPlan, *, outdated: bool) -> Hos
         closed=must_be_cordoned(spec),
         keep_cordon=member.doomed,
         leave_load_balancers=disruption.drain.load_balancer_wait_seconds > 0,
+        maintenance=has_maintenance_slot(plan.host.stored),
     )
     if is_at_rest(member, wanted):
         return plan

@@ -14,7 +14,7 @@ class Traits:
     reboots: bool
     """Its attempts may be granted a reboot."""
     planned: bool
-    """It obeys pauses and windows, and gives way to a repair, which is the one cause that is not planned."""
+    """It drains by the rules and gives way to a repair, which is the one cause that is not planned."""
     changes_release: bool
     """It stages a release or files, and the host must come back on them."""
     judges_release: bool
@@ -24,6 +24,11 @@ class Traits:
     served_by_update: bool
     """An update that is under way does the same job."""
 
+    @property
+    def is_rollout(self) -> bool:
+        """Haulout reboots the host at a time of its own choosing, so pauses and windows hold it."""
+        return self.planned and self.reboots
+
 
 class Need(NamedTuple):
     """One cause for which a host should be taken out of service."""
@@ -31,6 +36,6 @@ class Need(NamedTuple):
     cause: Cause
     goal: Goal | None = None
     out_of_service: bool = False
-    """A failed update has left the host unable to serve, so it waits neither for a window nor for health."""
+    """The host cannot serve, as after a failed update, so it waits neither for a window nor for health."""
     request: int = 0
     """For a one-off request: its serial."""

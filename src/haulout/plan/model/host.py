@@ -74,6 +74,8 @@ class HostPlan(NamedTuple):
     """Its recovery or its repair is on the way, whatever else holds it."""
     closed_for_pool: bool = False
     """A gate of the whole pool holds it, such as a window."""
+    maintenance_waits: tuple[Reason, ...] = ()
+    """Those of its reasons that keep a request for maintenance from its slot."""
     needs_person: bool = False
     """Its step is past its deadline, or a write keeps being refused, and Haulout cannot end that."""
     precondition: StillDrained | None = None

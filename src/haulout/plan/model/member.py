@@ -34,6 +34,7 @@ class Member:
     tainted_outdated: bool
     machine: str
     """The key of its OpenShift Machine, if it has one."""
+    has_our_conditions: bool
     doomed: bool = False
     """Its Machine is being deleted, which cannot be undone. It is then `removing` too."""
 
@@ -148,5 +149,6 @@ def _derive(node: Node, host: ManagedHost | None, selectors: Mapping[str, Select
         fenced=names.OUT_OF_SERVICE_TAINT in taints,
         control_plane=not labels.keys().isdisjoint(names.CONTROL_PLANE_LABELS),
         tainted_outdated=names.OUTDATED_TAINT in taints,
+        has_our_conditions=any(each.reason and each.is_haulouts for each in node.status.conditions or ()),
         machine=node.metadata.annotations.get(names.MACHINE_ANNOTATION, ""),
     )

@@ -14,7 +14,15 @@ from haulout.plan.core.actions import Event, Patch
 from haulout.plan.model.member import Member
 
 _OUTDATED = Taint(names.OUTDATED_TAINT, "PreferNoSchedule")
-_CORDONED_STEPS = (Step.DRAINING, Step.GRANTED, Step.REBOOTING, Step.REMEDIATING, Step.CLEANING_UP)
+_CORDONED_STEPS = (
+    Step.DRAINING,
+    Step.GRANTED,
+    Step.REBOOTING,
+    Step.REMEDIATING,
+    Step.CLEANING_UP,
+    Step.IN_MAINTENANCE,
+    Step.RETURNING,
+)
 RECORDONS_AT_ONCE = 3
 _LONGEST_RECORDON_REST_SECONDS = 300
 
@@ -30,6 +38,7 @@ class DesiredNodeState(NamedTuple):
     keep_cordon: bool = False
     """Whoever is deleting the node's Machine shares our cordon, which becomes theirs."""
     leave_load_balancers: bool = False
+    maintenance: bool = False
     original: Goal | None = None
     retry: bool = False
     node_pods: NodePods | None = None
@@ -76,8 +85,12 @@ def undo_marks(node: Node) -> Patch | None:
     )
 
 
-def why_left_cordoned(stored: ManagedHost | None) -> str:
+def why_left_cordoned(node: Node, stored: ManagedHost | None) -> str:
     """The end of a sentence about a node that must keep its cordon when Haulout lets it go."""
+    if marks_of(node).maintenance:
+        return (
+            "stays cordoned, because someone may be working on it. Uncordon it when the maintenance is over"
+        )
     if stored and stored.status.agent and stored.status.agent.unwanted_files:
         return "stays cordoned, because it runs on the files of a failed update. Reboot it, then uncordon it"
     if stored and stored.spec.hold and not stored.spec.hold.healthy_since:
@@ -87,7 +100,7 @@ def why_left_cordoned(stored: ManagedHost | None) -> str:
 
 def offboard(node: Node, stored: ManagedHost | None) -> Patch | None:
     """Undoes the marks, but leaves the cordon on a host that is not fit to serve."""
-    patch, why = undo_marks(node), why_left_cordoned(stored)
+    patch, why = undo_marks(node), why_left_cordoned(node, stored)
     if not (patch and why and "unschedulable" in patch.patch.get("spec", {})):
         return patch
     spec = {key: value for key, value in patch.patch["spec"].items() if key != "unschedulable"}
@@ -97,7 +110,12 @@ def offboard(node: Node, stored: ManagedHost | None) -> Patch | None:
 
 def mark(node: Node, wanted: DesiredNodeState, now: datetime | None) -> Patch | None:
     old, meta = marks_of(node), node.metadata
-    exclusion_labels = (names.LOAD_BALANCER_LABEL,) if wanted.closed and wanted.leave_load_balancers else ()
+    exclusions = {
+        names.LOAD_BALANCER_LABEL: wanted.leave_load_balancers,
+        # Unlike our Lease, this holds NodeHealthCheck off while no controller is running.
+        names.NO_REMEDIATION_LABEL: wanted.maintenance and bool(wanted.slot),
+    }
+    exclusion_labels = tuple(label for label, is_due in exclusions.items() if is_due and wanted.closed)
     our_labels, labels = _flags(meta.labels, old.labels, exclusion_labels)
     our_annotations, replaced, annotations = _shields(meta.annotations, old, wanted=bool(wanted.slot))
     if meta.labels.get(names.MANAGED_LABEL) != wanted.driver:
@@ -120,6 +138,7 @@ def mark(node: Node, wanted: DesiredNodeState, now: datetime | None) -> Patch | 
         closed=wanted.closed,
         since=(old.since if unchanged else now) if wanted.slot else None,
         cordon=wanted.closed and (old.cordon or not node.spec.unschedulable),
+        maintenance=wanted.closed and (wanted.maintenance or (old.maintenance and not wanted.slot)),
         recordons=old.recordons + again if wanted.closed else 0,
         recordoned_at=(now if again else old.recordoned_at) if wanted.closed else None,
         labels=our_labels,

@@ -51,7 +51,7 @@ def _was_unwatched(run: Pass, attempt: Attempt) -> bool:
 def verdict_on_deleted(run: Pass, stored: ManagedHost) -> tuple[Result, str] | None:
     """For a host whose Node was deleted during its attempt. None if it had not begun to reboot."""
     attempt, given, agent = stored.spec.attempt, stored.spec.grant, stored.status.agent
-    if attempt is None:
+    if attempt is None or not run.traits[attempt.cause].reboots:
         return None
     if attempt.step is Step.SOAKING:
         rebooted = agent is not None and agent.boot != attempt.verified_boot

@@ -101,6 +101,8 @@ def slot_deadline(run: Pass, pool: Pool, gone: ManagedHost) -> datetime | None:
 
 
 def keeps_slot(run: Pass, pool: Pool, gone: ManagedHost) -> bool:
+    if gone.name not in run.nodes and run.maintenance.outlasts_node(gone):
+        return True
     return (deadline := slot_deadline(run, pool, gone)) is not None and not run.reached(deadline)
 
 

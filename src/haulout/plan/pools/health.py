@@ -23,6 +23,9 @@ _ZONE_QUORUM = 3
 def diagnose(run: Pass, pool: Pool) -> None:
     health = pool.spec.health
     for host in pool.hosts:
+        if host.member.marks.maintenance and run.maintenance.may_be_off(host.member):
+            host.update(spell=None, unhealthy=None, error_since=None)
+            continue
         follow_spell(run, pool, host)
         follow_agent_error(run, host)
         if host.spec.unhealthy:
@@ -113,13 +116,14 @@ def _storms(run: Pass, pool: Pool, health: Health) -> Iterator[Disturbance]:
     )
     expected = {host.name for host in hosts if is_rebooting_for_us(run, host)}
     failing = [host.member for host in pool.members if host.symptom and host.name not in expected]
+    failing = [member for member in failing if not run.maintenance.may_be_off(member)]
     if len(failing) > hosts_in(health.max_unhealthy, len(pool.members)):
         yield Disturbance("the pool", "Storm", run.now)
     zones: dict[str | None, list[Member]] = {_zone(member): [] for member in failing if _zone(member)}
     for member in run.nodes.values() if zones else ():
         # A node that someone has set aside may be off on purpose.
         is_parked = member.cordoned_by_another and not member.ready
-        if _zone(member) in zones and not is_parked:
+        if _zone(member) in zones and not (is_parked or run.maintenance.may_be_off(member)):
             zones[_zone(member)].append(member)
     for zone, members in zones.items():
         unplanned = [bool(symptom_of(each.node, health)) for each in members if each.name not in expected]

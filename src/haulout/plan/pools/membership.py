@@ -2,10 +2,11 @@
 
 from dataclasses import replace
 
+from haulout.api import names
 from haulout.api.external.core import Node
 from haulout.api.host import Cause, Hold, HostSpec, ManagedHost
 from haulout.api.meta import ObjectMeta
-from haulout.api.pool import External, HostPool, PoolSpec
+from haulout.api.pool import Disruption, External, HostPool, PoolSpec
 from haulout.api.selectors import Selector
 from haulout.api.state import StateSpec
 from haulout.plan.core.actions import key_of
@@ -57,13 +58,9 @@ def assign_nodes(run: Pass, memo: Memo) -> list[Pool]:
             name: replace(run.nodes[name], removing=True, doomed=True) for name in doomed
         }
     unfinished = unfinished_by_node(run)
-    stand_ins: dict[str, Pool] = {}
 
     def pool_of(stored: ManagedHost) -> Pool:
-        name = stored.spec.pool
-        if name not in run.pools and name not in stand_ins:
-            stand_ins[name] = _stand_in(run, name)
-        return run.pools.get(name) or stand_ins[name]
+        return _pool_named(run, stored.spec.pool)
 
     for name, member in run.nodes.items():
         if member.skipped or len(member.selected_by) > 1:
@@ -73,7 +70,10 @@ def assign_nodes(run: Pass, memo: Memo) -> list[Pool]:
                 pool = pool_of(stored)
                 selected = pool.name in member.selected_by or pool.name not in selectors
                 stays = selected and not (member.skipped or pool.releasing or stored.spec.offboarding_since)
+                if pool.name == names.NO_POOL:
+                    stays = _is_here_for_maintenance(run, member, stored.spec)
                 _add(
+                    run,
                     pool,
                     Host(member, stored, stored.spec, not stays or stored.spec.driver != pool.spec.driver),
                 )
@@ -92,7 +92,27 @@ def assign_nodes(run: Pass, memo: Memo) -> list[Pool]:
             pool_of(stored).gone.append(stored)
 
     _note_arrivals(run)
-    return list(stand_ins.values())
+    return list(run.stand_ins.values())
+
+
+def _pool_named(run: Pass, name: str) -> Pool:
+    if name not in run.pools and name not in run.stand_ins:
+        run.stand_ins[name] = _no_pool() if name == names.NO_POOL else _stand_in(run, name)
+    return run.pools.get(name) or run.stand_ins[name]
+
+
+def _takers(run: Pass, member: Member) -> list[Pool]:
+    selecting = () if member.skipped else member.selected_by
+    return [run.pools[name] for name in selecting if not run.pools[name].object.deleting]
+
+
+def _is_here_for_maintenance(run: Pass, member: Member, spec: HostSpec) -> bool:
+    """A node that is still in the queue moves to a pool that selects it, so as to use that pool's budget."""
+    if spec.offboarding_since:
+        return False
+    if spec.attempt or run.maintenance.is_borrowed(member) or (spec.hold and not member.skipped):
+        return True
+    return member.name in run.maintenance.active and len(_takers(run, member)) != 1
 
 
 def _note_arrivals(run: Pass) -> None:
@@ -114,7 +134,9 @@ def cordon_remarks(pool: Pool) -> list[Reason]:
     return [CORDONED(nodes=nodes)] if nodes else []
 
 
-def _add(pool: Pool, host: Host) -> None:
+def _add(run: Pass, pool: Pool, host: Host) -> None:
+    if run.maintenance.is_borrowed(host.member) and not (host.spec.attempt or host.spec.hold):
+        host.update(hold=Hold(Cause.MAINTENANCE))  # Its ManagedHost is from an older backup.
     if pool.spec.health:
         host.symptom = symptom_of(host.member.node, pool.spec.health)
     pool.hosts.append(host)
@@ -135,7 +157,7 @@ def _count_outsider(run: Pass, member: Member) -> None:
 def _place(run: Pass, member: Member) -> None:
     """A node with no ManagedHost joins a pool, or loses whatever marks are left on it."""
     selecting = () if member.skipped else member.selected_by
-    takers = [run.pools[name] for name in selecting if not run.pools[name].object.deleting]
+    takers = _takers(run, member)
     former = run.pools.get(member.marks.pool)
     if former and former.name in selecting and not former.releasing:
         _admit(run, former, member)  # Even a pool that is deleting may still need to roll it back.
@@ -143,6 +165,8 @@ def _place(run: Pass, member: Member) -> None:
         _admit(run, former, member, leaving=True)  # Its agent has yet to undo what it staged and set.
     elif len(takers) == 1:
         _admit(run, takers[0], member)
+    elif member.marks.maintenance or member.name in run.maintenance.active:
+        _admit(run, _pool_named(run, names.NO_POOL), member)
     elif member.marks.pool and run.reserve_low_priority_write(key_of(member.node)):
         run.write(undo_marks(member.node))
 
@@ -154,7 +178,7 @@ def _admit(run: Pass, pool: Pool, member: Member, *, leaving: bool = False) -> N
         stored = ManagedHost(metadata=owned_meta(member.name, pool.name), spec=spec)
         host = Host(member, stored, spec, leaving)
         _carry_over(pool, host)
-        _add(pool, host)
+        _add(run, pool, host)
 
 
 def _carry_over(pool: Pool, host: Host) -> None:
@@ -163,6 +187,8 @@ def _carry_over(pool: Pool, host: Host) -> None:
     if marks.pool == pool.name:
         hold = Hold(Cause.UPDATE if marks.retry else Cause.REBOOT) if marks.closed else None
         host.update(original=marks.original, retry=marks.retry, hold=hold, node_pods=marks.node_pods)
+    if marks.maintenance and not host.spec.broken_by_update:
+        host.update(hold=Hold(Cause.MAINTENANCE))
     for past in pool.state.past_repairs:
         if past.node == host.name:
             host.update(repairs=past.repairs)
@@ -173,3 +199,10 @@ def _stand_in(run: Pass, name: str) -> Pool:
     meta = ObjectMeta(name=name, deletion_timestamp=run.now)
     pool = HostPool(metadata=meta, spec=PoolSpec(Selector(), external=External()))
     return Pool(pool, None, StateSpec(""), {})
+
+
+def _no_pool() -> Pool:
+    """Has the default timings and no budget of its own, so only the cluster's cap and quorum limit it."""
+    meta = ObjectMeta(name=names.NO_POOL, finalizers=(names.FINALIZER,))
+    spec = PoolSpec(Selector(), external=External(), disruption=Disruption(max_unavailable=2**31 - 1))
+    return Pool(HostPool(metadata=meta, spec=spec), None, StateSpec(""), {})

@@ -3,11 +3,13 @@
 from collections.abc import Container, Iterable, Iterator
 from typing import NamedTuple
 
+from haulout.api.host import Cause
 from haulout.api.pool import Direction
 from haulout.plan.core.reasons import Category, Reason, Why, describe, sentences, some
 from haulout.plan.core.result import HostReport
 from haulout.plan.disruption.gates import repair as repair_gates
 from haulout.plan.disruption.gates.pool import PAUSED, ROLLBACK_FAILED
+from haulout.plan.disruption.steps.maintenance import overdue_requests
 from haulout.plan.drivers import driver_for
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.failures import quarantine_reason
@@ -21,8 +23,8 @@ from haulout.plan.status.pull_secret import secret_to_copy
 GONE = Why(
     "NodeGone",
     "The Node {nodes} is gone",
-    "Haulout keeps its record until it is cleaned up, a remediator replaces it, or its host can "
-    "no longer revert",
+    "Haulout keeps its record until it is cleaned up, a remediator replaces it, its maintenance "
+    "ends, or its host can no longer revert",
 )
 ROLLBACK_WAITING = Why("RollbackWaiting", "The rollback of {nodes} is waiting")
 
@@ -68,12 +70,14 @@ class Assessment:
         needed = [run.traits[cause] for cause in {entry.cause for entry in unfinished} if cause]
         self._rolling_back = not progress.is_stuck and any(each.goes_back for each in needed)
         self._updating = any(each.changes_release for each in needed)
-        self._has_planned_work = any(each.planned for each in needed)
+        self._has_planned_work = any(each.is_rollout for each in needed)
 
         self.reasons = [*halts, *self._decision.blockers]
         self.reasons += [UNREADABLE(nodes=frozenset(pool.unreadable))] if pool.unreadable else []
         self.reasons += [ARRIVING(nodes=frozenset(pool.arriving))] if pool.arriving else []
         self.reasons += [GONE(nodes=frozenset(entry.name for entry in pool.gone))] if pool.gone else []
+        for entry in filter(run.maintenance.outlasts_node, pool.gone):
+            self.reasons += [*overdue_requests(run, entry.name), *filter(None, [run.maintenance.doubt])]
         self._ready = not (unfinished or self.reasons or pool.object.deleting)
         # Until the owner's new image is known, what is stuck is only the target that they have left.
         self._stalled = not decision.awaits_image and (
@@ -169,7 +173,7 @@ class Assessment:
         )
 
     def _is_planned(self, entry: HostReport) -> bool:
-        return entry.cause is not None and self._run.traits[entry.cause].planned
+        return entry.cause is not None and self._run.traits[entry.cause].is_rollout
 
     def _is_rolling(self) -> bool:
         if any(map(self._is_planned, self._progress.in_slots)):
@@ -207,7 +211,7 @@ class Assessment:
 
     def _upgrade_ready(self) -> ConditionValue:
         pool, busy = self._pool, self._progress.in_slots
-        repairing = {entry.name for entry in busy if not self._is_planned(entry)}
+        repairing = {entry.name for entry in busy if entry.cause is Cause.REPAIR}
         repairing.update(
             host.name for host in pool.members if host.spec.remediations and not host.spec.unhealthy
         )
@@ -215,7 +219,7 @@ class Assessment:
             host.name
             for host in pool.members
             if (host.symptom or host.spec.hold or not host.member.ready)
-            and not is_rebooting_for_us(self._run, host)
+            and not (is_rebooting_for_us(self._run, host) or self._run.maintenance.may_be_off(host.member))
         }
         failing |= {entry.name for entry in pool.gone if entry.spec.remediations}
         if failing:
@@ -229,6 +233,11 @@ class Assessment:
                 "RepairInProgress",
                 f"These nodes are being repaired: {some(repairing)}.",
             )
+        lent = {entry.name for entry in busy if entry.cause is Cause.MAINTENANCE}
+        lent.update(entry.name for entry in pool.gone if self._run.maintenance.outlasts_node(entry))
+        if lent:
+            message = f"These nodes are in maintenance: {some(lent)}."
+            return ConditionValue("UpgradeReady", False, "MaintenanceInProgress", message)
         if self._is_rolling():
             return ConditionValue(
                 "UpgradeReady", False, "RolloutInProgress", f"The pool is rolling out {pool.state.target}."

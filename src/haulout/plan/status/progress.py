@@ -54,6 +54,8 @@ _JUST_NOW = {
     ),
     Step.REMEDIATING: Why("Proceeding", "The remediation is starting", category=Category.MOVING),
     Step.CLEANING_UP: Why("Proceeding", "The remediation is ending", category=Category.MOVING),
+    Step.IN_MAINTENANCE: Why("Proceeding", "The node is drained", category=Category.MOVING),
+    Step.RETURNING: Why("Proceeding", "The maintenance has ended", category=Category.MOVING),
     Step.SOAKING: Why("Proceeding", "The host is verified", category=Category.MOVING),
     Step.GIVING_BACK: Why("Proceeding", "Haulout is returning the node to service", category=Category.MOVING),
 }
@@ -119,7 +121,15 @@ def survey(run: Pass, pool: Pool, plans: list[HostPlan]) -> Progress:
 
         need = spec.attempt or plan.approved or (plan.needs[0] if plan.needs else None)
         host_goal = plan.change.goal if plan.change else goal
-        report = HostReport(host.name, _state(plan, goal, verified), need and need.cause, host_goal, reasons)
+        report = HostReport(
+            host.name,
+            _state(plan, goal, verified),
+            need and need.cause,
+            host_goal,
+            reasons,
+            outlook is Outlook.STUCK,
+            plan.maintenance_waits,
+        )
         progress.hosts[host.name] = report
         progress.by_outlook[outlook].append(report)
         if spec.attempt:
@@ -170,7 +180,7 @@ def _with_general_reasons(run: Pass, pool: Pool, host: Host, reasons: Reasons, *
     agent, spec = host.member.agent, host.spec
     if host.symptom and not (spec.unhealthy or spec.attempt or reasons.blockers):
         reasons = reasons.plus(waits=(UNHEALTHY(symptom=host.symptom),))
-    if host.leaving or not has_agent:
+    if host.leaving or not has_agent or (spec.attempt and spec.attempt.handed_over):
         return reasons
     if agent and agent.error and not agent.error.desired:
         why = REFUSED if agent.error.reason is ErrorReason.REFUSED else HOST_ERROR

@@ -56,6 +56,14 @@ def report(run: Pass, pool: Pool, decision: PoolDecision, plans: list[HostPlan])
     _write(run, pool.object, status)
 
 
+def report_outsiders(run: Pass, stand_in: Pool, plans: list[HostPlan]) -> None:
+    """For hosts that have no pool whose status could speak for them."""
+    progress = survey(run, stand_in, plans)
+    run.plan.outsiders.update(progress.hosts)
+    for host in stand_in.hosts if stand_in.name == names.NO_POOL else ():
+        write_blockers(run, host, progress.blockers.get(host.name, ()))
+
+
 def report_standstill(run: Pass, pool: HostPool, reasons: Iterable[Reason]) -> None:
     """For a pool that cannot be planned at all. The rest of its status stays as it last was."""
     conditions = _standstill_conditions(run, pool, reasons)

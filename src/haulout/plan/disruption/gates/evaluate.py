@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from haulout.api.host import Cause
 from haulout.api.pool import RequestKind
 from haulout.plan.core.reasons import NO_REASONS, Reason, Reasons
 from haulout.plan.disruption.gates import table
@@ -22,6 +23,7 @@ class GateResult(NamedTuple):
     repair_expected: bool = False
     """It needs a repair, and nothing that holds the repair calls for a person."""
     closed_for_pool: bool = False
+    maintenance_blockers: tuple[Reason, ...] = ()
 
 
 class _ForPool(NamedTuple):
@@ -39,6 +41,8 @@ def check_gates(run: Pass, pool: Pool, decision: PoolDecision, needs: ByHost[Nee
             result = results[host.name]
             if not (run.traits[need.cause].served_by_update and _will_update(host, need, result)):
                 results[host.name] = gates.check(host, need, result)
+            if need.cause is Cause.MAINTENANCE:
+                break  # What comes after it waits for it, whatever its own gates say.
     return results
 
 
@@ -94,6 +98,7 @@ class _Gates:
             repair_blockers=earlier.repair_blockers if traits.planned else own,
             repair_expected=earlier.repair_expected if traits.planned else not any(r.stalls for r in own),
             closed_for_pool=earlier.closed_for_pool or bool(for_pool.reasons),
+            maintenance_blockers=own + shared if need.cause is Cause.MAINTENANCE else (),
         )
 
     def _check_pool(self, need: Need, expedited: bool) -> _ForPool:

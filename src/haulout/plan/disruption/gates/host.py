@@ -13,6 +13,7 @@ from haulout.plan.model.causes import Need
 from haulout.plan.model.failures import failure_reason
 from haulout.plan.model.health import upgrades_over
 from haulout.plan.model.host import Host
+from haulout.plan.model.maintenance import has_maintenance_slot
 from haulout.plan.model.node_lease import held_by_another, lease_gate
 
 REMOVING = Why(
@@ -82,6 +83,21 @@ STARTING = Why(
 )
 
 
+MAINTENANCE = Why(
+    "InMaintenance",
+    "Maintenance has been requested for {node}",
+    "Haulout leaves that node alone until `haulout maintenance end {node}` has returned it",
+)
+
+
+def maintenance_has_it(gate: GateInput, host: Host, need: Need) -> Iterator[Reason]:
+    """A repair or a rollback passes a request that still waits for its slot."""
+    run, traits = gate.run, gate.run.traits[need.cause]
+    goes_after = traits.planned and not traits.goes_back and host.name in run.maintenance.active
+    if goes_after or has_maintenance_slot(host.stored) or run.maintenance.is_borrowed(host.member):
+        yield MAINTENANCE(node=host.name)
+
+
 def failed_before(gate: GateInput, host: Host, need: Need) -> Iterator[Reason]:
     failure = host.spec.last_failure
     if need.goal and failure and failure.content == need.goal.content:
@@ -117,7 +133,9 @@ def not_healthy(gate: GateInput, host: Host, need: Need) -> Iterator[Reason]:
 
 
 def workloads_recovering(gate: GateInput, host: Host, need: Need) -> Iterator[Reason]:
-    """It holds only a new drain, and never a way back."""
+    """It holds only a new drain, and never a way back. With no pool, no `retry` could end the wait."""
+    if gate.pool.name == names.NO_POOL:
+        return
     if gate.waits_for_others(need) and not (host.spec.attempt or need.out_of_service):
         yield from gate.unrecovered_workloads
 

@@ -101,7 +101,8 @@ def _while_steps_remain(check: Callable[[Pass, Pool, Host, Health], Iterable[Rea
 
 @_while_steps_remain
 def excluded(run: Pass, pool: Pool, host: Host, health: Health) -> Iterator[Reason]:
-    if host.member.node.metadata.labels.get(names.NO_REMEDIATION_LABEL) == "true":
+    label, member = names.NO_REMEDIATION_LABEL, host.member
+    if member.node.metadata.labels.get(label) == "true" and label not in member.marks.labels:
         yield EXCLUDED()
     if host.member.removing:
         yield REMOVING()

@@ -14,6 +14,14 @@ def _planned(traits: Traits) -> bool:
     return traits.planned
 
 
+def _rollouts(traits: Traits) -> bool:
+    return traits.is_rollout
+
+
+def _reboots(traits: Traits) -> bool:
+    return traits.reboots
+
+
 def _changes(traits: Traits) -> bool:
     return traits.changes_release
 
@@ -39,20 +47,22 @@ GATES: tuple[PoolGate | HostGate, ...] = (
     PoolGate(STAGING, _changes, False, pool.quarantined),
     PoolGate(STAGING, _changes, False, pool.target_unsettled),
     PoolGate(STAGING, _rollbacks, False, pool.rollback_failed),
-    PoolGate(STAGING, _planned, False, pool.paused),
+    PoolGate(STAGING, _rollouts, False, pool.paused),
     PoolGate(SLOT, _judged, False, pool.inconclusive),
-    PoolGate(SLOT, _planned, False, pool.hosts_lost),
+    PoolGate(SLOT, _rollouts, False, pool.hosts_lost),
     PoolGate(STAGING, _changes, True, pool.canary_not_soaked),
-    PoolGate(SLOT, _planned, True, pool.unknown_time_zone),
-    PoolGate(SLOT, _planned, True, pool.outside_window),
-    HostGate(SLOT, _planned, True, host.upgrade_running, routine=True),
+    PoolGate(SLOT, _rollouts, True, pool.unknown_time_zone),
+    PoolGate(SLOT, _rollouts, True, pool.outside_window),
+    HostGate(STAGING, _rollouts, False, host.maintenance_has_it, routine=True),
+    HostGate(SLOT, _repairs, False, host.maintenance_has_it),
+    HostGate(SLOT, _rollouts, True, host.upgrade_running, routine=True),
     HostGate(SLOT, _planned, False, host.workloads_recovering, routine=True),
     HostGate(STAGING, _changes, False, host.failed_before),
-    HostGate(STAGING, _all, False, host.cordoned_by_another),
-    HostGate(STAGING, _planned, False, host.agent_refuses),
+    HostGate(STAGING, _reboots, False, host.cordoned_by_another),
+    HostGate(STAGING, _rollouts, False, host.agent_refuses),
     HostGate(SLOT, _planned, False, host.being_removed),
-    HostGate(SLOT, _planned, False, host.not_healthy),
-    HostGate(SLOT, _planned, False, host.inhibited),
+    HostGate(SLOT, _rollouts, False, host.not_healthy),
+    HostGate(SLOT, _rollouts, False, host.inhibited),
     HostGate(SLOT, _planned, False, host.backing_off),
     HostGate(SLOT, _repairs, False, repair.out_of_steps),
     HostGate(SLOT, _repairs, False, repair.excluded),
@@ -61,8 +71,8 @@ GATES: tuple[PoolGate | HostGate, ...] = (
     HostGate(SLOT, _repairs, False, repair.mass_failure),
     HostGate(SLOT, _repairs, False, repair.own_update),
     HostGate(SLOT, _repairs, False, repair.upgrade_or_inhibitor),
-    HostGate(SLOT, _all, False, host.managed_elsewhere),
-    HostGate(SLOT, _all, False, host.fenced_by_another),
+    HostGate(SLOT, _reboots, False, host.managed_elsewhere),
+    HostGate(SLOT, _reboots, False, host.fenced_by_another),
     HostGate(SLOT, _all, False, host.remediation_left_over),
     HostGate(SLOT, _all, False, host.lease_held),
 )

@@ -1,6 +1,6 @@
 """Ending a planned drain before its reboot. Each such end is one of the host's three tries."""
 
-from haulout.api.host import Attempt
+from haulout.api.host import Attempt, Cause
 from haulout.plan.core.reasons import Reason, describe
 from haulout.plan.disruption import room
 from haulout.plan.disruption.backoff import back_off
@@ -30,7 +30,9 @@ def abandon(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> None:
 
 
 def _was_asked_for(pool: Pool, host: HostStep, attempt: Attempt) -> bool:
-    """A pause, a lower budget and a new target are the owner's own doing."""
+    """A pause, a lower budget, a new target and a request for maintenance are people's own doing."""
+    if attempt.cause is not Cause.MAINTENANCE and any(need.cause is Cause.MAINTENANCE for need in host.needs):
+        return True
     lowered = host.taken_back is not None and host.taken_back.why is OVER_BUDGET
     return lowered or pool.spec.rollout.paused or not any(is_for(attempt, need) for need in host.needs)
 

@@ -1,4 +1,4 @@
-"""From the slot to the claimed grant, for an update, a rollback or a reboot."""
+"""A planned drain, and from there to the claimed grant of an update, a rollback or a reboot."""
 
 import dataclasses
 from datetime import datetime, timedelta
@@ -94,30 +94,38 @@ def carry_out(run: Pass, host: HostStep, drain: Drain, start: datetime) -> None:
 
 
 def draining(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> None:
+    if drain := drain_as_planned(run, pool, host, attempt):
+        _grant(run, pool, host, attempt, drain)
+
+
+def drain_as_planned(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> Drain | None:
+    """Returns the drain once it is done. Until then it goes on with it, or gives the host back."""
     if not may_go_on(host, attempt):
         abandon(run, pool, host, attempt)
     elif why := why_not_cordoned(run, host, attempt):
         back_off(run, host, why, REST_SECONDS)
         fire(run, host, Trigger.TIMED_OUT)
     elif start := drain_start(run, pool, host):
-        _drain(run, pool, host, attempt, start)
+        return _drain(run, pool, host, attempt, start)
+    return None
 
 
-def _drain(run: Pass, pool: Pool, host: HostStep, attempt: Attempt, start: datetime) -> None:
+def _drain(run: Pass, pool: Pool, host: HostStep, attempt: Attempt, start: datetime) -> Drain | None:
     policy = pool.spec.disruption.drain
     deadline = start + timedelta(seconds=policy.timeout_seconds + attempt.waited_seconds)
     late = bool(policy.timeout_seconds) and (
         deadline <= attempt.waiting_since if attempt.waiting_since else run.reached(deadline)
     )
     order = order_for(run, pool, host, attempt, start)
-    order = dataclasses.replace(order, delete_pods=late and policy.deletes_pods)
+    # Maintenance is often asked for because the node is dead, and then its pods never finish terminating.
+    is_dead = host.member.unreachable and not run.traits[attempt.cause].reboots
+    order = dataclasses.replace(order, delete_pods=late and policy.deletes_pods, unreachable=is_dead)
     order, dead_end = held_by_dead_end(run, pool, host.member, order)
     drain = plan_drain(run.snapshot, host.member.node, order, run.now)
     if not record_before_drain(run, pool, host):
         drain = dataclasses.replace(drain, evictions=())
     if drain.done:
-        _grant(run, pool, host, attempt, drain)
-        return
+        return drain
     if dead_end.reasons and not drain.blocked:
         drain = dataclasses.replace(drain, reasons=dead_end.reasons + drain.reasons, blocked=True)
     patience = min(policy.timeout_seconds or _DEAD_END_SECONDS, _DEAD_END_SECONDS)
@@ -131,6 +139,7 @@ def _drain(run: Pass, pool: Pool, host: HostStep, attempt: Attempt, start: datet
         _keep_time(run, host, attempt, drain)
         if order.delete_pods and not drain.only_waiting and run.reached(deadline, _DELETING_SECONDS):
             host.blockers, host.needs_person = (OVERDUE(), *host.blockers), True
+    return None
 
 
 def _grant(run: Pass, pool: Pool, host: HostStep, attempt: Attempt, drain: Drain) -> None:

@@ -124,6 +124,7 @@ def _is_drained_enough(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) 
     patience = min(pool.spec.disruption.drain.timeout_seconds or _DRAIN_SECONDS, _DRAIN_SECONDS)
     # A pod that is refused on a dead node is freed by the fence, and by nothing else.
     if drain.done or (unreachable and not drain.under_way) or run.reached(start, patience):
+        host.update(attempt=replace(attempt, undrained=not drain.done))
         return True
     carry_out(run, host, drain, start)
     return False

@@ -144,7 +144,7 @@ def _verify(
             host.waits += (LETTING_GO(until),)
         else:
             end(run, pool, host, attempt, Result.INCONCLUSIVE, "a remediator has not let go of it")
-    elif checks.failing and not _pods_may_need_the_node(run, host, attempt, checks):
+    elif checks.failing and not pods_may_need_the_node(run, host, attempt, checks):
         if deadline > run.now:
             host.waits += (UNVERIFIED(deadline, problem=checks.problem),)
         else:
@@ -169,7 +169,7 @@ def _verify(
         )
 
 
-def _pods_may_need_the_node(run: Pass, host: HostStep, attempt: Attempt, checks: Checks) -> bool:
+def pods_may_need_the_node(run: Pass, host: HostStep, attempt: Attempt, checks: Checks) -> bool:
     """A DaemonSet's pod may depend on an evicted pod that fits nowhere else, as in a cluster of one node.
 
     The node is then uncordoned first, and its soak begins only once its pods are ready.

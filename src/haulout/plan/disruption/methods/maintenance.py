@@ -1,0 +1,41 @@
+"""Lending a node to a person or a tool that has asked for it."""
+
+from collections.abc import Iterator
+
+from haulout.api.host import Cause, Step
+from haulout.plan.core.reasons import Reason
+from haulout.plan.disruption.backoff import forget_ended_maintenance
+from haulout.plan.disruption.methods.base import Method
+from haulout.plan.disruption.steps import maintenance
+from haulout.plan.disruption.steps.attempts import giving_back
+from haulout.plan.model.causes import Need
+from haulout.plan.model.cluster import Pass
+from haulout.plan.model.host import Host
+from haulout.plan.model.pool import Pool
+
+
+def _find(run: Pass, pool: Pool, hosts: list[Host]) -> Iterator[tuple[Host, Need | Reason]]:
+    for host in hosts:
+        if host.spec.backoff:
+            forget_ended_maintenance(run, host)
+        if host.name in run.maintenance.active:
+            yield host, Need(Cause.MAINTENANCE, out_of_service=run.maintenance.is_borrowed(host.member))
+
+
+MAINTENANCE = Method(
+    cause=Cause.MAINTENANCE,
+    find=_find,
+    steps={
+        Step.DRAINING: maintenance.draining,
+        Step.IN_MAINTENANCE: maintenance.in_maintenance,
+        Step.RETURNING: maintenance.returning,
+        Step.SOAKING: maintenance.soaking,
+        Step.GIVING_BACK: giving_back,
+    },
+    reboots=False,
+    planned=True,
+    changes_release=False,
+    judges_release=False,
+    goes_back=False,
+    served_by_update=False,
+)

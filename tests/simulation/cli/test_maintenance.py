@@ -1,0 +1,109 @@
+"""`haulout maintenance`, and how the other commands show a node that is lent out."""
+
+import pytest
+
+from haulout.api.maintenance import HostMaintenance
+from haulout.cli.commands import maintenance
+
+START = ("maintenance", "start", "workers-1", "--reason", "Replace a disk")
+END = ("maintenance", "end", "workers-1")
+
+
+@pytest.fixture(autouse=True)
+def time_passes_while_it_waits(world, cli, monkeypatch):
+    async def get(kind, *arguments):
+        world.run(2)
+        return await world.api.get(kind, *arguments)
+
+    monkeypatch.setattr(cli.api, "get", get, raising=False)
+    monkeypatch.setattr(maintenance, "POLL_SECONDS", 0)
+
+
+def test_start_waits_until_the_node_is_drained_and_end_until_it_has_soaked(world, cli):
+    started = cli.json(*START, "--expected", "2h")
+    assert (started["ready"], started["pool"], world.cordoned()) == (True, "workers", ["workers-1"])
+    assert "expected to take 2h" in cli("maintenance", "list").stdout
+    assert "lent out for maintenance: Replace a disk" in cli("status").stdout
+    assert cli.json("explain", "workers-1")["maintenance"][0]["name"] == started["name"]
+    assert "The maintenance of workers-1 is over." in cli(*END).stdout
+    assert (world.step_of("workers-1"), world.cordoned()) == (None, [])
+    assert cli.json("maintenance", "list") == {"requests": []}
+
+
+@pytest.mark.parametrize("flag", ["--wait=false", "--no-wait"])
+def test_start_need_not_wait_and_a_second_start_finds_the_same_request(world, cli, flag):
+    world.stop_controller()
+    first = cli.json(*START, flag)
+    assert (first["ready"], first["phase"]) == (False, "Waiting")
+    world.start_controller()
+    assert cli.json(*START)["name"] == first["name"]
+
+
+def test_start_says_why_the_node_is_not_yours(world, cli):
+    world.stop_controller()
+    assert "has not yet seen this request" in cli.error(*START, "--timeout", "0", exits=4)
+    world.start_controller()
+    world.admin.cordon("workers-2")
+    world.admin.end_maintenance("workers-1")
+    assert "used up by unavailable hosts: workers-2" in cli.error(*START, exits=3)
+
+
+def test_a_request_for_a_mistyped_node_is_withdrawn(world, cli):
+    assert 'no node "wrokers-1"' in cli.error("maintenance", "start", "wrokers-1", "--reason", "Disk")
+    assert world.api.all(HostMaintenance) == []
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ("A/B", "--reason", "x"),
+        ("a", "--reason", " "),
+        ("a", "--reason", "x" * 1025),
+        ("a", "--reason", "x", "--expected", "0"),
+    ],
+)
+def test_bad_input_is_refused_before_anything_is_written(cli, words):
+    cli("maintenance", "start", *words, exits=2)
+    assert cli.api.writes == []
+
+
+def test_end_does_not_guess_between_two_requests(world, cli):
+    assert "has no request" in cli.error(*END)
+    mine, theirs = cli.json(*START)["name"], world.admin.start_maintenance("workers-1", "Firmware")
+    assert "Choose yours with --name" in cli.error(*END)
+    assert f"still wanted by {theirs}" in cli(*END, "--name", mine).stdout
+    assert world.cordoned() == ["workers-1"]
+
+
+def test_end_fails_for_a_node_that_does_not_come_back(world, cli):
+    cli(*START)
+    world.nodes["workers-1"].machine.power_off()
+    world.run(60)
+    assert "stays cordoned, because it is not Ready" in cli.error(*END, exits=3)
+
+
+def test_status_and_explain_show_a_node_in_no_pool(world, cli):
+    world.add_node("spare")
+    cli("maintenance", "start", "spare", "--reason", "Add \x1b[2Jmemory")
+    shown = cli("status").stdout
+    assert "spare (in no pool)" in shown
+    assert "\x1b" not in shown
+    explained = cli.json("explain", "spare")
+    assert (explained["pool"], explained["state"]) == ("", "InMaintenance")
+
+
+def test_plan_names_the_maintenance_that_holds_an_update(world, cli):
+    cli(*START)
+    world.roll_out("workers")
+    world.run(30)
+    assert "haulout maintenance end workers-1" in cli("plan", "workers").stdout
+
+
+def test_release_leaves_the_cordon_on_a_node_that_someone_may_be_working_on(world, cli):
+    cli(*START)
+    world.stop_controller()
+    [left] = cli.json("release", "--all", "--yes")["mayRemain"]
+    assert (left["subject"], "someone may be working on it" in left["what"]) == ("Node workers-1", True)
+    node, [request] = world.node("workers-1"), world.api.all(HostMaintenance)
+    assert (world.cordoned(), request.metadata.finalizers) == (["workers-1"], ())
+    assert (node.metadata.annotations, [each.type for each in node.status.conditions]) == ({}, ["Ready"])
