@@ -36,6 +36,7 @@ _LIMITS = {
     "WINDOWS": ("Entries in `rollout.windows`", _API_SERVER),
     "AFTER_POOLS": ("Entries in `rollout.after`", _API_SERVER),
     "REPAIR_STEPS": ("Entries in `health.repairs`", _API_SERVER),
+    "MAINTENANCE_REASON": ("Characters in the reason for maintenance", _API_SERVER),
     "SAMPLE_SIZE": ("`sampleSize` and the failure thresholds", _API_SERVER),
     "SELECTOR_TERMS": ("Labels, or expressions, in one selector", _API_SERVER),
     "INDEX_CHILDREN": ("Images in a multi-architecture index", "the pool says `TagResolutionError`"),

@@ -187,7 +187,7 @@ def _agents(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
     missing, silent, refusing = set(), set(), defaultdict(set)
     for host in _hosts_with_agents(snapshot):
         report = host.status.agent
-        if report and report.may_reboot:
+        if (report and report.may_reboot) or (host.spec.attempt and host.spec.attempt.handed_over):
             continue
         if host.name not in served:
             missing.add(host.name)

@@ -12,14 +12,17 @@ CHART = ROOT / "charts" / "haulout"
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 
 
-def command(name):
-    return typer.main.get_command(build([name])).commands[name]
+def command(name, *rest):
+    """A subcommand, if the next word names one."""
+    found = typer.main.get_command(build([name])).commands[name]
+    return getattr(found, "commands", {}).get(rest[0], found) if rest else found
 
 
 def parse(words):
     """The parameters that `haulout WORDS` would run with. It runs nothing."""
     name, *arguments = words
-    return command(name).make_context(name, arguments).params
+    found = command(*words)
+    return found.make_context(name, arguments if found.name == name else arguments[1:]).params
 
 
 def code_blocks(page, *languages):

@@ -9,6 +9,7 @@ import pytest
 
 from haulout.api import limits
 from haulout.api.host import ManagedHost
+from haulout.api.maintenance import HostMaintenance
 from haulout.api.policy import DrainRule, PlatformConfig, QuarantinedRelease, UpgradeSignal
 from haulout.api.pool import HostPool
 from haulout.api.release import path_problem
@@ -47,6 +48,10 @@ def quarantine(**spec):
     return manifest(QuarantinedRelease, spec)
 
 
+def maintenance(**spec):
+    return manifest(HostMaintenance, {"nodeName": "node-7", "reason": "Replace a disk", **spec})
+
+
 def expression(**fields):
     return {"matchExpressions": [{"key": "k", "operator": "In", "values": ["v"], **fields}]}
 
@@ -62,10 +67,13 @@ def submit(shared_control_plane):
     return dry_run
 
 
+NODE_IS_FIXED = "nodeName cannot change; create another HostMaintenance"
 REFUSED = [
     (pool("a" * 64), "a pool's name has at most 63 characters"),
     (pool(bootc=None), "set exactly one of bootc, bottlerocket and external"),
     (pool(external={}), "set exactly one of bootc, bottlerocket and external"),
+    (maintenance(nodeName="Node 7"), "must be the name of a Node"),
+    (maintenance(reason=" "), "must say what the node is needed for"),
     (pool(nodeSelector=None), "spec.nodeSelector: Required"),
     *[
         (pool(disruption={"maxUnavailable": share}), "must be a number of at least 1")
@@ -147,7 +155,7 @@ def test_a_bad_spec_is_refused_in_plain_words(submit, obj, message):
 
 def test_every_rule_has_a_case():
     published = {rule.message for group in (rules.SPEC | rules.LABEL_SYNTAX).values() for rule in group}
-    assert published - {message for _, message in REFUSED} == {DRIVER_IS_FIXED}
+    assert published - {message for _, message in REFUSED} == {DRIVER_IS_FIXED, NODE_IS_FIXED}
 
 
 @pytest.mark.parametrize(
@@ -310,6 +318,13 @@ def test_a_pool_keeps_its_driver(cluster, old, new):
     cluster.request("POST", path_of(obj), obj)
     assert DRIVER_IS_FIXED in edit(cluster, obj, {"spec": {old: None, new: drivers[new]}}).text
     assert edit(cluster, obj, {"spec": {"rollout": {"paused": True}}}).is_success
+
+
+def test_a_request_for_maintenance_keeps_its_node(cluster):
+    obj = maintenance()
+    cluster.request("POST", path_of(obj), obj)
+    assert NODE_IS_FIXED in edit(cluster, obj, {"spec": {"nodeName": "node-8"}}).text
+    assert edit(cluster, obj, {"spec": {"expectedSeconds": 60}}).is_success
 
 
 def test_a_revision_cannot_change(cluster):

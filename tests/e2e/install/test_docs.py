@@ -66,7 +66,7 @@ def test_every_command_line_parses(page):
 @each_page_with(named_commands)
 def test_every_command_and_option_named_in_the_text_exists(page):
     for name, rest in named_commands(page):
-        known = {flag for parameter in command(name).params for flag in parameter.opts}
+        known = {flag for parameter in command(name, *rest.split()).params for flag in parameter.opts}
         assert set(re.findall(r"(?<![\w-])--?[a-z][-a-z]*", rest.partition(" | ")[0])) <= known | {
             "--help"
         }, name

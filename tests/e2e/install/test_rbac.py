@@ -9,6 +9,7 @@ import pytest
 import haulout.plan
 from haulout.api import names
 from haulout.api.host import HostStatus, ManagedHost
+from haulout.api.maintenance import HostMaintenance
 from haulout.api.meta import Object
 from haulout.api.policy import PlatformConfig
 from haulout.manifests import rbac
@@ -22,6 +23,7 @@ LEASES = "/apis/coordination.k8s.io/v1/namespaces/{}/leases"
 ROLES = f"/apis/rbac.authorization.k8s.io/v1/namespaces/{NAMESPACE}/roles"
 REPORT = {"status": {"agent": {"boot": "1"}}}
 GRANT = {"spec": {"grant": {"id": "1", "boot": "1", "hostUID": "u"}}}
+MAINTENANCE = manifest(HostMaintenance, {"nodeName": "one", "reason": "Replace a disk"})
 BLOCKERS = {"status": {"blockers": [{"reason": "R", "message": "m"}]}}
 
 
@@ -39,7 +41,7 @@ def installed(shared_control_plane):
         *rbac.manifests(NAMESPACE),
         *node_with_agent("one"),
         *node_with_agent("two"),
-        *[obj for role in ("viewer", "pool-owner", "platform") for obj in person(role)],
+        *[obj for role in ("viewer", "pool-owner", "platform", "maintenance") for obj in person(role)],
         *[core("Secret", "s", namespace) for namespace in (NAMESPACE, "default")],
     )
     # A policy takes effect a moment after it is stored.
@@ -132,6 +134,11 @@ def test_an_agent_can_do_nothing_else(installed, method, path, body, refusal):
         ("pool-owner", "POST", f"{OURS}/platformconfigs", manifest(PlatformConfig, {}), False),
         ("pool-owner", "PATCH", f"{OURS}/managedhosts/one", GRANT, False),
         ("platform", "POST", f"{OURS}/platformconfigs", manifest(PlatformConfig, {}), True),
+        ("maintenance", "POST", f"{OURS}/hostmaintenances", MAINTENANCE, True),
+        ("maintenance", "PATCH", f"{OURS}/hostmaintenances/x/status", {"status": {"phase": "Ready"}}, False),
+        ("maintenance", "PATCH", "/api/v1/nodes/one", {"spec": {"unschedulable": True}}, False),
+        ("maintenance", "GET", f"{OURS}/hostpools", None, False),
+        ("viewer", "POST", f"{OURS}/hostmaintenances", MAINTENANCE, False),
         ("platform", "POST", f"{OURS}/hostpools", pool(), False),
         ("platform", "GET", f"/api/v1/namespaces/{NAMESPACE}/secrets/s", None, False),
     ],

@@ -23,7 +23,12 @@ def test_start_waits_until_the_node_is_drained_and_end_until_it_has_soaked(world
     started = cli.json(*START, "--expected", "2h")
     assert (started["ready"], started["pool"], world.cordoned()) == (True, "workers", ["workers-1"])
     assert "expected to take 2h" in cli("maintenance", "list").stdout
-    assert "lent out for maintenance: Replace a disk" in cli("status").stdout
+    world.admin.start_maintenance("workers-2")
+    world.run(5)
+    shown = cli("status").stdout
+    assert "lent out for maintenance: Replace a disk" in shown
+    assert "workers-2  AwaitingMaintenance" in shown
+    world.admin.end_maintenance("workers-2")
     assert cli.json("explain", "workers-1")["maintenance"][0]["name"] == started["name"]
     assert "The maintenance of workers-1 is over." in cli(*END).stdout
     assert (world.step_of("workers-1"), world.cordoned()) == (None, [])

@@ -77,7 +77,7 @@ def test_a_control_plane_node_in_no_pool_waits_for_the_others_to_be_healthy(worl
     world.run(10)
     name = world.admin.start_maintenance("a")
     world.run(100)
-    assert (status(world, name).condition("Stalled").reason, world.cordoned()) == (
+    assert (status(world, name).condition("Ready").reason, world.cordoned()) == (
         "ControlPlaneUnavailable",
         [],
     )
@@ -118,6 +118,16 @@ def test_a_dead_node_can_be_borrowed_once_its_repair_has_failed(world):
     )
     dead.machine.power_cut()
     give_back(world, "w-1")
+
+
+def test_a_host_that_hangs_after_its_update_is_lent_only_once_it_can_no_longer_revert(world):
+    world.settled_pool("w", 2)
+    world.roll_out("w", Fate.HANG)
+    world.run_until(lambda: world.events("NeverReturned"))
+    until = world.host("w-1").may_revert_until
+    assert until > world.timeline.now()
+    borrow(world, "w-1")
+    assert until <= world.timeline.now()
 
 
 def test_it_goes_after_a_repair_and_before_updates(world):
@@ -219,10 +229,10 @@ def test_a_node_that_someone_uncordons_is_drained_again_before_it_is_ready_again
 
 def test_a_drain_that_keeps_timing_out_is_given_up_until_a_new_request(world):
     world.settled_pool("w", 2)
-    app = App("db", 2, 1, prefers=("w-1", "w-1"))
-    world.workloads.add(app)
+    world.workloads.add(
+        App("db", fate="finishes", annotations={names.DO_NOT_DISRUPT: "true"}, prefers=("w-1",))
+    )
     world.run(10)
-    app.starts = False
     name = world.admin.start_maintenance("w-1")
     world.settle()
     assert (status(world, name).condition("Stalled").reason, world.cordoned()) == ("GivenUp", [])
@@ -247,7 +257,7 @@ def _register_again(world, backup):
 
 
 def _force_the_pool_away(world, backup):
-    world.admin.lose([each for each in backup if each["kind"] in ("HostPool", "ManagedHost")])
+    world.admin.lose(backup)
 
 
 UPHEAVALS = {

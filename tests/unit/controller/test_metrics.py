@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from haulout.api.external.core import Lease, LeaseSpec, micro_time
 from haulout.api.host import Attempt, Cause, HostSpec, ManagedHost, Outcome, Result, Step
+from haulout.api.maintenance import HostMaintenance, MaintenanceSpec, MaintenanceStatus, Phase
 from haulout.api.meta import Condition, ObjectMeta
 from haulout.api.policy import UpgradeSignal, UpgradeSignalSpec
 from haulout.api.pool import HostPool, Pending, PoolSpec, PoolStatus
@@ -53,6 +54,17 @@ def metrics():
     made = Scraped({}, lambda: NOW)
     made.lead(True)
     return made
+
+
+def test_maintenance_is_overdue_only_once_it_has_had_its_node_for_too_long(metrics):
+    def request(name, **status):
+        spec = MaintenanceSpec("node-1", "Replace a disk", expected_seconds=100)
+        return HostMaintenance(metadata=ObjectMeta(name), spec=spec, status=MaintenanceStatus(**status))
+
+    ready = [request(f"ready-{age}", phase=Phase.READY, ready_at=ago(age)) for age in (99, 101)]
+    metrics.passed(snapshot(request("new"), *ready), Plan(), 0)
+    assert metrics("maintenance_overdue") == 1
+    assert [metrics("maintenance_requests", phase=phase) for phase in Phase] == [1, 0, 2, 0]
 
 
 def test_a_pool_is_described_without_naming_a_node(metrics):

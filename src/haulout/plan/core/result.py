@@ -14,7 +14,9 @@ from haulout.plan.core.reasons import Reason
 class HostReport:
     name: str
     state: str
-    """`UpToDate`, `Unknown`, `Outdated`, `Staging`, `Staged`, `Failed`, `Unhealthy`, `Leaving`, or a Step."""
+    """A Step, or `UpToDate`, `Unknown`, `Outdated`, `Staging`, `Staged`, `Failed`, `Unhealthy`, `Leaving`
+    or `AwaitingMaintenance`.
+    """
     cause: Cause | None
     """What it is in a slot for, or needs one for."""
     goal: Goal | None

@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from haulout.api.host import ErrorReason, Goal, Step
+from haulout.api.host import Cause, ErrorReason, Goal, Step
 from haulout.plan.core.reasons import Category, Reason, Reasons, Why
 from haulout.plan.core.result import HostReport
 from haulout.plan.disruption.gates.evaluate import is_prepared
@@ -205,6 +205,8 @@ def _state(plan: HostPlan, goal: Goal | None, verified: bool) -> str:
         goal and not verified and spec.last_failure and spec.last_failure.content == goal.content
     ):
         return "Failed"
+    if any(need.cause is Cause.MAINTENANCE for need in plan.needs):
+        return "AwaitingMaintenance"
     if plan.change and spec.desired:
         return "Staged" if is_prepared(host, plan.change) else "Staging"
     if verified and not plan.change:

@@ -90,6 +90,20 @@ MAINTENANCE = Why(
 )
 
 
+MAY_REBOOT = Why(
+    "MayStillReboot",
+    "The host may still reboot for an earlier update",
+    "It is handed over once its agent has reported, or the host can no longer revert",
+)
+
+
+def may_still_reboot(gate: GateInput, host: Host, need: Need) -> Iterator[Reason]:
+    """A host that hangs never takes back its claim, so that alone does not keep it from a person."""
+    until = host.stored.may_revert_until
+    if (until and not gate.run.reached(until)) or (host.member.may_reboot and host.member.ready):
+        yield MAY_REBOOT()
+
+
 def maintenance_has_it(gate: GateInput, host: Host, need: Need) -> Iterator[Reason]:
     """A repair or a rollback passes a request that still waits for its slot."""
     run, traits = gate.run, gate.run.traits[need.cause]

@@ -22,6 +22,10 @@ def _reboots(traits: Traits) -> bool:
     return traits.reboots
 
 
+def _lends(traits: Traits) -> bool:
+    return not traits.reboots
+
+
 def _changes(traits: Traits) -> bool:
     return traits.changes_release
 
@@ -64,6 +68,7 @@ GATES: tuple[PoolGate | HostGate, ...] = (
     HostGate(SLOT, _rollouts, False, host.not_healthy),
     HostGate(SLOT, _rollouts, False, host.inhibited),
     HostGate(SLOT, _planned, False, host.backing_off),
+    HostGate(SLOT, _lends, False, host.may_still_reboot),
     HostGate(SLOT, _repairs, False, repair.out_of_steps),
     HostGate(SLOT, _repairs, False, repair.excluded),
     HostGate(SLOT, _repairs, False, repair.daily_limit),
