@@ -108,7 +108,9 @@ class Link:
             raise ApiError(0, "the API server did not answer in time")
         if mishap is Mishap.LATE:
             self.die()
-            await sleep(world.rng.uniform(15, 45))
+            await sleep(0 if world.late_write_lands else world.rng.uniform(15, 45))
+            while world.late_write_lands and not world.late_write_lands():
+                await sleep(0.1)
         try:
             return await call(world.ledger.as_(self.author))
         finally:

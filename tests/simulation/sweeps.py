@@ -55,6 +55,15 @@ def repair_by_fencing(world):
     world.nodes["w-1"].machine.power_off()
 
 
+def maintenance(world):
+    _pool(world, 2, health=health("Reboot"))
+    world.workloads.add(App("web", prefers=("w-1",)))
+    world.admin.start_maintenance("w-1")
+    world.timeline.after(100, world.nodes["w-1"].machine.power_off)
+    world.timeline.after(250, world.nodes["w-1"].machine.power_cut)
+    world.timeline.after(250, lambda: world.admin.end_maintenance("w-1"))
+
+
 def _deletion(threshold):
     def begin(world):
         _pool(world, 2, deletion={"thresholdPercent": threshold})
@@ -72,6 +81,7 @@ SCENARIOS: dict[str, Callable] = {
     "trip and rollback": trip_and_rollback,
     "repair by reboot": repair_by_reboot,
     "repair by fencing": repair_by_fencing,
+    "maintenance": maintenance,
     "deletion below the threshold": _deletion(51),
     "deletion on the threshold": _deletion(50),
     "deletion above the threshold": _deletion(49),

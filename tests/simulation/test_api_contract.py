@@ -5,7 +5,7 @@ from contextlib import aclosing
 import pytest
 
 from haulout.api import names
-from haulout.api.external.core import Lease, Secret
+from haulout.api.external.core import Lease, Node, Secret
 from haulout.api.external.workloads import Pod, PodDisruptionBudget
 from haulout.api.meta import Object, ObjectMeta
 from haulout.api.pool import External, HostPool, PoolSpec, PoolStatus
@@ -112,6 +112,20 @@ async def test_create(api):
     assert await verdict(api.create(pool())) == (409, "AlreadyExists")
     await api.delete(HostPool, "a")
     assert (await api.create(pool())).metadata.uid != made.metadata.uid
+
+
+async def test_a_strategic_patch_changes_only_the_conditions_that_it_names(api):
+    async def change(*conditions, **metadata):
+        patch = {"metadata": metadata, "status": {"conditions": conditions}}
+        node = await api.patch(Node, "a", patch, subresource="status", strategic=True)
+        return {each.type: each.status for each in node.status.conditions}
+
+    stale = (await api.create(Node(metadata=ObjectMeta("a")))).metadata.resource_version
+    await change({"type": "Ready", "status": "True"}, {"type": "Drained", "status": "False"})
+    assert await change({"type": "Drained", "status": "True"}) == {"Ready": "True", "Drained": "True"}
+    removal = {"type": "Drained", "$patch": "delete"}
+    assert await verdict(change(removal, resourceVersion=stale)) == (409, "Conflict")
+    assert await change(removal) == {"Ready": "True"}
 
 
 async def test_what_does_not_exist(api):

@@ -87,8 +87,12 @@ def an_upgrade_holds_no_repair(patch):
 
 
 @breaks("one-hand", MAINTENANCE)
-def a_lent_node_is_forgotten_with_its_node_object(patch):
-    patch.setattr(Maintenance, "outlasts_node", lambda maintenance, gone: False)
+def overdue_maintenance_ends_by_itself(patch):
+    def read(real, maintenance, requests):
+        on_time = {each.key: each for each in requests if not each.status.has("Overdue")}
+        real(maintenance, dataclasses.replace(requests, items=on_time))
+
+    wrap(patch, Maintenance, "__init__", read)
 
 
 @breaks("clean", CONTENTION)

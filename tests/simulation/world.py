@@ -59,6 +59,8 @@ class World:
         """Whether an admission policy refuses a patch, such as `patch Node w-1`."""
         self.depose_at = ""
         """The leader is deposed at its next write that begins so, such as `patch Node`."""
+        self.late_write_lands = None
+        """A deposed leader's write arrives once this returns True. If it is None, at a random time."""
         self.last_write = 0.0
         self.api_lost_until = 0.0
         """When a controller was last without the API server."""

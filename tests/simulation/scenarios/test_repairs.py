@@ -85,6 +85,7 @@ def test_a_late_copy_of_a_remediation_is_deleted_in_a_later_slot_too(world, admi
     (node,) = world.settled_pool("w", 1, "bottlerocket", **policy)
     node.machine.timing = dataclasses.replace(node.machine.timing, boot=1)
     world.depose_at = f"create {remediator.KIND}"
+    world.late_write_lands = lambda: world.step_of("w-1") is Step.REBOOTING
     node.sicken()
     world.run_to("w-1", Step.REMEDIATING)
     admin.request("w", "reboot")
