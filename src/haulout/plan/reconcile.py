@@ -20,6 +20,7 @@ from haulout.plan.core.snapshot import Input, Snapshot
 from haulout.plan.disruption.advance import Prepared, advance, prepare
 from haulout.plan.disruption.allocation import Allocation, Allocator
 from haulout.plan.disruption.methods import METHODS
+from haulout.plan.disruption.steps.maintenance import overdue_requests
 from haulout.plan.disruption.steps.remediation import template_faults
 from haulout.plan.drivers import driver_for
 from haulout.plan.hosts.standstill import give_back_hosts
@@ -129,7 +130,7 @@ def _reconcile_hosts(run: Pass, stand_ins: list[Pool], decisions: Mapping[str, P
     allocator = Allocator(run, [each.candidates for each in prepared.values()])
     turns = allocator.in_turns()
     plans = _for_each(run, turns, lambda name: _act(run, prepared[name], allocator.allocate(pools[name])))
-    plans = _with_stuck_queues(allocator, plans)
+    plans = _with_stuck_queues(run, allocator, plans)
     reporting = [name for name in decisions if name in plans]
     _for_each(run, reporting, lambda name: _finish(run, pools[name], decisions[name], plans[name]))
     outside = [pool.name for pool in stand_ins if pool.name in plans]
@@ -145,9 +146,14 @@ def _act(run: Pass, prepared: Prepared, allocation: Allocation) -> list[HostPlan
     return plans
 
 
-def _with_stuck_queues(allocator: Allocator, plans: dict[str, list[HostPlan]]) -> dict[str, list[HostPlan]]:
+def _with_stuck_queues(
+    run: Pass, allocator: Allocator, plans: dict[str, list[HostPlan]]
+) -> dict[str, list[HostPlan]]:
     """A pool that waits for another pool's stuck host is stuck too."""
     stuck = {each.host.name for pool in plans.values() for each in pool if each.needs_person}
+    stuck.update(
+        node for node in run.maintenance.active if node not in run.nodes and overdue_requests(run, node)
+    )
 
     def told(each: HostPlan) -> HostPlan:
         return each._replace(reasons=each.reasons.plus(waits=allocator.behind(stuck, each.reasons.waits)))

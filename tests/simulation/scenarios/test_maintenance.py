@@ -212,6 +212,34 @@ def test_an_overdue_request_keeps_its_slot_and_calls_for_a_person(world):
     assert (status(world, name).has("Overdue"), world.verdict("w")) == (False, "Reconciling")
 
 
+def test_a_pool_that_waits_for_a_node_in_overdue_maintenance_calls_for_a_person(world):
+    world.settled_pool("w", 1)
+    world.add_node("spare")
+    borrow(world, "spare", expectedSeconds=100)
+    world.admin.label("spare", "pool", "w")
+    world.finish()
+    assert world.reason("w", "Stalled") == "MaintenanceOverdue"
+    give_back(world, "spare")
+    assert world.host("spare").spec.pool == "w"
+
+
+@pytest.mark.parametrize(
+    ("labels", "reason"), [({}, "QueuedBehindStuckHost"), ({names.ETCD_LABEL: ""}, "ControlPlaneUnavailable")]
+)
+def test_a_lent_node_keeps_its_slot_while_its_node_object_is_deleted(world, labels, reason):
+    world.add_node("spare", labels=labels)
+    world.add_node("w-1", labels={"pool": "w", **labels})
+    borrow(world, "spare", expectedSeconds=100)
+    world.admin.delete("Node", "spare")
+    world.admin.create_pool("w")
+    world.run(30)
+    world.roll_out("w")
+    world.finish()
+    assert (world.reason("w", "Stalled"), world.reboots()) == (reason, [0, 0])
+    give_back(world, "spare")
+    assert world.reboots() == [0, 1]
+
+
 def test_a_node_that_someone_uncordons_is_drained_again_before_it_is_ready_again(world):
     world.settled_pool("w", 2)
     name = borrow(world, "w-1")

@@ -23,6 +23,12 @@ BUSY = Why(
     "A remediator or a maintenance tool is working on the control-plane node {nodes}",
     "This host goes when that node's remediation object and Lease are gone",
 )
+LENT_AND_GONE = Why(
+    "ControlPlaneUnavailable",
+    "The control-plane node {nodes} is in maintenance, and its Node has been deleted",
+    "Let that node register again, or end its maintenance",
+    stalls=True,
+)
 _UNREADY = "The etcd pod {pods} is not ready"
 MEMBER_RESTARTING = Why("EtcdUnhealthy", _UNREADY, "This host goes when that pod is ready")
 MEMBER_UNREADY = Why("EtcdUnhealthy", _UNREADY, "Repair that etcd member", stalls=True)
@@ -71,6 +77,8 @@ class Quorum:
                 is_out_for_a_while_only(self._run, each, hosts.get(each.name), repairs) for each in weak
             )
             return (RECOVERING if passing else WEAK)(nodes=frozenset(each.name for each in weak))
+        if lent := self._deleted_in_maintenance - {member.name}:
+            return LENT_AND_GONE(nodes=lent)
         if busy := self._worked_on - {member.name}:
             return BUSY(nodes=busy)
         if (
@@ -105,6 +113,12 @@ class Quorum:
         return {host.name: host for host in hosts if host.member.control_plane}
 
     @cached_property
+    def _deleted_in_maintenance(self) -> frozenset[str]:
+        gone = (each for pool in self._run.pools_and_stand_ins.values() for each in pool.gone)
+        lent = filter(self._run.maintenance.outlasts_node, gone)
+        return frozenset(each.name for each in lent if each.spec.attempt and each.spec.attempt.control_plane)
+
+    @cached_property
     def _worked_on(self) -> frozenset[str]:
         """Control-plane nodes that may be rebooted at any moment, or are off with their Node deleted."""
         run, present = self._run, {member.name for member in self._nodes}
@@ -116,10 +130,4 @@ class Quorum:
             if node_of(each) in present or CONTROL_PLANE_LABEL in each.metadata.labels
             if node_of(each) in off or not (each.deleting and is_haulouts(each))
         }
-        lent = {
-            each.name
-            for pool in run.pools_and_stand_ins.values()
-            for each in pool.gone
-            if each.spec.attempt and each.spec.attempt.control_plane and run.maintenance.outlasts_node(each)
-        }
-        return frozenset(remediated | lent | {name for name in present if held_by_another(run, name)})
+        return frozenset(remediated | {name for name in present if held_by_another(run, name)})

@@ -110,9 +110,10 @@ def _is_here_for_maintenance(run: Pass, member: Member, spec: HostSpec) -> bool:
     """A node that is still in the queue moves to a pool that selects it, so as to use that pool's budget."""
     if spec.offboarding_since:
         return False
-    if spec.attempt or run.maintenance.is_borrowed(member) or (spec.hold and not member.skipped):
+    if spec.attempt or run.maintenance.is_borrowed(member) or (spec.hold and spec.hold.healthy_since):
         return True
-    return member.name in run.maintenance.active and len(_takers(run, member)) != 1
+    is_wanted = member.name in run.maintenance.active or (spec.hold is not None and not member.skipped)
+    return is_wanted and len(_takers(run, member)) != 1
 
 
 def _note_arrivals(run: Pass) -> None:

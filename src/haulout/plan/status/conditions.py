@@ -76,8 +76,11 @@ class Assessment:
         self.reasons += [UNREADABLE(nodes=frozenset(pool.unreadable))] if pool.unreadable else []
         self.reasons += [ARRIVING(nodes=frozenset(pool.arriving))] if pool.arriving else []
         self.reasons += [GONE(nodes=frozenset(entry.name for entry in pool.gone))] if pool.gone else []
-        for entry in filter(run.maintenance.outlasts_node, pool.gone):
-            self.reasons += [*overdue_requests(run, entry.name), *filter(None, [run.maintenance.doubt])]
+        away = [entry.name for entry in pool.gone if run.maintenance.outlasts_node(entry)]
+        self.reasons += filter(None, [run.maintenance.doubt] if away else [])
+        self.reasons += (
+            each for node in (*away, *sorted(pool.arriving)) for each in overdue_requests(run, node)
+        )
         self._ready = not (unfinished or self.reasons or pool.object.deleting)
         # Until the owner's new image is known, what is stuck is only the target that they have left.
         self._stalled = not decision.awaits_image and (
