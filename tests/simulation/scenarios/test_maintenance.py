@@ -240,6 +240,16 @@ def test_a_lent_node_keeps_its_slot_while_its_node_object_is_deleted(world, labe
     assert world.reboots() == [0, 1]
 
 
+def test_a_last_report_from_the_agent_of_a_former_pool_does_not_keep_a_node_out(world):
+    node = world.add_node("spare")
+    borrow(world, "spare")
+    world.admin.api.merge("ManagedHost", "spare", {"status": {"agent": {"boot": node.machine.boot}}})
+    node.machine.reboot()
+    world.run(200)
+    give_back(world, "spare")
+    assert world.events("NotReturned") == []
+
+
 def test_a_node_that_someone_uncordons_is_drained_again_before_it_is_ready_again(world):
     world.settled_pool("w", 2)
     name = borrow(world, "w-1")

@@ -139,7 +139,8 @@ def _derive(node: Node, host: ManagedHost | None, selectors: Mapping[str, Select
         name=node.name,
         node=node,
         host=host,
-        agent=host.status.agent if host else None,
+        # The agent of a former pool may write one last report, which nothing would ever bring up to date.
+        agent=host.status.agent if host and host.spec.pool != names.NO_POOL else None,
         marks=marks_of(node),
         selected_by=tuple(pool for pool, selector in selectors.items() if selector.matches(labels)),
         skipped=labels.get(names.SKIP_LABEL, "false") != "false",
