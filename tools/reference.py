@@ -36,6 +36,7 @@ _LIMITS = {
     "WINDOWS": ("Entries in `rollout.windows`", _API_SERVER),
     "AFTER_POOLS": ("Entries in `rollout.after`", _API_SERVER),
     "REPAIR_STEPS": ("Entries in `health.repairs`", _API_SERVER),
+    "MAINTENANCE_REASON": ("Characters in the reason for maintenance", _API_SERVER),
     "SAMPLE_SIZE": ("`sampleSize` and the failure thresholds", _API_SERVER),
     "REASON_LENGTH": ("Characters in a command's `--reason`", "the command fails"),
     "DISRUPTIONS": ("Disruptions in a host's [history](audit.md)", "the oldest is dropped"),

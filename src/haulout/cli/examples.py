@@ -29,6 +29,13 @@ EXAMPLES: dict[str, tuple[str, ...]] = {
     "reboot": ("haulout reboot --node node-7", "haulout reboot workers --yes"),
     "repair": ("haulout repair node-7 --reason 'The GPU is stuck'",),
     "cancel": ("haulout cancel workers", "haulout cancel workers --node node-7"),
+    "maintenance": (
+        "haulout maintenance start node-7 --reason 'Replace a disk'",
+        "haulout maintenance end node-7",
+    ),
+    "maintenance start": ("haulout maintenance start node-7 --reason 'Replace a disk' --expected 2h",),
+    "maintenance end": ("haulout maintenance end node-7",),
+    "maintenance list": ("haulout maintenance list",),
     "drain": ("haulout drain node-7 --dry-run", "haulout drain node-7 --timeout 10m"),
     "uncordon": ("haulout uncordon node-7", "haulout uncordon -l pool=games"),
     "import": ("haulout import nodehealthcheck.yaml > haulout.yaml",),

@@ -33,6 +33,7 @@ COMMANDS = {
     "reboot": ("requests", "Acting"),
     "repair": ("requests", "Acting"),
     "cancel": ("requests", "Acting"),
+    "maintenance": ("maintenance", "Acting"),
     "drain": ("drain", "Acting"),
     "uncordon": ("uncordon", "Acting"),
     "import": ("importing", "Acting"),
@@ -75,7 +76,10 @@ def build(arguments: list[str]) -> typer.Typer:
     for name in [name for name in arguments[:1] if name in COMMANDS] or COMMANDS:
         module, panel = COMMANDS[name]
         command = getattr(import_module(f"haulout.cli.commands.{module}"), f"{name}_command")
-        app.command(name, cls=Command, rich_help_panel=panel)(command)
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name, rich_help_panel=panel)
+        else:
+            app.command(name, cls=Command, rich_help_panel=panel)(command)
     return app
 
 

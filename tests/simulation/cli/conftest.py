@@ -40,6 +40,7 @@ class UserApi:
             self._world.api.intercept("create", obj.KIND, "")
             status = SelfSubjectReviewStatus(UserInfo(self.user))
             return SelfSubjectReview(metadata=obj.metadata, status=status)
+        self.before_write()
         reply = await self._world.ledger.as_(ADMIN).create(obj)
         self.writes.append((obj.KIND, obj.name))
         self.after_write()

@@ -295,3 +295,27 @@ def test_the_timeline_is_of_the_latest_rollout_and_marks_the_slow_step(world, cl
     cli("reboot", "workers", "--yes")
     world.settle(200)
     assert "requested reboot, 3 hosts" in cli("history", "workers", "--timeline").stdout
+
+
+def test_a_requested_repair_names_who_asked(world, cli):
+    world.admin.edit("workers", health=health("Reboot"))
+    by(cli, "bob", "repair", NODE, "--yes", "--reason", "The GPU is stuck")
+    world.settle(200)
+    assert origins(*disruptions(cli)) == [("A repair of this node was requested", "bob The GPU is stuck")]
+
+
+def test_a_cancelled_request_is_not_blamed_for_a_later_reboot(world, cli):
+    cli("pause", "workers")
+    by(cli, "bob", "reboot", "workers", "--yes")
+    by(cli, "bob", "cancel", "workers", "--reason", "Wrong pool")
+    cli("resume", "workers")
+    by(cli, "carol", "reboot", "--node", NODE, "--yes")
+    world.settle(200)
+    assert origins(*disruptions(cli)) == [("A reboot of this node was requested", "carol")]
+    assert ("cancel", "bob Wrong pool") in actions(cli)
+
+
+def test_a_quarantine_is_signed_by_whoever_made_it(world, cli):
+    by(cli, "bob", "quarantine", "sha256:" + "a" * 64, "--reason", "CVE-2026-1234")
+    [stored] = world.api.all("QuarantinedRelease")
+    assert stored["metadata"]["annotations"]["requester.haulout.dev/create"].startswith("bob\n")

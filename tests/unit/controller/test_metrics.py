@@ -17,6 +17,7 @@ from haulout.api.host import (
     Result,
     Step,
 )
+from haulout.api.maintenance import HostMaintenance, MaintenanceSpec, MaintenanceStatus, Phase
 from haulout.api.meta import Condition, ObjectMeta
 from haulout.api.policy import UpgradeSignal, UpgradeSignalSpec
 from haulout.api.pool import HostPool, Pending, PoolSpec, PoolStatus
@@ -104,6 +105,17 @@ def test_a_pool_has_a_bounded_number_of_release_series_and_none_for_the_past(met
     found = releases(metrics, *hosts)
     assert (len(found), found["other", ""]) == (21, 80)
     assert releases(metrics, hosts[0]) == {("1.0.0", ""): 1}
+
+
+def test_maintenance_is_overdue_only_once_it_has_had_its_node_for_too_long(metrics):
+    def request(name, **status):
+        spec = MaintenanceSpec("node-1", "Replace a disk", expected_seconds=100)
+        return HostMaintenance(metadata=ObjectMeta(name), spec=spec, status=MaintenanceStatus(**status))
+
+    ready = [request(f"ready-{age}", phase=Phase.READY, ready_at=ago(age)) for age in (99, 101)]
+    metrics.passed(snapshot(request("new"), *ready), Plan(), 0)
+    assert metrics("maintenance_overdue") == 1
+    assert [metrics("maintenance_requests", phase=phase) for phase in Phase] == [1, 0, 2, 0]
 
 
 def test_a_pool_is_described_without_naming_a_node(metrics):

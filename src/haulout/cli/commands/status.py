@@ -10,6 +10,7 @@ from rich.live import Live
 from haulout.api.pool import HostPool
 from haulout.cli.arguments import AnyPool
 from haulout.cli.cluster import follow, get_pool, on_cluster
+from haulout.cli.commands.maintenance import outside_pools
 from haulout.cli.connect import Context, Failure, Kubeconfig, run
 from haulout.cli.fleet import CLUSTER_SECONDS, AllContexts, Clusters, ClusterTimeout
 from haulout.cli.leader import leader_problem
@@ -43,6 +44,7 @@ def status_command(
         board = Board(Listing([await get_pool(api, pool)], "") if pool else await api.list(HostPool))
         problem = await leader_problem(api) if board.pools else ""
         board.leader_problem = problem
+        board.maintenance = [] if pool else await outside_pools(api)
         if watch:
             await _watch(api, pool, board, output)
             return
@@ -63,6 +65,7 @@ async def _of_fleet(clusters: Clusters, pool: str | None, output: Format) -> Non
     async def read(api: Api) -> Board:
         board = Board(await api.list(HostPool, fields=f"metadata.name={pool}" if pool else ""))
         board.leader_problem = await leader_problem(api) if board.pools else ""
+        board.maintenance = [] if pool else await outside_pools(api)
         return board
 
     def render(board: Board) -> RenderableType:
@@ -86,6 +89,7 @@ async def _watch(api: Api, pool: str | None, board: Board, output: Format) -> No
         async def look(store: Store[HostPool]) -> bool | None:
             board.update(store)
             board.leader_problem = await leader_problem(api) if board.pools and not store.error else ""
+            board.maintenance = [] if pool else await outside_pools(api)
             draw()
             return pool in board.deleted or None
 

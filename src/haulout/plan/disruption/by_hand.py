@@ -6,6 +6,7 @@ from typing import NamedTuple
 from haulout.api.external.core import Node
 from haulout.api.host import ManagedHost
 from haulout.api.marks import marks_of
+from haulout.api.names import NO_POOL
 from haulout.api.pool import HostPool
 from haulout.plan.core.reasons import some
 from haulout.plan.model.member import Member, Memo
@@ -27,6 +28,10 @@ class Cluster(NamedTuple):
 def drain_refusal(node: Node) -> str:
     """Haulout would uncordon such a node, or reboot it, while the person believes that it is theirs."""
     marks = marks_of(node)
+    if marks.maintenance:
+        return (
+            f"{node.name} holds a slot for maintenance, and Haulout drains it; see `haulout maintenance list`"
+        )
     if not (marks.slot or marks.cordon):
         return ""
     what = "holds a slot" if marks.slot else "was cordoned by Haulout"
@@ -38,7 +43,10 @@ def drain_refusal(node: Node) -> str:
 
 
 def uncordon_refusal(node: Node) -> str:
-    if not marks_of(node).closed:
+    marks = marks_of(node)
+    if marks.maintenance:
+        return f"{node.name} is lent out; `haulout maintenance end {node.name}` returns it once it is healthy"
+    if not marks.closed:
         return ""
     return (
         f"Haulout needs {node.name} to stay empty, and would cordon it again; "
@@ -53,7 +61,7 @@ def budget_refusals(chosen: Sequence[Node], cluster: Cluster) -> Iterator[str]:
     taken: dict[str, list[str]] = {}
     for member in (members[node.name] for node in chosen):
         # A node that is unavailable already takes nothing more out of service.
-        if _pool_of(member) and not member.unavailable:
+        if _pool_of(member) not in ("", NO_POOL) and not member.unavailable:
             taken.setdefault(_pool_of(member), []).append(member.name)
     for pool, names in taken.items():
         if problem := _budget_problem(pool, names, members, cluster):

@@ -34,6 +34,7 @@ class Member:
     tainted_outdated: bool
     machine: str
     """The key of its OpenShift Machine, if it has one."""
+    has_our_conditions: bool
     doomed: bool = False
     """Its Machine is being deleted, which cannot be undone. It is then `removing` too."""
 
@@ -138,7 +139,8 @@ def _derive(node: Node, host: ManagedHost | None, selectors: Mapping[str, Select
         name=node.name,
         node=node,
         host=host,
-        agent=host.status.agent if host else None,
+        # The agent of a former pool may write one last report, which nothing would ever bring up to date.
+        agent=host.status.agent if host and host.spec.pool != names.NO_POOL else None,
         marks=marks_of(node),
         selected_by=tuple(pool for pool, selector in selectors.items() if selector.matches(labels)),
         skipped=labels.get(names.SKIP_LABEL, "false") != "false",
@@ -148,5 +150,6 @@ def _derive(node: Node, host: ManagedHost | None, selectors: Mapping[str, Select
         fenced=names.OUT_OF_SERVICE_TAINT in taints,
         control_plane=not labels.keys().isdisjoint(names.CONTROL_PLANE_LABELS),
         tainted_outdated=names.OUTDATED_TAINT in taints,
+        has_our_conditions=any(each.reason and each.is_haulouts for each in node.status.conditions or ()),
         machine=node.metadata.annotations.get(names.MACHINE_ANNOTATION, ""),
     )

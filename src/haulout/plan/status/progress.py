@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from haulout.api.host import ErrorReason, Goal, Step
+from haulout.api.host import Cause, ErrorReason, Goal, Step
 from haulout.plan.core.reasons import Category, Reason, Reasons, Why
 from haulout.plan.core.result import HostReport
 from haulout.plan.disruption.gates.evaluate import is_prepared
@@ -55,6 +55,8 @@ _JUST_NOW = {
     ),
     Step.REMEDIATING: Why("Proceeding", "The remediation is starting", category=Category.MOVING),
     Step.CLEANING_UP: Why("Proceeding", "The remediation is ending", category=Category.MOVING),
+    Step.IN_MAINTENANCE: Why("Proceeding", "The node is drained", category=Category.MOVING),
+    Step.RETURNING: Why("Proceeding", "The maintenance has ended", category=Category.MOVING),
     Step.SOAKING: Why("Proceeding", "The host is verified", category=Category.MOVING),
     Step.GIVING_BACK: Why("Proceeding", "Haulout is returning the node to service", category=Category.MOVING),
 }
@@ -120,7 +122,15 @@ def survey(run: Pass, pool: Pool, plans: list[HostPlan]) -> Progress:
 
         need = spec.attempt or plan.approved or (plan.needs[0] if plan.needs else None)
         host_goal = plan.change.goal if plan.change else goal
-        report = HostReport(host.name, _state(plan, goal, verified), need and need.cause, host_goal, reasons)
+        report = HostReport(
+            host.name,
+            _state(plan, goal, verified),
+            need and need.cause,
+            host_goal,
+            reasons,
+            outlook is Outlook.STUCK,
+            plan.maintenance_waits,
+        )
         if asked and not host.leaving:
             report.requested = asked.not_begun(host)
         progress.hosts[host.name] = report
@@ -173,7 +183,7 @@ def _with_general_reasons(run: Pass, pool: Pool, host: Host, reasons: Reasons, *
     agent, spec = host.member.agent, host.spec
     if host.symptom and not (spec.unhealthy or spec.attempt or reasons.blockers):
         reasons = reasons.plus(waits=(UNHEALTHY(symptom=host.symptom),))
-    if host.leaving or not has_agent:
+    if host.leaving or not has_agent or (spec.attempt and spec.attempt.handed_over):
         return reasons
     if agent and agent.error and not agent.error.desired:
         why = REFUSED if agent.error.reason is ErrorReason.REFUSED else HOST_ERROR
@@ -198,6 +208,8 @@ def _state(plan: HostPlan, goal: Goal | None, verified: bool) -> str:
         goal and not verified and spec.last_failure and spec.last_failure.content == goal.content
     ):
         return "Failed"
+    if any(need.cause is Cause.MAINTENANCE for need in plan.needs):
+        return "AwaitingMaintenance"
     if plan.change and spec.desired:
         return "Staged" if is_prepared(host, plan.change) else "Staging"
     if verified and not plan.change:
