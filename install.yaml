@@ -991,14 +991,15 @@ spec:
                 - behavior
                 properties:
                   behavior:
-                    description: '`Drain` evicts, `Skip` leaves the pod, `WaitCompleted` waits for it to finish.'
+                    description: '`Drain` evicts, `Surge` starts a replacement first, `Skip` leaves the pod, `WaitCompleted` waits.'
                     type: string
                     enum:
                     - Drain
                     - Skip
+                    - Surge
                     - WaitCompleted
                   order:
-                    description: Only for `Drain`. Lower orders leave first; the default is 0.
+                    description: Only for `Drain` and `Surge`. Lower orders leave first; the default is 0.
                     type: integer
                     format: int64
                     minimum: -2147483648
@@ -1010,8 +1011,8 @@ spec:
                     minimum: 1
                     maximum: 2147483647
                 x-kubernetes-validations:
-                - rule: '!has(self.order) || self.behavior == ''Drain'''
-                  message: order is only for behavior Drain
+                - rule: '!has(self.order) || self.behavior in [''Drain'', ''Surge'']'
+                  message: order is only for behavior Drain or Surge
                 - rule: '!has(self.timeoutSeconds) || self.behavior == ''WaitCompleted'''
                   message: timeoutSeconds is only for behavior WaitCompleted
               nodes:
@@ -3526,6 +3527,8 @@ rules:
   - pods
   - namespaces
   - persistentvolumes
+  - persistentvolumeclaims
+  - services
   verbs:
   - get
   - list
@@ -3534,6 +3537,7 @@ rules:
   - apps
   resources:
   - daemonsets
+  - deployments
   - replicasets
   - statefulsets
   verbs:
@@ -3650,6 +3654,12 @@ rules:
 - apiGroups:
   - ''
   resources:
+  - pods
+  verbs:
+  - patch
+- apiGroups:
+  - ''
+  resources:
   - events
   verbs:
   - create
@@ -3746,6 +3756,8 @@ rules:
   - pods
   - namespaces
   - persistentvolumes
+  - persistentvolumeclaims
+  - services
   verbs:
   - get
   - list
@@ -3754,6 +3766,7 @@ rules:
   - apps
   resources:
   - daemonsets
+  - deployments
   - replicasets
   - statefulsets
   verbs:
@@ -3868,6 +3881,8 @@ rules:
   - pods
   - namespaces
   - persistentvolumes
+  - persistentvolumeclaims
+  - services
   verbs:
   - get
   - list
@@ -3876,6 +3891,7 @@ rules:
   - apps
   resources:
   - daemonsets
+  - deployments
   - replicasets
   - statefulsets
   verbs:
@@ -4008,6 +4024,8 @@ rules:
   - pods
   - namespaces
   - persistentvolumes
+  - persistentvolumeclaims
+  - services
   verbs:
   - get
   - list
@@ -4016,6 +4034,7 @@ rules:
   - apps
   resources:
   - daemonsets
+  - deployments
   - replicasets
   - statefulsets
   verbs:
@@ -4552,6 +4571,7 @@ spec:
       - '*'
       resources:
       - namespaces
+      - pods
     - apiGroups:
       - coordination.k8s.io
       apiVersions:
@@ -4580,6 +4600,15 @@ spec:
     reason: Forbidden
   - expression: request.kind.kind != 'Role' || !has(object.rules) || object.rules == null || object.rules.all(r, r.verbs == ['get'] && r.resources == ['secrets'] && has(r.resourceNames) && size(r.resourceNames) > 0)
     message: the controller lets agents only read Secrets by name
+    reason: Forbidden
+  - expression: request.kind.kind != 'Pod' || request.operation != 'UPDATE' || (object.spec == oldObject.spec && object.metadata.?finalizers.orValue([]) == oldObject.metadata.?finalizers.orValue([]))
+    message: the controller changes no pod's spec or finalizers
+    reason: Forbidden
+  - expression: request.kind.kind != 'Pod' || request.operation != 'UPDATE' || (object.metadata.?labels.orValue({}).all(k, k in ['pod-template-hash', 'haulout.dev/detached'] || (k in oldObject.metadata.?labels.orValue({}) && oldObject.metadata.?labels.orValue({})[k] == object.metadata.?labels.orValue({})[k])) && oldObject.metadata.?labels.orValue({}).all(k, k in ['pod-template-hash', 'haulout.dev/detached'] || (k in object.metadata.?labels.orValue({}) && object.metadata.?labels.orValue({})[k] == oldObject.metadata.?labels.orValue({})[k])) && object.metadata.?annotations.orValue({}).all(k, k in ['haulout.dev/detachment'] || (k in oldObject.metadata.?annotations.orValue({}) && oldObject.metadata.?annotations.orValue({})[k] == object.metadata.?annotations.orValue({})[k])) && oldObject.metadata.?annotations.orValue({}).all(k, k in ['haulout.dev/detachment'] || (k in object.metadata.?annotations.orValue({}) && object.metadata.?annotations.orValue({})[k] == oldObject.metadata.?annotations.orValue({})[k])) && object.metadata.?labels[?'pod-template-hash'].or(object.metadata.?labels[?'haulout.dev/detached']).orValue('') == oldObject.metadata.?labels[?'pod-template-hash'].or(oldObject.metadata.?labels[?'haulout.dev/detached']).orValue('') && object.metadata.?labels[?'pod-template-hash'].or(object.metadata.?labels[?'haulout.dev/detached']).orValue('') != '')
+    message: the controller changes a pod's labels and annotations only to surge it
+    reason: Forbidden
+  - expression: request.kind.kind != 'Pod' || request.operation != 'UPDATE' || (oldObject.metadata.?ownerReferences.orValue([]).all(old, object.metadata.?ownerReferences.orValue([]).exists(new, new.uid == old.uid)) && object.metadata.?ownerReferences.orValue([]).all(new, oldObject.metadata.?ownerReferences.orValue([]).exists(old, old.uid == new.uid) || (new.kind == 'ReplicaSet' && 'haulout.dev/detached' in oldObject.metadata.?labels.orValue({}))))
+    message: the controller changes a pod's owners only to give a detached pod back to a ReplicaSet
     reason: Forbidden
 ---
 # Source: haulout/templates/rbac.yaml

@@ -8,7 +8,7 @@ from tests.simulation.cloud import Cloud
 from tests.simulation.daemon_sets import Daemon
 from tests.simulation.remediator import STYLES
 from tests.simulation.themes import ORDERLY, REPAIRS
-from tests.simulation.workloads import App
+from tests.simulation.workloads import App, surging
 
 _GENERATIONS = (Generation.BOOTC_1_1, Generation.BOOTC_1_7, Generation.BOOTC_1_16, Generation.BOOTC_1_16)
 
@@ -112,3 +112,8 @@ def _add_apps(world, rng, orderly):
         add(App("bare", fate="finishes", bare=True, prefers=somewhere(), runs_for=rng.choice((None, 200))))
     if rng.random() < 0.07 and not orderly:
         add(App("lonely", 1, 1, prefers=somewhere()))
+    if rng.random() < 0.2 and not orderly:
+        replicas = rng.choice((1, 1, 2))
+        add(app := surging("solo", replicas, rng.choice((None, replicas)), prefers=somewhere()))
+        if rng.random() < 0.3:  # From some moment on, its replacements never become ready.
+            world.timeline.after(rng.choice((5, 100)), lambda: setattr(app, "starts", False))

@@ -79,8 +79,8 @@ class Link:
     async def delete(self, kind, name, **options):
         return await self._write(f"delete {kind.KIND} {name}", lambda api: api.delete(kind, name, **options))
 
-    async def evict(self, name, namespace, uid, grace_seconds=None):
-        return await self._write(f"evict {name}", lambda api: api.evict(name, namespace, uid, grace_seconds))
+    async def evict(self, name, namespace, *conditions):
+        return await self._write(f"evict {name}", lambda api: api.evict(name, namespace, *conditions))
 
     async def round_trip(self):
         await self._travel()

@@ -12,7 +12,7 @@ from haulout.sandbox.hosts.machine import Fate, Timing
 from tests.simulation.admin import FIRST_IMAGE, files, health
 from tests.simulation.link import Mishap
 from tests.simulation.promises import Breach
-from tests.simulation.workloads import App
+from tests.simulation.workloads import App, surging
 from tests.simulation.world import World
 
 _TIMING = Timing(download=1, shutdown=1, boot=5, action=0.2)
@@ -31,6 +31,25 @@ def bootc_rollout(world):
     _pool(world, 2)
     world.workloads.add(App("web", prefers=("w-2",)))
     world.admin.edit("w", bootc={"image": world.admin.publish(), "files": files(a="1")})
+
+
+def _surge(world, **spec):
+    _pool(world, 2, **spec)
+    world.workloads.add(app := surging(prefers=("w-1",)))
+    world.run(10)
+    world.roll_out("w")
+    return app
+
+
+def surge(world):
+    _surge(world)
+    world.run_to("w-1", Step.DRAINING)
+
+
+def surge_that_is_undone(world):
+    _surge(world).starts = False
+    world.run_to("w-1", Step.DRAINING)
+    world.timeline.after(60, lambda: world.admin.pause("w"))
 
 
 def bottlerocket_rollout(world):
@@ -69,6 +88,8 @@ def _deletion(threshold):
 SCENARIOS: dict[str, Callable] = {
     "bootc rollout": bootc_rollout,
     "bottlerocket rollout": bottlerocket_rollout,
+    "surge": surge,
+    "surge that is undone": surge_that_is_undone,
     "trip and rollback": trip_and_rollback,
     "repair by reboot": repair_by_reboot,
     "repair by fencing": repair_by_fencing,

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from haulout.api import names
+from tests.simulation import deployments
 from tests.simulation.ledger import Author
 from tests.simulation.timeline import Alarm
 from tests.support.memory_api import is_ready
@@ -41,7 +42,16 @@ class App:
     operated: bool = False
     """Its pods belong to an operator's own kind."""
     node_selector: dict = field(default_factory=dict)
+    deployment: dict | None = None
+    """Makes it a Deployment, with these fields in its spec. Its ReplicaSet adopts and releases pods."""
+    surges: bool = False
+    """A drain owes it a replacement first. The labels or a DrainRule must say the same."""
     made: int = 0
+
+
+def surging(name="solo", replicas=1, min_available=1, **options):
+    options = {"deployment": {}, "labels": {names.DRAIN_LABEL: "surge"}, "surges": True, **options}
+    return App(name, replicas, min_available, **options)
 
 
 class Workloads:
@@ -69,8 +79,11 @@ class Workloads:
             spec = {"selector": {"matchLabels": {"app": app.name}}, "minAvailable": app.min_available}
             metadata = {"name": app.name, "namespace": NAMESPACE}
             self._api.put({"kind": "PodDisruptionBudget", "metadata": metadata, "spec": spec})
-        if app.counted:
+        if app.counted or app.deployment is not None:
             metadata = {"name": app.name, "namespace": NAMESPACE, "uid": app.name}
+            if app.deployment is not None:
+                self._api.put(deployments.manifest(app, NAMESPACE) | {"status": {"observedGeneration": 1}})
+                metadata["ownerReferences"] = [deployments.reference("Deployment", app.name)]
             self._api.put({"kind": "ReplicaSet", "metadata": metadata, "spec": {}, "status": {}})
         self._reconcile()
 
@@ -88,6 +101,18 @@ class Workloads:
         ours = (pod for pod in self._pods.values() if pod.meta["namespace"] == NAMESPACE)
         return [pod for pod in ours if pod.raw["spec"].get("nodeName") == node]
 
+    def detached(self):
+        """The keys of the running pods that bear any trace of a surge."""
+        return [
+            pod.key
+            for app in self.apps.values()
+            for pod in self._pods_of(app)
+            if app.deployment is not None and deployments.is_active(pod)
+            if names.DETACHED_LABEL in pod.meta["labels"]
+            or names.DETACHMENT_ANNOTATION in pod.meta.get("annotations", ())
+            or not (deployments.is_selected(pod) and pod.meta.get("ownerReferences"))
+        ]
+
     def app_of(self, pod):
         return self.apps.get(pod.metadata.labels.get("app"))
 
@@ -98,6 +123,10 @@ class Workloads:
     def _reconcile(self):
         self._busy = True
         for app in self.apps.values():
+            if app.deployment is not None:
+                deployments.claim(self._api, app, self._pods_of(app))
+                for pod in deployments.surplus(app, self._pods_of(app)):
+                    self._api.remove("Pod", pod.key)
             for _ in range(app.replicas - self._replicas(app) if app.admitted else 0):
                 self._create(app)
             for pod in self._pods_of(app):
@@ -111,7 +140,11 @@ class Workloads:
     def _replicas(self, app):
         if app.runs_for is not None or app.bare:
             return app.made
-        return sum("deletionTimestamp" not in pod.meta for pod in self._pods_of(app))
+        return len(self._members(app))
+
+    def _members(self, app):
+        active = filter(deployments.is_active, self._pods_of(app))
+        return [pod for pod in active if app.deployment is None or deployments.is_selected(pod)]
 
     def _create(self, app):
         app.made += 1
@@ -125,6 +158,8 @@ class Workloads:
             "annotations": app.annotations,
             "ownerReferences": [] if app.bare else [owner],
         }
+        if app.deployment is not None:
+            metadata["labels"][names.POD_HASH_LABEL] = deployments.HASH
         spec = {"tolerations": [{"operator": "Exists"}]} if app.ignores_cordon else {}
         spec |= {"nodeSelector": app.node_selector} if app.node_selector else {}
         status = {"phase": "Pending"}
@@ -201,8 +236,9 @@ class Workloads:
     def _count(self, app):
         key = f"{NAMESPACE}/{app.name}"
         healthy = sum(is_ready(pod.raw) and "deletionTimestamp" not in pod.meta for pod in self._pods_of(app))
-        if app.counted:
-            counts = {"spec": {"replicas": app.replicas}, "status": {"readyReplicas": healthy}}
+        if app.counted or app.deployment is not None:
+            ready = sum(is_ready(pod.raw) for pod in self._members(app))
+            counts = {"spec": {"replicas": app.replicas}, "status": {"readyReplicas": ready}}
             self._api.merge("ReplicaSet", key, counts)
         budget = self._world.api.objects["PodDisruptionBudget"].get(key)
         if budget is None:
@@ -210,7 +246,8 @@ class Workloads:
         needed = budget.raw["spec"]["minAvailable"]
         status = {
             "observedGeneration": budget.meta["generation"],
-            "expectedPods": app.replicas,
+            # For a whole number of pods, Kubernetes expects as many as the PDB selects.
+            "expectedPods": app.replicas if app.deployment is None else len(self._pods_of(app)),
             "currentHealthy": healthy,
             "desiredHealthy": needed,
             "disruptionsAllowed": max(0, healthy - needed),

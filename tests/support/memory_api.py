@@ -189,14 +189,14 @@ class MemoryApi:
         held = self.remove(kind.KIND, key, grace_seconds)
         return held and _reply(held, kind)
 
-    async def evict(self, name, namespace, uid, grace_seconds=None):
+    async def evict(self, name, namespace, uid, grace_seconds=None, resource_version=""):
         key = key_for(name, namespace)
         self._admit("evict", "Pod", key)
         pod = self._existing("Pod", key)
         if pod.raw.get("status", {}).get("phase") == "Running" and "deletionTimestamp" not in pod.meta:
             self._spend_budget(pod)
         # As on the real server, a stale request may have spent the replacement's budget by now.
-        _check_preconditions(pod, uid, "")
+        _check_preconditions(pod, uid, resource_version)
         self.remove("Pod", key, grace_seconds)
 
     # Storage.

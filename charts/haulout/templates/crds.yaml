@@ -945,14 +945,15 @@ spec:
                 - behavior
                 properties:
                   behavior:
-                    description: '`Drain` evicts, `Skip` leaves the pod, `WaitCompleted` waits for it to finish.'
+                    description: '`Drain` evicts, `Surge` starts a replacement first, `Skip` leaves the pod, `WaitCompleted` waits.'
                     type: string
                     enum:
                     - Drain
                     - Skip
+                    - Surge
                     - WaitCompleted
                   order:
-                    description: Only for `Drain`. Lower orders leave first; the default is 0.
+                    description: Only for `Drain` and `Surge`. Lower orders leave first; the default is 0.
                     type: integer
                     format: int64
                     minimum: -2147483648
@@ -964,8 +965,8 @@ spec:
                     minimum: 1
                     maximum: 2147483647
                 x-kubernetes-validations:
-                - rule: '!has(self.order) || self.behavior == ''Drain'''
-                  message: order is only for behavior Drain
+                - rule: '!has(self.order) || self.behavior in [''Drain'', ''Surge'']'
+                  message: order is only for behavior Drain or Surge
                 - rule: '!has(self.timeoutSeconds) || self.behavior == ''WaitCompleted'''
                   message: timeoutSeconds is only for behavior WaitCompleted
               nodes:

@@ -38,6 +38,8 @@ rules:
   - pods
   - namespaces
   - persistentvolumes
+  - persistentvolumeclaims
+  - services
   verbs:
   - get
   - list
@@ -46,6 +48,7 @@ rules:
   - apps
   resources:
   - daemonsets
+  - deployments
   - replicasets
   - statefulsets
   verbs:
@@ -159,6 +162,12 @@ rules:
   - pods
   verbs:
   - delete
+- apiGroups:
+  - ''
+  resources:
+  - pods
+  verbs:
+  - patch
 - apiGroups:
   - ''
   resources:
@@ -288,6 +297,7 @@ spec:
       - '*'
       resources:
       - namespaces
+      - pods
     - apiGroups:
       - coordination.k8s.io
       apiVersions:
@@ -316,6 +326,15 @@ spec:
     reason: Forbidden
   - expression: request.kind.kind != 'Role' || !has(object.rules) || object.rules == null || object.rules.all(r, r.verbs == ['get'] && r.resources == ['secrets'] && has(r.resourceNames) && size(r.resourceNames) > 0)
     message: the controller lets agents only read Secrets by name
+    reason: Forbidden
+  - expression: request.kind.kind != 'Pod' || request.operation != 'UPDATE' || (object.spec == oldObject.spec && object.metadata.?finalizers.orValue([]) == oldObject.metadata.?finalizers.orValue([]))
+    message: the controller changes no pod's spec or finalizers
+    reason: Forbidden
+  - expression: request.kind.kind != 'Pod' || request.operation != 'UPDATE' || (object.metadata.?labels.orValue({}).all(k, k in ['pod-template-hash', 'haulout.dev/detached'] || (k in oldObject.metadata.?labels.orValue({}) && oldObject.metadata.?labels.orValue({})[k] == object.metadata.?labels.orValue({})[k])) && oldObject.metadata.?labels.orValue({}).all(k, k in ['pod-template-hash', 'haulout.dev/detached'] || (k in object.metadata.?labels.orValue({}) && object.metadata.?labels.orValue({})[k] == oldObject.metadata.?labels.orValue({})[k])) && object.metadata.?annotations.orValue({}).all(k, k in ['haulout.dev/detachment'] || (k in oldObject.metadata.?annotations.orValue({}) && oldObject.metadata.?annotations.orValue({})[k] == object.metadata.?annotations.orValue({})[k])) && oldObject.metadata.?annotations.orValue({}).all(k, k in ['haulout.dev/detachment'] || (k in object.metadata.?annotations.orValue({}) && object.metadata.?annotations.orValue({})[k] == oldObject.metadata.?annotations.orValue({})[k])) && object.metadata.?labels[?'pod-template-hash'].or(object.metadata.?labels[?'haulout.dev/detached']).orValue('') == oldObject.metadata.?labels[?'pod-template-hash'].or(oldObject.metadata.?labels[?'haulout.dev/detached']).orValue('') && object.metadata.?labels[?'pod-template-hash'].or(object.metadata.?labels[?'haulout.dev/detached']).orValue('') != '')
+    message: the controller changes a pod's labels and annotations only to surge it
+    reason: Forbidden
+  - expression: request.kind.kind != 'Pod' || request.operation != 'UPDATE' || (oldObject.metadata.?ownerReferences.orValue([]).all(old, object.metadata.?ownerReferences.orValue([]).exists(new, new.uid == old.uid)) && object.metadata.?ownerReferences.orValue([]).all(new, oldObject.metadata.?ownerReferences.orValue([]).exists(old, old.uid == new.uid) || (new.kind == 'ReplicaSet' && 'haulout.dev/detached' in oldObject.metadata.?labels.orValue({}))))
+    message: the controller changes a pod's owners only to give a detached pod back to a ReplicaSet
     reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1
@@ -507,6 +526,8 @@ rules:
   - pods
   - namespaces
   - persistentvolumes
+  - persistentvolumeclaims
+  - services
   verbs:
   - get
   - list
@@ -515,6 +536,7 @@ rules:
   - apps
   resources:
   - daemonsets
+  - deployments
   - replicasets
   - statefulsets
   verbs:
@@ -628,6 +650,8 @@ rules:
   - pods
   - namespaces
   - persistentvolumes
+  - persistentvolumeclaims
+  - services
   verbs:
   - get
   - list
@@ -636,6 +660,7 @@ rules:
   - apps
   resources:
   - daemonsets
+  - deployments
   - replicasets
   - statefulsets
   verbs:
@@ -767,6 +792,8 @@ rules:
   - pods
   - namespaces
   - persistentvolumes
+  - persistentvolumeclaims
+  - services
   verbs:
   - get
   - list
@@ -775,6 +802,7 @@ rules:
   - apps
   resources:
   - daemonsets
+  - deployments
   - replicasets
   - statefulsets
   verbs:

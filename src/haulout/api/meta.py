@@ -24,6 +24,7 @@ class OwnerReference(Model, frozen=True):
     name: str
     uid: str
     controller: bool = False
+    block_owner_deletion: bool = False
 
 
 class ObjectMeta(Model, frozen=True):

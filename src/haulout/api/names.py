@@ -18,6 +18,9 @@ MARKS_ANNOTATION = f"{GROUP}/marks"
 OUTDATED_TAINT = f"{GROUP}/outdated"
 COVERS_ANNOTATION = f"{GROUP}/covers"
 DRAIN_LABEL = f"{GROUP}/drain"
+DETACHED_LABEL = f"{GROUP}/detached"
+"""On a pod that is being surged. It holds the value of POD_HASH_LABEL, which the pod then lacks."""
+DETACHMENT_ANNOTATION = f"{GROUP}/detachment"
 STAGE_ANNOTATION = f"{GROUP}/stage"
 SERVER_TIME_ANNOTATION = f"{GROUP}/server-time"
 NODE_UID_ANNOTATION = f"{GROUP}/node-uid"
@@ -42,6 +45,7 @@ AUTOSCALER_SHIELDS = (
     "karpenter.sh/do-not-repair",
 )
 AUTOSCALER_TAINTS = ("ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted")
+POD_HASH_LABEL = "pod-template-hash"
 MIRROR_ANNOTATION = "kubernetes.io/config.mirror"
 MACHINE_ANNOTATION = "machine.openshift.io/machine"
 MACHINE_CONFIG_PREFIX = "machineconfiguration.openshift.io/"

@@ -14,10 +14,10 @@ EVIDENCE = 20
 
 
 class DrainBehavior(Model, frozen=True):
-    behavior: Literal["Drain", "Skip", "WaitCompleted"]
-    """`Drain` evicts, `Skip` leaves the pod, `WaitCompleted` waits for it to finish."""
+    behavior: Literal["Drain", "Surge", "Skip", "WaitCompleted"]
+    """`Drain` evicts, `Surge` starts a replacement first, `Skip` leaves the pod, `WaitCompleted` waits."""
     order: Annotated[int, Meta(ge=-(2**31), le=2**31 - 1)] | None = None
-    """Only for `Drain`. Lower orders leave first; the default is 0."""
+    """Only for `Drain` and `Surge`. Lower orders leave first; the default is 0."""
     timeout_seconds: PositiveSeconds | None = None
     """Only for `WaitCompleted`. This long after the drain began, the pod is evicted."""
 

@@ -18,7 +18,7 @@ EXAMPLES: dict[str, tuple[str, ...]] = {
     "undo": ("haulout undo workers", "haulout undo workers --to workers-3-c9f2a"),
     "retry": ("haulout retry workers", "haulout retry --node node-7"),
     "reboot": ("haulout reboot --node node-7", "haulout reboot workers --yes"),
-    "drain": ("haulout drain node-7 --dry-run", "haulout drain node-7 --timeout 10m"),
+    "drain": ("haulout drain node-7 --dry-run", "haulout drain node-7 --surge --timeout 10m"),
     "uncordon": ("haulout uncordon node-7", "haulout uncordon -l pool=games"),
     "import": ("haulout import nodehealthcheck.yaml > haulout.yaml",),
     "release": ("haulout release workers", "haulout release --all --dry-run"),

@@ -206,12 +206,19 @@ class Client:
         held = meta.deletion_timestamp and (meta.finalizers or meta.deletion_grace_period_seconds != 0)
         return self._object(kind, reply) if held else None
 
-    async def evict(self, name: str, namespace: str, uid: str, grace_seconds: int | None = None) -> None:
+    async def evict(
+        self,
+        name: str,
+        namespace: str,
+        uid: str,
+        grace_seconds: int | None = None,
+        resource_version: str = "",
+    ) -> None:
         eviction = {
             "apiVersion": "policy/v1",
             "kind": "Eviction",
             "metadata": {"name": name, "namespace": namespace},
-            "deleteOptions": _delete_options(uid, "", grace_seconds),
+            "deleteOptions": _delete_options(uid, resource_version, grace_seconds),
         }
         path = paths.resource("v1", "pods", namespace, name) + "/eviction"
         await self._call("create", _EVICTION, "POST", path, eviction)

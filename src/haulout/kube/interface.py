@@ -151,4 +151,11 @@ class Api(Protocol):
     ) -> R | None:
         """The object while finalizers or a grace period hold it, None once it is gone."""
 
-    async def evict(self, name: str, namespace: str, uid: str, grace_seconds: int | None = None) -> None: ...
+    async def evict(
+        self,
+        name: str,
+        namespace: str,
+        uid: str,
+        grace_seconds: int | None = None,
+        resource_version: str = "",
+    ) -> None: ...

@@ -36,8 +36,8 @@ def _allow(verbs: str, group: str, resources: str, only: str = "") -> Json:
 
 _PLANNER_INPUTS = [
     _allow(_READ, names.GROUP, f"hostpools {_POLICY_KINDS} {_OWN_KINDS}"),
-    _allow(_READ, "", "nodes pods namespaces persistentvolumes"),
-    _allow(_READ, "apps", "daemonsets replicasets statefulsets"),
+    _allow(_READ, "", "nodes pods namespaces persistentvolumes persistentvolumeclaims services"),
+    _allow(_READ, "apps", "daemonsets deployments replicasets statefulsets"),
     _allow(_READ, "policy", "poddisruptionbudgets"),
     _allow(_READ, "storage.k8s.io", "volumeattachments"),
     _allow(_READ, "coordination.k8s.io", "leases"),
@@ -55,6 +55,8 @@ _CONTROLLER_RULES = [
     _allow("patch", "", "nodes"),
     _allow("create", "", "pods/eviction"),
     _allow("delete", "", "pods"),
+    # For surges. An admission policy narrows it to detaching a pod and giving it back.
+    _allow("patch", "", "pods"),
     _allow("create patch", "", "events"),
     _allow("patch", "remediation.medik8s.io", "nodehealthchecks"),
     # A Role cannot name a namespace that may not exist yet, so an admission policy narrows these two.
@@ -119,7 +121,7 @@ def controller(namespace: str, shared: str = names.NODE_LEASE_NAMESPACE) -> list
         *_confined(
             CONTROLLER,
             namespace,
-            {"": ["namespaces"], "coordination.k8s.io": ["leases"], _RBAC: ["roles"]},
+            {"": ["namespaces", "pods"], "coordination.k8s.io": ["leases"], _RBAC: ["roles"]},
             {
                 f"request.kind.kind != 'Lease' || request.namespace in ['{namespace}', '{shared}']": (
                     f"the controller writes Leases only in its own namespace and {shared}"
@@ -132,9 +134,46 @@ def controller(namespace: str, shared: str = names.NODE_LEASE_NAMESPACE) -> list
                 " && r.resources == ['secrets'] && has(r.resourceNames) && size(r.resourceNames) > 0)": (
                     "the controller lets agents only read Secrets by name"
                 ),
+                **_only_surges(),
             },
         ),
     ]
+
+
+def _only_surges() -> dict[str, str]:
+    """Without these, the right to patch pods would let the controller run any image in any pod."""
+
+    def of(version: str, field: str, empty: str) -> str:
+        return f"{version}.metadata.?{field}.orValue({empty})"
+
+    def same_but_for(field: str, *keys: str) -> str:
+        new, old = of("object", field, "{}"), of("oldObject", field, "{}")
+        return " && ".join(
+            f"{one}.all(k, k in {list(keys)} || (k in {other} && {other}[k] == {one}[k]))"
+            for one, other in ((new, old), (old, new))
+        )
+
+    def pod_hash(version: str) -> str:
+        labels = f"{version}.metadata.?labels"
+        return f"{labels}[?'{names.POD_HASH_LABEL}'].or({labels}[?'{names.DETACHED_LABEL}']).orValue('')"
+
+    owners, old_owners = of("object", "ownerReferences", "[]"), of("oldObject", "ownerReferences", "[]")
+    rules = {
+        f"object.spec == oldObject.spec && {of('object', 'finalizers', '[]')} == "
+        f"{of('oldObject', 'finalizers', '[]')}": "the controller changes no pod's spec or finalizers",
+        f"{same_but_for('labels', names.POD_HASH_LABEL, names.DETACHED_LABEL)}"
+        f" && {same_but_for('annotations', names.DETACHMENT_ANNOTATION)}"
+        f" && {pod_hash('object')} == {pod_hash('oldObject')} && {pod_hash('object')} != ''": (
+            "the controller changes a pod's labels and annotations only to surge it"
+        ),
+        f"{old_owners}.all(old, {owners}.exists(new, new.uid == old.uid))"
+        f" && {owners}.all(new, {old_owners}.exists(old, old.uid == new.uid) || (new.kind == 'ReplicaSet'"
+        f" && '{names.DETACHED_LABEL}' in {of('oldObject', 'labels', '{}')}))": (
+            "the controller changes a pod's owners only to give a detached pod back to a ReplicaSet"
+        ),
+    }
+    other_write = "request.kind.kind != 'Pod' || request.operation != 'UPDATE'"
+    return {f"{other_write} || ({rule})": message for rule, message in rules.items()}
 
 
 def adoption(namespace: str) -> list[Json]:

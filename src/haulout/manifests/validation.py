@@ -119,7 +119,10 @@ SPEC: Rules = {
         )
     ],
     (DrainBehavior, ""): [
-        Rule("!has(self.order) || self.behavior == 'Drain'", "order is only for behavior Drain"),
+        Rule(
+            "!has(self.order) || self.behavior in ['Drain', 'Surge']",
+            "order is only for behavior Drain or Surge",
+        ),
         Rule(
             "!has(self.timeoutSeconds) || self.behavior == 'WaitCompleted'",
             "timeoutSeconds is only for behavior WaitCompleted",

@@ -25,9 +25,11 @@ from haulout.api.policy import DrainRule
 from haulout.api.pool import HostPool
 from haulout.manifests import rbac
 from haulout.manifests.crds import KINDS, schema_of
+from haulout.operations.pod_lists import pods_listed_together
+from haulout.operations.surges import survey_surges
 from haulout.plan.core.reasons import Reason, Why
 from haulout.plan.core.snapshot import Input, Snapshot, T
-from haulout.plan.drain import never_allowing, rule_problem
+from haulout.plan.drain import rule_problem
 
 OLDEST_KUBERNETES = (1, 30)
 # By the last part of their images' names.
@@ -210,7 +212,11 @@ def _pools(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
 
 
 def _drains(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
-    yield from map(Finding, never_allowing(_known(snapshot.read(PodDisruptionBudget))))
+    _known(snapshot.read(PodDisruptionBudget))
+    with pods_listed_together(snapshot) as view:
+        surges = survey_surges(view, facts.now)
+    yield from map(Finding, surges.problems)
+    yield from (Finding(each, Severity.WARNING) for each in surges.warnings)
     for rule in _known(snapshot.read(DrainRule)):
         if problem := rule_problem(rule):
             yield Finding(BAD_RULE(rule=rule.name, problem=problem))

@@ -6,7 +6,16 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from haulout.api.external.core import Node
-from haulout.api.external.workloads import DaemonSet, PersistentVolume, PodDisruptionBudget, VolumeAttachment
+from haulout.api.external.workloads import (
+    DaemonSet,
+    Deployment,
+    PersistentVolume,
+    PersistentVolumeClaim,
+    PodDisruptionBudget,
+    ReplicaSet,
+    Service,
+    VolumeAttachment,
+)
 from haulout.api.meta import Object
 from haulout.api.policy import DrainRule
 from haulout.plan.core.snapshot import Snapshot
@@ -17,6 +26,10 @@ OPTIONAL_KINDS: dict[type[Object], str] = {
     DaemonSet: "every DaemonSet's pod stays, even if its DaemonSet is gone",
     VolumeAttachment: "only the volumes in the node's status are waited for",
     PersistentVolume: "volumes are not waited for",
+    ReplicaSet: "no pod can be surged",
+    Deployment: "no pod can be surged",
+    Service: "no pod can be surged",
+    PersistentVolumeClaim: "no pod with a claim can be surged",
 }
 """What the drain does instead, for each kind that it can do without."""
 

@@ -44,6 +44,7 @@ _DECISIONS = (HostPool, HostPoolState, HostRevision, QuarantinedRelease)
 
 LOSES_POD = Why("PodLost", "The pod {pod} has no controller, so its eviction destroys it")
 LOSES_DATA = Why("EmptyDirLost", "The pod {pod} loses its emptyDir data")
+SURGES = Why("Surging", "The pod {pod} is evicted once its replacement is available")
 
 
 @dataclass
@@ -72,6 +73,8 @@ class PoolPreview:
     """What each host's drain would meet if it began now."""
     losses: list[tuple[str, Reason]] = field(default_factory=list)
     """What each host's drain would destroy."""
+    surges: list[tuple[str, Reason]] = field(default_factory=list)
+    """The pods that each host's drain would replace before it evicts them."""
     samples: int = 0
     seconds_per_wave: float | None = None
 
@@ -204,6 +207,9 @@ def _preview(real: Snapshot, run: Pass, pool: Pool, report: PoolReport) -> PoolP
     result.stuck += refused.items()
     result.blockers = [
         (name, each) for wave in result.waves for name in wave for each in ahead[name].blockers
+    ]
+    result.surges = [
+        (name, SURGES(pod=each.pod.key)) for name in needs for each in ahead[name].verdicts if each.surges
     ]
     return result
 

@@ -28,6 +28,7 @@ from haulout.plan.core.actions import Delete, Patch
 from haulout.plan.core.objects import drop_finalizer
 from haulout.plan.core.reasons import short
 from haulout.plan.core.snapshot import Input, Snapshot
+from haulout.plan.drain.detaching import marked_pods, reattach
 from haulout.plan.drivers import driver_for
 from haulout.plan.model.node_lease import is_ours
 from haulout.plan.model.node_marks import offboard, why_left_cordoned
@@ -123,6 +124,7 @@ class _Abandon:
         repairing = set(self._end_remediations())
         if not (self._nodes.known and self._all_hosts.known):
             return result
+        self._reattach_pods()
         for name in sorted({*self._hosts, *self._marked, *(self._leases if self._pool is None else ())}):
             self._let_go(name, name in repairing)
         for record in records if not (result.steps or result.awaited) else ():
@@ -162,6 +164,15 @@ class _Abandon:
         for check in self._read(NodeHealthCheck):
             if self._pool is None or any(check.spec.selector.matches(node.metadata.labels) for node in nodes):
                 self._do(unpause(check), "remove Haulout's pause")
+
+    def _reattach_pods(self) -> None:
+        pods = marked_pods(self._snapshot)
+        if pods.error:
+            self._result.refused["Detached pods"] = f"they cannot be listed: {pods.error}"
+        for pod in pods:
+            # Kubernetes deletes the pods of a deleted Node.
+            if pod.detachment and self._covers(pod.detachment.pool) and self._nodes.get(pod.spec.node_name):
+                self._result.found |= self._do(reattach(pod), "give back to its ReplicaSet")
 
     def _end_remediations(self) -> Iterator[str]:
         """Deleting one tells its remediator to undo its work. Yields the nodes that still have one."""

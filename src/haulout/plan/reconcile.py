@@ -24,6 +24,7 @@ from haulout.plan.drivers import driver_for
 from haulout.plan.hosts.standstill import give_back_hosts
 from haulout.plan.hosts.writes import write_hosts
 from haulout.plan.model.cluster import Pass
+from haulout.plan.model.detached import reattach_pods
 from haulout.plan.model.etcd import control_plane_pods
 from haulout.plan.model.host import HostPlan
 from haulout.plan.model.member import Memo
@@ -74,6 +75,7 @@ def plan(
         release_leases(run)
         drop_quarantine_finalizers(run)
         sweep_orphans(run)
+    reattach_pods(run)
     return run.plan
 
 

@@ -70,7 +70,12 @@ class Evictions:
     async def _send(self, pod: Evict) -> None:
         if pod.delete:
             await self._api.delete(
-                Pod, pod.name, namespace=pod.namespace, uid=pod.uid, grace_seconds=pod.grace_seconds
+                Pod,
+                pod.name,
+                namespace=pod.namespace,
+                uid=pod.uid,
+                resource_version=pod.only_version,
+                grace_seconds=pod.grace_seconds,
             )
         else:
-            await self._api.evict(pod.name, pod.namespace, pod.uid, pod.grace_seconds)
+            await self._api.evict(pod.name, pod.namespace, pod.uid, pod.grace_seconds, pod.only_version)

@@ -55,6 +55,17 @@ def workload(replicas: int, min_available: int) -> list[Json]:
     ]
 
 
+def single_replica(app: dict[str, str], labels: dict[str, str], pool: str) -> list[Json]:
+    """A Deployment of one pod on a pool's hosts, under a PodDisruptionBudget that never lets it go."""
+    metadata = {"name": app["app"], "namespace": "default"}
+    deployment = {"replicas": 1, **_pods(app | labels, {"nodeSelector": {POOL_LABEL: pool}})}
+    budget = {"selector": {"matchLabels": app}, "minAvailable": 1}
+    return [
+        {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": deployment},
+        {"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": metadata, "spec": budget},
+    ]
+
+
 def _pods(labels: dict[str, str], placement: Json) -> Json:
     spec = {"containers": [{"name": "main", "image": "never-pulled"}], **placement}
     return {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": spec}}

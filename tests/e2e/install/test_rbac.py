@@ -141,6 +141,44 @@ def test_what_the_controller_and_people_may_do(installed, account, method, path,
     assert reply.is_success if allowed else reply.status_code == 403, reply.text
 
 
+def pod_patch(**metadata):
+    return {"metadata": metadata}
+
+
+HASH, DETACHED = names.POD_HASH_LABEL, names.DETACHED_LABEL
+OWNER = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "web", "uid": "u", "controller": True}
+RECORD = {names.DETACHMENT_ANNOTATION: "{}"}
+
+
+@pytest.mark.parametrize(
+    ("label", "patch", "allowed"),
+    [
+        (HASH, pod_patch(labels={HASH: None, DETACHED: "abc"}, annotations=RECORD), True),
+        (DETACHED, pod_patch(labels={HASH: "abc", DETACHED: None}, ownerReferences=[OWNER]), True),
+        (DETACHED, pod_patch(labels={HASH: "other", DETACHED: None}), False),
+        (DETACHED, pod_patch(ownerReferences=[OWNER | {"kind": "StatefulSet"}]), False),
+        (HASH, pod_patch(labels={HASH: None}), False),
+        (HASH, pod_patch(labels={"app": None}), False),
+        (HASH, pod_patch(labels={"role": "primary"}), False),
+        (HASH, pod_patch(annotations={"a": "b"}), False),
+        (HASH, pod_patch(finalizers=["example.com/hold"]), False),
+        (HASH, pod_patch(ownerReferences=[OWNER]), False),
+        (HASH, {"spec": {"activeDeadlineSeconds": 1}}, False),
+        ("unrelated", pod_patch(labels={DETACHED: "abc"}), False),
+    ],
+)
+def test_the_controller_patches_a_pod_only_to_surge_it(installed, label, patch, allowed):
+    name = label.rpartition("/")[2]
+    pod = core("Pod", name, "default", spec={"nodeName": "one", "containers": [{"name": "c", "image": "i"}]})
+    pod["metadata"]["labels"] = {"app": "web", label: "abc"}
+    path, controller = f"/api/v1/namespaces/default/pods/{name}", caller(installed, rbac.CONTROLLER)
+    if controller("GET", path).is_error:
+        installed.apply(pod)
+    reply = controller("PATCH", path, patch)
+    assert reply.is_success if allowed else "denied request: the controller changes" in reply.text, reply.text
+    assert controller("DELETE", path).is_success
+
+
 def test_the_controller_gains_what_a_remediator_offers(installed):
     offer = {
         "metadata": {

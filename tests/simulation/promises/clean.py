@@ -121,6 +121,8 @@ class Clean(Judge):
         for node in self.world.nodes.values():
             if node.name not in busy and node.name in api.objects["Node"]:
                 self._check_machine(node)
+        for key in self.world.workloads.detached():
+            self.require(False, f"pod {key} is left detached")
         for key in sorted(self._leases):
             self.require(key.partition("/node-")[2] in busy, f"Lease {key} is left behind")
         for version in api.objects[remediator.KIND].values():

@@ -1,3 +1,4 @@
+from haulout.api import names
 from haulout.api.external.core import Node
 from haulout.api.external.workloads import Pod
 from haulout.api.host import Cause, ManagedHost
@@ -13,6 +14,8 @@ class Drained(Judge):
     def prepare(self):
         self._evicted_from = set()
         self._asked_to_leave = set()
+        self._ready_before = {}
+        """By the key of a detached pod: how many pods of its app were ready when it was detached."""
         self._verb = ""
         self.ledger.listen("Pod", self._pod_written)
         self.world.api.intercept = self._request
@@ -90,11 +93,37 @@ class Drained(Judge):
         if verb == "evict":
             self._asked_to_leave.add(key)
 
+    def _serving(self, view, app):
+        return sum(pod.serving and self.world.workloads.app_of(pod) is app for pod in view.all(Pod))
+
+    def _too_soon(self, view, app, key):
+        """A repair need not wait for a replacement."""
+        pod = view.get(Pod, key)
+        host = pod and view.get(ManagedHost, pod.spec.node_name)
+        if not (pod and pod.serving) or (
+            host and host.spec.attempt and host.spec.attempt.cause is Cause.REPAIR
+        ):
+            return None
+        replaced = pod.is_detached and self._serving(view, app) > self._ready_before[key]
+        return None if replaced else f"pod {pod.name} is evicted before its replacement is ready"
+
     def _pod_written(self, entry):
         if not entry.author.is_haulout:
             return
         pod = entry.old.decode(Pod)
         app, name = self.world.workloads.app_of(pod), pod.spec.node_name
+        if entry.new and not entry.new.decode(Pod).deleting:
+            if names.POD_HASH_LABEL not in entry.new.meta["labels"]:
+                self.require(app.surges, f"pod {pod.name} is detached, and nobody asked for a surge")
+                self._asked_to_leave.add(pod.key)
+                self._ready_before[pod.key] = min(self._serving(self.truth, app), app.replicas)
+            return
+        if app and app.surges and self._verb == "evict":
+            self.forbid(
+                lambda view: (
+                    self._too_soon(view, app, pod.key) and self._too_soon(self.decided_on, app, pod.key)
+                )
+            )
         self._evicted_from.add((app and app.name, name))
         self.require(app and app.fate == "leaves", f"pod {pod.name} is evicted, but was to be left alone")
 

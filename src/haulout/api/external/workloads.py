@@ -5,10 +5,11 @@ from datetime import datetime
 from msgspec import field
 
 from haulout.api import names
+from haulout.api.detachment import Detachment, decode_detachment
 from haulout.api.meta import Model, Object, OwnerReference
 from haulout.api.selectors import Selector
 
-_READ_ANNOTATIONS = (names.MIRROR_ANNOTATION, names.DO_NOT_DISRUPT)
+_READ_ANNOTATIONS = (names.MIRROR_ANNOTATION, names.DO_NOT_DISRUPT, names.DETACHMENT_ANNOTATION)
 
 
 class Present(Model, frozen=True):
@@ -139,10 +140,23 @@ class Pod(Object, frozen=True, kw_only=True):
 
     @property
     def controller(self) -> OwnerReference | None:
+        """For a detached pod, the ReplicaSet that it was taken from and that replaces it."""
         for owner in self.metadata.owner_references:
             if owner.controller:
                 return owner
-        return None
+        record = self.detachment
+        return record.replica_set if record else None
+
+    @property
+    def is_detached(self) -> bool:
+        labels = self.metadata.labels
+        return names.DETACHED_LABEL in labels and names.POD_HASH_LABEL not in labels
+
+    @property
+    def detachment(self) -> Detachment | None:
+        if names.DETACHED_LABEL not in self.metadata.labels:
+            return None
+        return decode_detachment(self.metadata.annotations.get(names.DETACHMENT_ANNOTATION, "{}"))
 
 
 class BudgetSpec(Model, frozen=True):
@@ -201,8 +215,16 @@ class ReplicaSpec(Model, frozen=True):
     replicas: int = 1
 
 
+class ReplicaCondition(Model, frozen=True, gc=False):
+    type: str
+    status: str
+    message: str = ""
+
+
 class ReplicaStatus(Model, frozen=True):
     ready_replicas: int = 0
+    available_replicas: int = 0
+    conditions: tuple[ReplicaCondition, ...] = ()
 
 
 class _Replicated(Object, frozen=True, kw_only=True):
@@ -221,10 +243,101 @@ class ReplicaSet(_Replicated, frozen=True, kw_only=True):
     KIND = "ReplicaSet"
     PLURAL = "replicasets"
 
+    @property
+    def controller(self) -> OwnerReference | None:
+        return next((owner for owner in self.metadata.owner_references if owner.controller), None)
+
 
 class StatefulSet(_Replicated, frozen=True, kw_only=True):
     KIND = "StatefulSet"
     PLURAL = "statefulsets"
+
+
+class RollingUpdate(Model, frozen=True):
+    max_surge: int | str = "25%"
+
+
+class Strategy(Model, frozen=True):
+    type: str = "RollingUpdate"
+    rolling_update: RollingUpdate = RollingUpdate()
+
+
+class TemplateSpec(Model, frozen=True):
+    node_name: str = ""
+
+
+class Template(Model, frozen=True):
+    spec: TemplateSpec = TemplateSpec()
+
+
+class DeploymentSpec(Model, frozen=True):
+    replicas: int = 1
+    selector: Selector = field(default_factory=Selector)
+    strategy: Strategy = Strategy()
+    template: Template = Template()
+    min_ready_seconds: int = 0
+    paused: bool = False
+
+
+class DeploymentStatus(Model, frozen=True):
+    observed_generation: int = 0
+    replicas: int = 0
+    updated_replicas: int = 0
+
+
+class Deployment(Object, frozen=True, kw_only=True):
+    API_VERSION = "apps/v1"
+    KIND = "Deployment"
+    PLURAL = "deployments"
+    NAMESPACED = True
+
+    spec: DeploymentSpec = field(default_factory=DeploymentSpec)
+    status: DeploymentStatus = DeploymentStatus()
+
+    def __post_init__(self) -> None:
+        self.metadata.annotations.clear()
+        self.metadata.labels.clear()
+
+    @property
+    def max_surge(self) -> int:
+        """In pods. Kubernetes rounds a percentage up."""
+        surge = self.spec.strategy.rolling_update.max_surge
+        return surge if isinstance(surge, int) else -(-int(surge.rstrip("%")) * self.spec.replicas // 100)
+
+
+class ServiceSpec(Model, frozen=True):
+    selector: dict[str, str] = {}
+
+
+class Service(Object, frozen=True, kw_only=True):
+    API_VERSION = "v1"
+    KIND = "Service"
+    PLURAL = "services"
+    NAMESPACED = True
+
+    spec: ServiceSpec = field(default_factory=ServiceSpec)
+
+    def __post_init__(self) -> None:
+        self.metadata.annotations.clear()
+        self.metadata.labels.clear()
+
+
+class ClaimSpec(Model, frozen=True):
+    access_modes: tuple[str, ...] = ()
+    volume_name: str = ""
+
+
+class PersistentVolumeClaim(Object, frozen=True, kw_only=True):
+    API_VERSION = "v1"
+    KIND = "PersistentVolumeClaim"
+    PLURAL = "persistentvolumeclaims"
+    NAMESPACED = True
+
+    spec: ClaimSpec = ClaimSpec()
+
+    def __post_init__(self) -> None:
+        self.metadata.annotations.clear()
+        self.metadata.labels.clear()
 
 
 class AttachmentSource(Model, frozen=True):
@@ -262,6 +375,8 @@ class CsiSource(Model, frozen=True):
 class PersistentVolumeSpec(Model, frozen=True):
     claim_ref: ClaimReference | None = None
     csi: CsiSource | None = None
+    local: Present | None = None
+    host_path: Present | None = None
 
 
 class PersistentVolume(Object, frozen=True, kw_only=True):

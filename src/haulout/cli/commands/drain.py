@@ -25,6 +25,7 @@ from haulout.cli.drain.nodes import (
 )
 from haulout.cli.drain.rules import read_rules
 from haulout.cli.drain.run import drain_node, foresee
+from haulout.cli.drain.surges import interruptible
 from haulout.cli.output import Format, Output, show, show_json, warn
 from haulout.cli.views.drain import Outcome, preview_json, preview_lines, progress
 from haulout.kube.client import Client
@@ -49,6 +50,12 @@ def drain_command(
             help="DrainRules or MachineDrainRules to use instead of the cluster's. May be repeated.",
         ),
     ] = None,
+    surge: Annotated[
+        bool,
+        typer.Option(
+            "--surge", help="Start each pod's replacement before evicting it, where its Deployment allows."
+        ),
+    ] = False,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Print the batches and the likely blockers. Change nothing.")
     ] = False,
@@ -99,6 +106,8 @@ def drain_command(
         "drain",
         utc_now(),
         delete_pods=disable_eviction,
+        by_hand=True,
+        surge_all=surge,
         grace_seconds=None if grace_period < 0 else max(grace_period, 1),
         pod_selector=pod_selector,
         protect_unmanaged=not force,
@@ -122,7 +131,7 @@ def drain_command(
             if refusal:
                 raise Failure(f"the drain would be refused: {refusal}")
         else:
-            await _drain(access, chosen, order, timeout or None, output)
+            await interruptible(_drain(access, chosen, order, timeout or None, output))
 
     on_cluster(kubeconfig, context, work)
 

@@ -7,6 +7,7 @@ import typer
 from haulout.cli.cluster import on_cluster
 from haulout.cli.connect import Context, Failure, Kubeconfig
 from haulout.cli.drain.nodes import NodeNames, NodeSelector, choose, require_a_choice, set_cordon
+from haulout.cli.drain.surges import give_back_pods
 from haulout.cli.output import Format, Output, show, show_json, warn
 from haulout.kube.interface import Api
 from haulout.plan.disruption.by_hand import uncordon_refusal
@@ -41,6 +42,8 @@ def uncordon_command(
                 show(f"{node.name} {done if changed else 'was not cordoned'}")
             if not node.has("Ready"):
                 warn(f"{node.name} is not Ready, so it takes no pods yet")
+        if not dry_run:
+            await give_back_pods(api, {node.name for node in chosen})
         if output is Format.JSON:
             show_json({"nodes": results, "dryRun": dry_run})
 

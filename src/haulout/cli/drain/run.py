@@ -7,13 +7,16 @@ from datetime import datetime
 
 from haulout.api.external.core import Node
 from haulout.api.external.workloads import Pod
+from haulout.api.meta import Object
 from haulout.cli.connect import Failure
 from haulout.cli.drain.access import Access
+from haulout.cli.drain.surges import give_back_pods
 from haulout.cli.output import warn
 from haulout.cli.views.drain import Outcome, View
 from haulout.kube.interface import ApiError
 from haulout.kube.reflector import load
 from haulout.operations.drain import Impossible, NodeChange, missing_right, next_step
+from haulout.plan.core.actions import Patch
 from haulout.plan.core.snapshot import LOADING, Query, Settings, Snapshot
 from haulout.plan.drain import Drain, DrainOrder, Forecast, forecast, hopeless
 from haulout.plan.drain.verdicts import on_node
@@ -21,6 +24,7 @@ from haulout.runtime.cache import selection
 from haulout.runtime.clock import utc_now
 from haulout.runtime.evictions import Evictions
 from haulout.runtime.inputs import Watches, read_until_settled
+from haulout.runtime.writes import send
 
 _CORDON = {"spec": {"unschedulable": True}}
 _COALESCE_SECONDS = 0.01
@@ -46,6 +50,8 @@ async def drain_node(
             await run.until_ended()
     except TimeoutError:
         run.outcome.result = "TimedOut"
+    finally:
+        await run.give_back()
     view.finish(run.outcome)
     return run.outcome
 
@@ -61,6 +67,7 @@ class _Run:
         self._evictions = Evictions(access.api, self._cache, utc_now)
         self._changed = asyncio.Event()
         self._sending: set[asyncio.Task[bool]] = set()
+        self._patching: asyncio.Task[Object | None] | None = None
         self._node_query = Query(Node, fields=f"metadata.name={node.name}")
         self._pods_query = Query(Pod, fields=on_node(node), labels=order.pod_selector)
 
@@ -85,6 +92,23 @@ class _Run:
             for task in self._sending:
                 task.cancel()
 
+    async def give_back(self) -> None:
+        """Undoes the surges that have not ended."""
+        if self._patching:
+            # A patch that was interrupted could otherwise arrive after the search for detached pods.
+            await asyncio.gather(self._patching, return_exceptions=True)
+        await give_back_pods(self._access.api, {self._node.name})
+
+    async def _patch(self, patch: Patch) -> None:
+        self._patching = asyncio.create_task(send(self._access.api, patch))
+        try:
+            if pod := await asyncio.shield(self._patching):
+                self._cache.put(pod)
+                self._changed.set()
+        except ApiError as error:
+            if error.code not in (404, 409):  # The watch brings the change that these stand for.
+                raise
+
     async def _step(self, snapshot: Snapshot, tasks: asyncio.TaskGroup) -> datetime | None:
         name, self._order = self._node.name, self._access.fitted(self._order, snapshot)
         match next_step(snapshot, self._node, self._order, utc_now()):
@@ -100,6 +124,9 @@ class _Run:
                 self._order = replace(self._order, id=f"{self._order.id}+")
                 self._changed.set()
             case Drain() as drain:
+                # First, so that a missing permission ends the drain before it has evicted anything.
+                for patch in drain.patches:
+                    await self._patch(patch)
                 self._send(drain, tasks)
                 await self._report(snapshot, drain)
                 return drain.wake

@@ -18,6 +18,7 @@ from haulout.plan.core.reasons import Reason, sentences, some
 from haulout.plan.core.snapshot import EvictionAnswer, Input
 from haulout.plan.drain import Drain, Forecast
 from haulout.plan.drain.answers import EVICTING
+from haulout.plan.drain.findings import Findings, Rank
 from haulout.plan.drain.verdicts import LAST, Verdict
 
 
@@ -32,11 +33,14 @@ class Outcome:
     remaining: tuple[str, ...] = ()
     reasons: tuple[Reason, ...] = ()
     left: tuple[Reason, ...] = ()
+    not_surged: dict[str, Reason] = field(default_factory=dict)
+    """By the pod's key."""
     began: float = field(default_factory=time.monotonic)
     seconds: float = 0
 
     def take(self, drain: Drain, pods: Input[Pod], answers: Mapping[str, EvictionAnswer]) -> None:
         self.reasons = drain.reasons
+        self.not_surged.update(drain.not_surged)
         if pods.known:
             self.remaining, self.left = drain.remaining, drain.left
             for uid in answers.keys() - drain.pod_uids:
@@ -59,7 +63,7 @@ class Outcome:
             "seconds": round(self.seconds, 1),
             "removed": sorted(self.gone.values()),
             "remaining": self.remaining,
-            "reasons": _reasons_json([*self.reasons, *self.left]),
+            "reasons": _reasons_json([*self.reasons, *self.left, *_grouped(self.not_surged)]),
         }
 
 
@@ -71,7 +75,7 @@ class View:
 
     def finish(self, outcome: Outcome) -> None:
         outcome.seconds = time.monotonic() - outcome.began
-        for reason in outcome.left:
+        for reason in (*outcome.left, *_grouped(outcome.not_surged)):
             warn(str(reason))
 
 
@@ -136,6 +140,9 @@ def preview_lines(node: str, forecast: Forecast) -> Iterator[RenderableType]:
     if staying := [verdict for verdict in forecast.verdicts if verdict.stays]:
         yield "Staying:"
         yield _table((verdict.pod.key, verdict.source) for verdict in staying)
+    if not_surged := _not_surged(forecast):
+        yield "Not surged:"
+        yield from (indent(str(reason)) for reason in not_surged)
     yield text("Likely blockers:", "yellow") if forecast.blockers else "No blocker is in sight."
     yield from (indent(str(reason)) for reason in forecast.blockers)
 
@@ -148,8 +155,20 @@ def preview_json(node: str, forecast: Forecast) -> Json:
         "name": node,
         "batches": [{"order": order, "pods": pods(batch)} for order, batch in _batches(forecast)],
         "staying": pods(verdict for verdict in forecast.verdicts if verdict.stays),
+        "notSurged": _reasons_json(_not_surged(forecast)),
         "blockers": _reasons_json(forecast.blockers),
     }
+
+
+def _not_surged(forecast: Forecast) -> list[Reason]:
+    return _grouped({each.pod.key: each.not_surged for each in forecast.verdicts if each.not_surged})
+
+
+def _grouped(by_pod: Mapping[str, Reason]) -> list[Reason]:
+    findings = Findings()
+    for key, reason in by_pod.items():
+        findings.add(Rank.LATER, reason, key)
+    return list(findings.reasons())
 
 
 def _batches(forecast: Forecast) -> Iterator[tuple[int, Iterator[Verdict]]]:
@@ -160,6 +179,8 @@ def _batches(forecast: Forecast) -> Iterator[tuple[int, Iterator[Verdict]]]:
 def _action(verdict: Verdict) -> str:
     if verdict.stays:
         return "Stay"
+    if verdict.surges:
+        return "Surge"
     return "Wait" if verdict.wait or verdict.pod.deleting else "Evict"
 
 

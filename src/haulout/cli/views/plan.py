@@ -35,6 +35,7 @@ def preview_json(pool: PoolPreview) -> dict[str, object]:
         "stuck": [{"node": node, **reason_json(reason)} for node, reason in pool.stuck],
         "blockers": [{"node": node, **reason_json(reason)} for node, reason in pool.blockers],
         "losses": [{"node": node, **reason_json(reason)} for node, reason in pool.losses],
+        "surges": [{"node": node, **reason_json(reason)} for node, reason in pool.surges],
         "estimatedSeconds": _seconds(pool),
     }
 
@@ -78,6 +79,7 @@ def _rows(pool: PoolPreview) -> Iterator[tuple[str, str | Text]]:
     yield from _by_reason("Left out", pool.stuck)
     yield from _by_reason("Would block", pool.blockers)
     yield from _by_reason("Would lose", pool.losses)
+    yield from _by_reason("Would surge", pool.surges)
     if pool.waves:
         yield "Duration", _estimate(pool)
 

@@ -78,6 +78,8 @@ class Evict:
     grace_seconds: int | None = None
     delete: bool = False
     """Delete instead, past any PodDisruptionBudget."""
+    only_version: str = ""
+    """If set, it fails unless the pod still has this `resourceVersion`."""
 
     # The rest is what the drain wants to remember when the answer comes.
     asked_at: datetime | None = None

@@ -139,11 +139,12 @@ class Room:
 
     @cached_property
     def _starved(self) -> dict[str, list[Pod]]:
-        """By drain: the unschedulable replacements that a PDB makes it wait for."""
+        """By drain: the unschedulable replacements that a PDB or a surge makes it wait for."""
         starved = {}
         for name, host in self._drains.items():
             if pending := unschedulable_replacements(self._run, host):
                 guarded = {owner_of(pod) for pod, _ in self.forecasts[name].covered}
+                guarded |= {owner_of(each.pod) for each in self.forecasts[name].verdicts if each.surges}
                 starved[name] = [pod for pod in pending if owner_of(pod) in guarded]
         return starved
 

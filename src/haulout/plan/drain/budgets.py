@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Container, Iterable
 
+from haulout.api import names
 from haulout.api.external.workloads import Pod, PodDisruptionBudget
 from haulout.api.selectors import Selector
 from haulout.plan.core.reasons import Reason, Why
@@ -17,6 +18,12 @@ _RELAX = "Add a replica, or relax the PDB"
 
 NEVER_ALLOWS = Why("BudgetNeverAllows", _NEVER, _RELAX)
 NEVER_ALLOWS_POD = Why("BudgetNeverAllows", "{pods}: " + _NEVER + "{said}", _RELAX)
+_OR_SURGE = (
+    "Add a replica, relax the PDB, or, if two copies may run at once, label the pods "
+    f"{names.DRAIN_LABEL}=surge so that the replacement starts first"
+)
+NEEDS_SURGE = Why("BudgetNeverAllows", _NEVER, _OR_SURGE)
+NEEDS_SURGE_POD = Why("BudgetNeverAllows", NEVER_ALLOWS_POD.text, _OR_SURGE)
 OVERLAP = Why(
     "BudgetsOverlap",
     "{pods}: The pod is selected by more than one PDB: {budgets}{said}",
@@ -115,13 +122,23 @@ def up_to_date(budget: PodDisruptionBudget) -> bool:
     return budget.status.observed_generation >= budget.metadata.generation
 
 
-def never_allowing(budgets: Iterable[PodDisruptionBudget]) -> list[Reason]:
-    """Names the PDBs that refuse even when all of their pods are ready."""
-    hopeless = sorted(filter(_never_allows, budgets), key=lambda budget: budget.key)
-    return [NEVER_ALLOWS(budget=budget.key, sums=_sums(budget)) for budget in hopeless]
+def never_allowing(budgets: Iterable[PodDisruptionBudget], surge_helps: Container[str] = ()) -> list[Reason]:
+    """Names the PDBs that refuse even when all of their pods are ready. `surge_helps` has some keys."""
+    hopeless = sorted(filter(never_allows, budgets), key=lambda budget: budget.key)
+    return [
+        (NEEDS_SURGE if budget.key in surge_helps else NEVER_ALLOWS)(budget=budget.key, sums=_sums(budget))
+        for budget in hopeless
+    ]
 
 
-def _never_allows(budget: PodDisruptionBudget) -> bool:
+def allows_surge(budgets: list[PodDisruptionBudget]) -> bool:
+    """Whether a pod's PDBs would let it go with all of their pods ready, and one more."""
+    return len(budgets) < 2 and not any(
+        never_allows(each) and each.status.desired_healthy > each.status.expected_pods for each in budgets
+    )
+
+
+def never_allows(budget: PodDisruptionBudget) -> bool:
     return up_to_date(budget) and 0 < budget.status.expected_pods <= budget.status.desired_healthy
 
 
@@ -137,11 +154,16 @@ def _sums(budget: PodDisruptionBudget) -> str:
 
 def needs_person(pod: Pod, budgets: list[PodDisruptionBudget]) -> bool:
     """Whether no wait can make these budgets allow the eviction."""
-    return len(budgets) > 1 or (_never_allows(budgets[0]) and pod.ready)
+    return len(budgets) > 1 or (never_allows(budgets[0]) and pod.ready)
 
 
 def diagnose(
-    pod: Pod, budgets: list[PodDisruptionBudget], words: str = "", without_room: Container[str] = ()
+    pod: Pod,
+    budgets: list[PodDisruptionBudget],
+    words: str = "",
+    without_room: Container[str] = (),
+    *,
+    surge_helps: bool = False,
 ) -> tuple[Rank, Reason]:
     """Why these budgets refuse the pod. `words` are the server's, if it was asked.
 
@@ -154,8 +176,9 @@ def diagnose(
     (budget,) = budgets
     if not pod.ready:
         return Rank.REFUSED, POD_UNREADY(budget=budget.key, said=said)
-    if _never_allows(budget):
-        return Rank.NEEDS_PERSON, NEVER_ALLOWS_POD(budget=budget.key, sums=_sums(budget), said=said)
+    if never_allows(budget) and not (pod.is_detached and allows_surge(budgets)):
+        why = NEEDS_SURGE_POD if surge_helps else NEVER_ALLOWS_POD
+        return Rank.NEEDS_PERSON, why(budget=budget.key, sums=_sums(budget), said=said)
     if budget.key in without_room:
         return Rank.REFUSED, NO_ROOM(budget=budget.key, said=said)
     return Rank.REFUSED, EXHAUSTED(budget=budget.key, said=said)

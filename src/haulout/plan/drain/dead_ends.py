@@ -11,6 +11,7 @@ from haulout.plan.drain.budgets import diagnose, draws_on, needs_person, up_to_d
 from haulout.plan.drain.findings import Findings, Rank
 from haulout.plan.drain.lookahead import Forecast
 from haulout.plan.drain.returns import tolerates_cordon
+from haulout.plan.drain.surgeable import REFUSED
 from haulout.plan.drain.verdicts import UNMANAGED_WAITS
 
 _BUILT_IN_OWNERS = ("v1", "apps/v1", "batch/v1")
@@ -20,6 +21,13 @@ NO_OTHER_NODE = Why(
     "{pods}: PDB {budget} keeps the pod running, and no other node can take it",
     f"Add or uncordon a node, relax the PDB, label the pod {names.DRAIN_LABEL}=skip so that it goes down "
     "with the host, or set `drain.onTimeout: DeletePods`",
+    stalls=True,
+    category=Category.NODE_DEGRADED,
+)
+NOWHERE_TO_SURGE = Why(
+    "NoOtherNode",
+    "{pods}: The pod must be replaced before it is evicted, and no other node can take the replacement",
+    f"Add or uncordon a node, or label the pod {names.DRAIN_LABEL}=drain to have it evicted first",
     stalls=True,
     category=Category.NODE_DEGRADED,
 )
@@ -43,9 +51,13 @@ def dead_end(
     """
     findings = Findings()
     for verdict in ahead.verdicts:
-        if verdict.wait and verdict.wait.why is UNMANAGED_WAITS and not verdict.pod.deleting:
+        if verdict.wait and verdict.wait.why in (UNMANAGED_WAITS, REFUSED) and not verdict.pod.deleting:
             findings.add(Rank.NEEDS_PERSON, verdict.wait, verdict.pod.key)
-    unmanaged = bool(findings.groups)
+    must_stay = bool(findings.groups)
+    # The replacement of a detached pod may have found its place before the other nodes closed.
+    unplaced = [each.pod.key for each in ahead.verdicts if each.surgeable and not can_move(each.pod)]
+    for key in unplaced:
+        findings.add(Rank.NEEDS_PERSON, NOWHERE_TO_SURGE(), key)
     covered = [each for each in _at_risk(ahead) if not _is_operated(*each) or is_alone(each[0])]
     stranded = _stranded(covered, can_move)
     asked = set()
@@ -53,9 +65,10 @@ def dead_end(
         if stranded and pod.key in stranded:
             findings.add(Rank.NEEDS_PERSON, NO_OTHER_NODE(budget=budgets[0].key), pod.key)
         elif needs_person(pod, budgets):
-            findings.add(*diagnose(pod, budgets), pod.key)
+            findings.add(*diagnose(pod, budgets, surge_helps=pod.key in ahead.surge_helps), pod.key)
             asked.add(pod.key)
-    return DeadEnd(findings.reasons(), unmanaged or (bool(stranded) and not deletes), frozenset(asked))
+    certain = must_stay or (bool(stranded or unplaced) and not deletes)
+    return DeadEnd(findings.reasons(), certain, frozenset(asked))
 
 
 def _at_risk(ahead: Forecast) -> list[tuple[Pod, list[PodDisruptionBudget]]]:

@@ -9,9 +9,18 @@ from haulout.api.external.workloads import Pod, PodDisruptionBudget
 from haulout.plan.core.actions import Evict
 from haulout.plan.core.snapshot import EvictionAnswer
 from haulout.plan.drain.answers import BY_BUDGET, KINDS, LEAVING, meaning, retry_time
-from haulout.plan.drain.budgets import Budgets, diagnose, draws_on, exempt, read_budgets, up_to_date
+from haulout.plan.drain.budgets import (
+    Budgets,
+    diagnose,
+    draws_on,
+    exempt,
+    needs_person,
+    read_budgets,
+    up_to_date,
+)
 from haulout.plan.drain.findings import Rank
 from haulout.plan.drain.returns import Returns, owner_of
+from haulout.plan.drain.surgeable import surge_would_help
 from haulout.plan.drain.verdicts import Survey
 
 IN_FLIGHT = 32
@@ -66,9 +75,11 @@ class Evictor:
             budgets = covering or []
             if kind == "budget" and len(budgets) == 1:
                 words = latest_words.setdefault(budgets[0].key, words)
-                findings.add(
-                    *diagnose(pod, budgets, words, self._without_room(pod.metadata.namespace)), pod.key
+                stuck = self._without_room(pod.metadata.namespace)
+                helps = needs_person(pod, budgets) and surge_would_help(
+                    self._survey.snapshot, pod, budgets, self._survey.order
                 )
+                findings.add(*diagnose(pod, budgets, words, stuck, surge_helps=helps), pod.key)
             elif kind == "overlap" and len(budgets) > 1:
                 findings.add(*diagnose(pod, budgets, words), pod.key)
             else:
@@ -144,6 +155,8 @@ class Evictor:
             pod.metadata.uid,
             grace_seconds=order.grace_seconds,
             delete=order.delete_pods,
+            # Once the pod is given back its replacement may be deleted, so a late request must fail.
+            only_version=pod.metadata.resource_version if pod.is_detached else "",
             asked_at=self._survey.now,
             pod_version=pod.metadata.resource_version,
             budget_versions=budget_versions,

@@ -10,12 +10,22 @@ from haulout.api.external.core import Node
 from haulout.api.external.workloads import Pod, PodDisruptionBudget
 from haulout.plan.core.reasons import Reason
 from haulout.plan.core.snapshot import Input, Snapshot
-from haulout.plan.drain.budgets import Budgets, diagnose, draws_on, exempt, index_budgets, never_allowing
+from haulout.plan.drain.budgets import (
+    Budgets,
+    allows_surge,
+    diagnose,
+    draws_on,
+    exempt,
+    index_budgets,
+    needs_person,
+    never_allowing,
+)
 from haulout.plan.drain.findings import Findings, Rank
 from haulout.plan.drain.indexes import once_for_each
 from haulout.plan.drain.order import DrainOrder
 from haulout.plan.drain.planner import note_wait
 from haulout.plan.drain.returns import tolerates_cordon
+from haulout.plan.drain.surgeable import surge_would_help
 from haulout.plan.drain.verdicts import COMPLETING, LAST, RULE_BROKEN, Survey, Verdict
 
 
@@ -29,9 +39,11 @@ class Forecast:
     _fingerprint: Callable[[], str] = field(compare=False)
     verdicts: tuple[Verdict, ...] = ()
     covered: tuple[tuple[Pod, list[PodDisruptionBudget]], ...] = ()
-    """The pods to evict that PDBs select, with those PDBs."""
+    """The pods to evict that PDBs select, with those PDBs. Those that a surge gets past them are left out."""
     depends_on_start: bool = False
     """A rule has a timeout, which counts from the start of the drain."""
+    surge_helps: frozenset[str] = frozenset()
+    """The keys of the pods that their PDB never lets go, and that a surge would move."""
 
     @property
     def fingerprint(self) -> str:
@@ -91,9 +103,10 @@ def _forecast(survey: Survey, since: datetime | None) -> Forecast:
         if findings.require(PodDisruptionBudget, found):
             budgets = index_budgets(found)
     draws: dict[str, int] = {}
-    contested, covered = set(), []
+    contested, covered, surge_helps = set(), [], set()
+    surging = {verdict.pod.key for verdict in leaving if verdict.surges}
     for pod in evicted:
-        if not (covering := budgets.covering(pod)):
+        if not (covering := budgets.covering(pod)) or (pod.key in surging and allows_surge(covering)):
             continue
         covered.append((pod, covering))
         refused = len(covering) > 1
@@ -105,7 +118,9 @@ def _forecast(survey: Survey, since: datetime | None) -> Forecast:
                 if allowed < 2 * count:
                     contested.add(key)
         if refused:
-            findings.add(*diagnose(pod, covering), pod.key)
+            if needs_person(pod, covering) and surge_would_help(snapshot, pod, covering, survey.order):
+                surge_helps.add(pod.key)
+            findings.add(*diagnose(pod, covering, surge_helps=pod.key in surge_helps), pod.key)
 
     known = not (findings.loading or findings.unreadable)
     return Forecast(
@@ -117,6 +132,7 @@ def _forecast(survey: Survey, since: datetime | None) -> Forecast:
         verdicts=tuple(survey.verdicts),
         covered=tuple(covered),
         depends_on_start=survey.depends_on_start,
+        surge_helps=frozenset(surge_helps),
     )
 
 
@@ -140,6 +156,9 @@ def _fingerprint(
     for verdict in (each for each in survivors if each.order <= reached):
         pod = verdict.pod
         facts.add(f"{pod.metadata.uid} {verdict.order} {verdict.wait and verdict.wait.code}")
+        if verdict.surges:
+            facts.add(f"{pod.metadata.uid} surges")
+            continue  # The surge itself moves its PDB's figures.
         for budget in budgets.covering(pod) if not (verdict.wait or exempt(pod)) else ():
             passes = not draws_on(pod, budget) or budget.status.disruptions_allowed > refills[budget.key]
             meta = budget.metadata

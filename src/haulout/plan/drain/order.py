@@ -22,8 +22,16 @@ class DrainOrder:
     """The keys of Haulout's own controller pods that have nowhere else to run."""
     only: frozenset[str] | None = None
     """While the drain cannot finish: the keys of the only pods that may be asked to leave."""
+    pool: str = ""
+    """Recorded on the pods that it detaches."""
+    urgent: bool = False
+    """The host goes down whether or not the drain ends, so a pod that cannot be surged is evicted."""
 
     # The rest is for `haulout drain`.
+    by_hand: bool = False
+    """A pod that cannot be surged fails the drain before it begins, and `delete_pods` waits for surges."""
+    surge_all: bool = False
+    """Surge every pod that allows it, and evict the others."""
     grace_seconds: int | None = None
     pod_selector: str = ""
     protect_unmanaged: bool = False

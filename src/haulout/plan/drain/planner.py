@@ -6,14 +6,17 @@ from datetime import datetime, timedelta
 
 from haulout.api.external.core import Node
 from haulout.api.external.workloads import Pod
-from haulout.plan.core.actions import Evict
+from haulout.plan.core.actions import Evict, Patch
 from haulout.plan.core.reasons import Reason, Why
 from haulout.plan.core.snapshot import Snapshot
 from haulout.plan.drain.answers import FORBIDDEN, LEAVING, REJECTED
+from haulout.plan.drain.detaching import reattach
 from haulout.plan.drain.evictions import Evictor
 from haulout.plan.drain.findings import Findings, Rank
 from haulout.plan.drain.order import DrainOrder
 from haulout.plan.drain.returns import Returns
+from haulout.plan.drain.surge import Surges
+from haulout.plan.drain.surgeable import MAY_NOT_LIST, REFUSED
 from haulout.plan.drain.verdicts import EMPTY_DIR, UNMANAGED, Survey, Verdict
 from haulout.plan.drain.volumes import await_volumes
 
@@ -60,6 +63,10 @@ class Drain:
     wake: datetime | None
     remaining: tuple[str, ...] = ()
     """The keys of the pods that are still to go."""
+    patches: tuple[Patch, ...] = ()
+    """They detach pods from their ReplicaSets, or give them back."""
+    not_surged: tuple[tuple[str, Reason], ...] = ()
+    """The keys of the pods that leave now without the surge that would have been better, and why."""
 
 
 def plan_drain(snapshot: Snapshot, node: Node, order: DrainOrder, now: datetime) -> Drain:
@@ -79,6 +86,10 @@ def plan_drain(snapshot: Snapshot, node: Node, order: DrainOrder, now: datetime)
             leaving.append(verdict)
 
     evictions: tuple[Evict, ...] = ()
+    # A label or a rule may have changed since the pod was detached.
+    kept = [*left, *(each.pod for each in survey.verdicts if each.stays or each.wait)]
+    patches = [patch for pod in kept if (patch := reattach(pod))]
+    not_surged: tuple[tuple[str, Reason], ...] = ()
     only_waiting = False
     if survey.held:
         pass
@@ -89,12 +100,17 @@ def plan_drain(snapshot: Snapshot, node: Node, order: DrainOrder, now: datetime)
         # Terminating pods count, so that the next order starts only once this one is gone.
         lowest = min(verdict.order for verdict in leaving)
         batch = [verdict for verdict in leaving if verdict.order == lowest]
-        due = [verdict.pod for verdict in batch if not note_wait(findings, verdict, now)]
+        due = [verdict for verdict in batch if not note_wait(findings, verdict, now)]
         if order.only is not None:
-            for pod in (pod for pod in due if pod.key not in order.only):
+            for pod in (each.pod for each in due if each.pod.key not in order.only):
                 findings.add(Rank.LATER, HELD_BACK(), pod.key)
-            due = [pod for pod in due if pod.key in order.only]
-        evictions = Evictor(survey, returns).evictions(due)
+            due = [each for each in due if each.pod.key in order.only]
+        if any(each.surges for each in due):
+            surges = Surges(survey)
+            due = [each for each in due if surges.may_leave(each)]
+            patches += surges.patches
+        not_surged = tuple((each.pod.key, each.not_surged) for each in due if each.not_surged)
+        evictions = Evictor(survey, returns).evictions([each.pod for each in due])
         # Without a kubelet no pod can report that it has finished, so that wait must count.
         only_waiting = not (findings.blocked or order.unreachable) and all(v.completing for v in batch)
         for verdict in leaving:
@@ -114,12 +130,15 @@ def plan_drain(snapshot: Snapshot, node: Node, order: DrainOrder, now: datetime)
         pod_uids=frozenset(pod.metadata.uid for pod in survey.pods),
         wake=findings.wake,
         remaining=tuple(sorted([*survey.undecided, *(verdict.pod.key for verdict in leaving)])),
+        patches=tuple(patches),
+        not_surged=not_surged,
     )
 
 
 def hopeless(reasons: Iterable[Reason]) -> bool:
     """Whether a one-off drain should give up: it needs other flags or other rights."""
-    return any(reason.why in (UNMANAGED, EMPTY_DIR, FORBIDDEN, REJECTED) for reason in reasons)
+    final = (UNMANAGED, EMPTY_DIR, FORBIDDEN, REJECTED, REFUSED, MAY_NOT_LIST)
+    return any(reason.why in final for reason in reasons)
 
 
 def note_wait(findings: Findings, verdict: Verdict, now: datetime) -> bool:

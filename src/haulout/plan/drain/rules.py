@@ -26,8 +26,8 @@ class Match(NamedTuple):
 def rule_problem(rule: DrainRule) -> str | None:
     """Why the rule cannot be evaluated, if it cannot."""
     drain = rule.spec.drain
-    if drain.order is not None and drain.behavior != "Drain":
-        return "order is only for behavior Drain"
+    if drain.order is not None and drain.behavior not in ("Drain", "Surge"):
+        return "order is only for behavior Drain or Surge"
     if drain.timeout_seconds is not None and drain.behavior != "WaitCompleted":
         return "timeoutSeconds is only for behavior WaitCompleted"
     return next(filter(None, (selector.problem() for selector in _selectors(rule))), None)

@@ -9,14 +9,15 @@ from typing import NamedTuple
 from haulout.api import limits, names
 from haulout.api.durations import exact_seconds
 from haulout.api.external.core import Node
-from haulout.api.external.workloads import DaemonSet, Pod
+from haulout.api.external.workloads import DaemonSet, Deployment, Pod
 from haulout.api.policy import DrainRule
 from haulout.plan.core.reasons import Category, Reason, Why
 from haulout.plan.core.snapshot import Snapshot
-from haulout.plan.drain.findings import Findings, Rank, quoted
+from haulout.plan.drain.findings import READING, Findings, Rank, quoted
 from haulout.plan.drain.indexes import once_for_each
 from haulout.plan.drain.order import DrainOrder
 from haulout.plan.drain.rules import Rulebook
+from haulout.plan.drain.surgeable import NOT_SURGED, POSTPONED, REFUSED, Surgeable, judge_surge
 
 LAST = 2**31
 """Above every order that a rule can give."""
@@ -78,6 +79,12 @@ class Verdict(NamedTuple):
     by_rule: bool = False
     unmanaged: bool = False
     """No controller would replace it."""
+    surges: bool = False
+    """It is evicted only once its replacement is available."""
+    surgeable: Surgeable | None = None
+    """For a pod that surges, until it is detached."""
+    not_surged: Reason | None = None
+    """Why it is evicted at once, although a surge would have been better."""
 
     @property
     def completing(self) -> bool:
@@ -177,7 +184,40 @@ class Survey:
         verdict = verdict._replace(unmanaged=True) if unmanaged else verdict
         if (self.order.protect_unmanaged or self.order.protect_empty_dirs) and verdict.evicts:
             self._protect(verdict)
+        label = pod.metadata.labels.get(names.DRAIN_LABEL, "").lower()
+        if verdict.surges or label == "surge" or self.order.surge_all or pod.is_detached:
+            return self._with_surge(verdict, label)
         return verdict
+
+    def _with_surge(self, verdict: Verdict, label: str) -> Verdict | None:
+        """A surge changes how a pod is evicted, and never whether or when."""
+        pod, order, plain = verdict.pod, self.order, verdict._replace(surges=False)
+        if verdict.stays or verdict.wait or pod.deleting or label == "drain" or order.unreachable:
+            return plain
+        if pod.is_detached:
+            return verdict._replace(surges=not verdict.unmanaged, source=verdict.source or "already detached")
+        if not pod.ready:  # There is nothing to keep alive.
+            return plain
+        required = (verdict.surges or label == "surge") and not order.urgent
+        if label == "surge" and not verdict.surges:
+            plain = plain._replace(source=verdict.source or f"label {names.DRAIN_LABEL}")
+        doubts = Findings() if order.urgent else self.findings
+        found = judge_surge(self.snapshot, pod, order, doubts)
+        if found is None:
+            if order.urgent and doubts.loading:
+                self.findings.add(Rank.UNDER_WAY, READING(kind=Deployment.KIND))
+            return plain if order.urgent and not doubts.loading else None
+        if isinstance(found, str):
+            if not required:
+                return plain._replace(not_surged=NOT_SURGED(because=found))
+            if order.by_hand:
+                self.findings.add(Rank.NEEDS_PERSON, REFUSED(because=found), pod.key)
+                return None
+            return plain._replace(wait=REFUSED(because=found))
+        if state := found.unsettled:
+            wait = POSTPONED(deployment=found.deployment.key, state=state)
+            return plain if order.urgent else plain._replace(wait=wait)
+        return plain._replace(surges=True, surgeable=found)
 
     def _daemon_set_exists(self, key: str) -> bool | None:
         if DaemonSet in self.order.without:
@@ -212,7 +252,8 @@ class Survey:
             return None
         drain, source = match.rule.spec.drain, f"DrainRule {match.name}"
         if drain.behavior != "WaitCompleted":
-            return Verdict(pod, drain.order or 0, source, stays=drain.behavior == "Skip", by_rule=True)
+            stays, surges = drain.behavior == "Skip", drain.behavior == "Surge"
+            return Verdict(pod, drain.order or 0, source, stays=stays, by_rule=True, surges=surges)
         if drain.timeout_seconds is None:
             return Verdict(pod, source=source, wait=COMPLETING(source=source), by_rule=True)
         self.depends_on_start = True

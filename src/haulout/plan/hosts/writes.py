@@ -15,6 +15,7 @@ from haulout.plan.hosts.offboarding import (
 )
 from haulout.plan.hosts.outdated import hosts_to_taint
 from haulout.plan.model.cluster import Pass
+from haulout.plan.model.detached import refused_returns
 from haulout.plan.model.host import Host, HostPlan
 from haulout.plan.model.node_lease import keep_lease
 from haulout.plan.model.node_marks import DesiredNodeState, is_at_rest, mark, must_be_cordoned, next_recordon
@@ -70,8 +71,9 @@ def _with_refusals(run: Pass, plan: HostPlan) -> HostPlan:
         key for key in ((host,) if plan.host.stored.spec.attempt else (host, node)) if run.is_stuck_on(key)
     ]
     refusals = (run.lasting_refusal(key) if key in stuck else run.refusal(key) for key in (host, node))
-    reasons = plan.reasons.plus(tuple(filter(None, refusals)))
-    return plan._replace(reasons=reasons, needs_person=plan.needs_person or bool(stuck))
+    detached = refused_returns(run, plan.host.name)
+    reasons = plan.reasons.plus((*filter(None, refusals), *detached))
+    return plan._replace(reasons=reasons, needs_person=plan.needs_person or bool(stuck or detached))
 
 
 def _slot_and_cordon(spec: HostSpec) -> tuple[str, bool]:

@@ -27,6 +27,7 @@ def drain_order(
         start or run.now,
         wait_for_unmanaged=pool.spec.disruption.drain.unmanaged_pods == "Wait",
         staying=_stranded_controllers(run, member),
+        pool=pool.name,
     )
 
 

@@ -13,6 +13,7 @@ from haulout.plan.core.objects import add_finalizer, drop_finalizer, has_finaliz
 from haulout.plan.core.reasons import Why
 from haulout.plan.drivers import driver_for
 from haulout.plan.model.cluster import Pass
+from haulout.plan.model.detached import has_detached_pods
 from haulout.plan.model.pool import Pool, PoolDecision
 from haulout.plan.pools.findings import Findings
 from haulout.plan.pools.requests import remember, unhandled
@@ -115,6 +116,8 @@ def finish_deletion(run: Pass, pool: Pool) -> None:
     if not pool.releasing or pool.hosts or pool.gone or pool.unreadable:
         return
     if any(member.marks.pool == pool.name for member in run.nodes.values()):
+        return
+    if has_detached_pods(run, pool.name):
         return
     ours = [
         revision for revision in pool.revisions.values() if has_finalizer(revision) or not revision.deleting

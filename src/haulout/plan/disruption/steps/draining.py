@@ -85,6 +85,8 @@ def order_for(run: Pass, pool: Pool, host: HostStep, attempt: Attempt, start: da
 
 def carry_out(run: Pass, host: HostStep, drain: Drain, start: datetime) -> None:
     run.plan.actions += drain.evictions
+    for patch in drain.patches:
+        run.write(patch)
     run.plan.wake_at(drain.wake)
     # A quick drain is not worth writing to the host's status.
     if drain.blocked or drain.only_waiting or run.reached(start, _ROUTINE_SECONDS):
@@ -114,7 +116,7 @@ def _drain(run: Pass, pool: Pool, host: HostStep, attempt: Attempt, start: datet
     order, dead_end = held_by_dead_end(run, pool, host.member, order)
     drain = plan_drain(run.snapshot, host.member.node, order, run.now)
     if not record_before_drain(run, pool, host):
-        drain = dataclasses.replace(drain, evictions=())
+        drain = dataclasses.replace(drain, evictions=(), patches=())
     if drain.done:
         _grant(run, pool, host, attempt, drain)
         return

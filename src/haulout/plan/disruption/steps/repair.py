@@ -120,7 +120,7 @@ def _is_drained_enough(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) 
         return False
     unreachable = host.member.unreachable
     order = dataclasses.replace(order_for(run, pool, host, attempt, start), unreachable=unreachable)
-    drain = plan_drain(run.snapshot, host.member.node, order, run.now)
+    drain = plan_drain(run.snapshot, host.member.node, dataclasses.replace(order, urgent=True), run.now)
     patience = min(pool.spec.disruption.drain.timeout_seconds or _DRAIN_SECONDS, _DRAIN_SECONDS)
     # A pod that is refused on a dead node is freed by the fence, and by nothing else.
     if drain.done or (unreachable and not drain.under_way) or run.reached(start, patience):
