@@ -5,14 +5,16 @@ import dataclasses
 import pytest
 from msgspec.structs import replace
 
+from haulout.plan import reconcile
 from haulout.plan.core import reasons
 from haulout.plan.core.result import Plan
 from haulout.plan.disruption import budget
 from haulout.plan.disruption.gates import host, pool, repair, table
-from haulout.plan.drain import verdicts
+from haulout.plan.drain import surge, verdicts
 from haulout.plan.model import node_marks as marks
 from haulout.plan.pools import target
 from haulout.runtime.proof import Proof
+from tests.simulation import sweeps
 from tests.simulation.admin import health
 from tests.simulation.promises import Breach
 from tests.simulation.scenarios.test_lost_inputs import silence, slow_drain
@@ -133,6 +135,21 @@ def test_a_grant_on_the_word_of_a_silent_watch_is_caught(world, monkeypatch):
     world.admin.quarantine(image)
     with pytest.raises(Breach, match="contained: w-1 is granted a reboot despite quarantine"):
         world.run(1500)
+
+
+def test_a_pod_that_is_left_detached_is_caught(world, monkeypatch):
+    monkeypatch.setattr(reconcile, "reattach_pods", lambda run: None)
+    sweeps.surge_that_is_undone(world)
+    with pytest.raises(Breach, match="clean: pod shop/solo-1 is left detached"):
+        world.finish()
+
+
+def test_an_eviction_before_the_replacement_is_caught(world, monkeypatch):
+    monkeypatch.setattr(surge, "_is_replaced", lambda app, record: True)
+    sweeps.surge(world)
+    world.admin.api.remove("PodDisruptionBudget", "shop/solo")
+    with pytest.raises(Breach, match="drained: pod solo-1 is evicted before its replacement"):
+        world.finish()
 
 
 def broken_promise(seed):

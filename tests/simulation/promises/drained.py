@@ -112,7 +112,7 @@ class Drained(Judge):
             return
         pod = entry.old.decode(Pod)
         app, name = self.world.workloads.app_of(pod), pod.spec.node_name
-        if entry.new and not entry.new.decode(Pod).deleting:
+        if app and self._verb == "patch":
             if names.POD_HASH_LABEL not in entry.new.meta["labels"]:
                 self.require(app.surges, f"pod {pod.name} is detached, and nobody asked for a surge")
                 self._asked_to_leave.add(pod.key)

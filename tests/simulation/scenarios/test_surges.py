@@ -4,7 +4,9 @@ import pytest
 
 from haulout.api import names
 from haulout.api.external.workloads import Pod
+from haulout.api.host import Step
 from tests.simulation.admin import health
+from tests.simulation.link import Mishap
 from tests.simulation.workloads import App, surging
 from tests.simulation.world import World
 
@@ -88,6 +90,19 @@ def test_a_drain_that_ends_early_gives_the_pod_back(world, end):
     end(world)
     world.run(45)
     assert (world.workloads.detached(), pods(world), ready_counts(world)) == ([], ["solo-1"], {1})
+
+
+@pytest.mark.parametrize("write", range(12))
+def test_a_pool_that_is_deleted_at_any_write_of_a_surge_goes_after_its_detached_pod(world, write):
+    start(world, surging(prefers=("w-1",))).starts = bool(write % 2)
+    world.admin.request("w", "reboot", "w-1")
+    world.run_to("w-1", Step.DRAINING)
+    last = world.effects + write
+    world.run(60, until=lambda: world.effects >= last)
+    world.admin.delete("HostPool", "w")
+    world.fate_of_effect = lambda number, author: Mishap.CRASH_AFTER if number == last + 3 else None
+    world.run_until(lambda: world.pool("w") is None)
+    assert (world.workloads.detached(), min(ready_counts(world))) == ([], 1)
 
 
 def test_a_pool_that_cannot_be_read_gives_the_pod_back():
