@@ -33,23 +33,25 @@ def bootc_rollout(world):
     world.admin.edit("w", bootc={"image": world.admin.publish(), "files": files(a="1")})
 
 
-def _surge(world, **spec):
-    _pool(world, 2, **spec)
+def surge(world):
+    _pool(world, 2)
     world.workloads.add(app := surging(prefers=("w-1",)))
     world.run(10)
-    world.roll_out("w")
+    world.admin.request("w", "reboot", "w-1")
     return app
 
 
-def surge(world):
-    _surge(world)
-    world.run_to("w-1", Step.DRAINING)
-
-
 def surge_that_is_undone(world):
-    _surge(world).starts = False
-    world.run_to("w-1", Step.DRAINING)
+    """It is paused while the replacement does not start, and begins again later."""
+    app = surge(world)
+    app.starts = False
+
+    def resume():
+        app.starts = True
+        world.admin.pause("w", False)
+
     world.timeline.after(60, lambda: world.admin.pause("w"))
+    world.timeline.after(200, resume)
 
 
 def bottlerocket_rollout(world):

@@ -139,7 +139,7 @@ def test_a_grant_on_the_word_of_a_silent_watch_is_caught(world, monkeypatch):
 
 def test_a_pod_that_is_left_detached_is_caught(world, monkeypatch):
     monkeypatch.setattr(reconcile, "reattach_pods", lambda run: None)
-    sweeps.surge_that_is_undone(world)
+    sweeps.surge(world).starts = False
     with pytest.raises(Breach, match="clean: pod shop/solo-1 is left detached"):
         world.finish()
 
