@@ -127,7 +127,7 @@ REFUSED = [
         ),
         "Exists and DoesNotExist take none",
     ),
-    (drain(behavior="Skip", order=1), "order is only for behavior Drain"),
+    (drain(behavior="Skip", order=1), "order is only for behavior Drain or Surge"),
     (drain(behavior="Drain", timeoutSeconds=1), "timeoutSeconds is only for behavior WaitCompleted"),
     (quarantine(), "set exactly one of digest, version and revision"),
     (quarantine(digest=DIGEST, version="1.2.3"), "set exactly one of digest, version and revision"),
