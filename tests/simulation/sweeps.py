@@ -12,7 +12,7 @@ from haulout.sandbox.hosts.machine import Fate, Timing
 from tests.simulation.admin import FIRST_IMAGE, files, health
 from tests.simulation.link import Mishap
 from tests.simulation.promises import Breach
-from tests.simulation.workloads import App
+from tests.simulation.workloads import App, surging
 from tests.simulation.world import World
 
 _TIMING = Timing(download=1, shutdown=1, boot=5, action=0.2)
@@ -31,6 +31,27 @@ def bootc_rollout(world):
     _pool(world, 2)
     world.workloads.add(App("web", prefers=("w-2",)))
     world.admin.edit("w", bootc={"image": world.admin.publish(), "files": files(a="1")})
+
+
+def surge(world):
+    _pool(world, 2)
+    world.workloads.add(app := surging(prefers=("w-1",)))
+    world.run(10)
+    world.admin.request("w", "reboot", "w-1")
+    return app
+
+
+def surge_that_is_undone(world):
+    """It is paused while the replacement does not start, and begins again later."""
+    app = surge(world)
+    app.starts = False
+
+    def resume():
+        app.starts = True
+        world.admin.pause("w", False)
+
+    world.timeline.after(60, lambda: world.admin.pause("w"))
+    world.timeline.after(200, resume)
 
 
 def bottlerocket_rollout(world):
@@ -78,6 +99,8 @@ def _deletion(threshold):
 SCENARIOS: dict[str, Callable] = {
     "bootc rollout": bootc_rollout,
     "bottlerocket rollout": bottlerocket_rollout,
+    "surge": surge,
+    "surge that is undone": surge_that_is_undone,
     "trip and rollback": trip_and_rollback,
     "repair by reboot": repair_by_reboot,
     "repair by fencing": repair_by_fencing,

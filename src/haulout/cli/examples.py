@@ -36,7 +36,7 @@ EXAMPLES: dict[str, tuple[str, ...]] = {
     "maintenance start": ("haulout maintenance start node-7 --reason 'Replace a disk' --expected 2h",),
     "maintenance end": ("haulout maintenance end node-7",),
     "maintenance list": ("haulout maintenance list",),
-    "drain": ("haulout drain node-7 --dry-run", "haulout drain node-7 --timeout 10m"),
+    "drain": ("haulout drain node-7 --dry-run", "haulout drain node-7 --surge --timeout 10m"),
     "uncordon": ("haulout uncordon node-7", "haulout uncordon -l pool=games"),
     "import": ("haulout import nodehealthcheck.yaml > haulout.yaml",),
     "release": ("haulout release workers", "haulout release --all --dry-run"),

@@ -125,7 +125,10 @@ SPEC: Rules = {
     ],
     (MaintenanceSpec, "reason"): [Rule(r"self.matches(r'\S')", "must say what the node is needed for")],
     (DrainBehavior, ""): [
-        Rule("!has(self.order) || self.behavior == 'Drain'", "order is only for behavior Drain"),
+        Rule(
+            "!has(self.order) || self.behavior in ['Drain', 'Surge']",
+            "order is only for behavior Drain or Surge",
+        ),
         Rule(
             "!has(self.timeoutSeconds) || self.behavior == 'WaitCompleted'",
             "timeoutSeconds is only for behavior WaitCompleted",
