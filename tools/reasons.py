@@ -34,6 +34,7 @@ _EVENTS = {
     "DeletionDecided": "A pool that is being deleted has decided whether to roll forward or back.",
     "Deployed": "Every host of the pool runs its target.",
     "FellBack": "The host came back on what it ran before its update.",
+    "GateInvalid": "A HealthGate cannot work as it is written, as when its expression does not compile.",
     "GivenBack": "The host lost its slot before it rebooted.",
     "Inconclusive": "The host's reboot says nothing for or against its release.",
     "NeverReturned": "The host did not come back from its reboot in time.",

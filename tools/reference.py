@@ -25,11 +25,18 @@ image or an unknown time zone, makes the pool `Degraded` with reason `InvalidSpe
 """
 
 _API_SERVER = "the API server refuses the object"
+_GATE_UNKNOWN = "the gate is unknown, and says why"
 # By the name in api/limits.py: what it bounds, and what happens beyond it.
 _LIMITS = {
     "POOLS": ("HostPools in a cluster", "the newest pools are `InvalidSpec`"),
     "DRAIN_RULES": ("DrainRules in a cluster", "drains wait, and say why"),
     "PLATFORM_CONFIGS": ("PlatformConfigs in a cluster", "no pool takes a change, and each says why"),
+    "HEALTH_GATES": ("HealthGates in a cluster", "the newest gates are unknown, and hold their pools"),
+    "GATE_TEXT_LENGTH": ("Characters in a gate's expression or query", _API_SERVER),
+    "GATE_OBJECTS": ("Objects that one gate matches", _GATE_UNKNOWN),
+    "GATE_CPU_MILLISECONDS": ("Milliseconds of CPU for an expression on one object", _GATE_UNKNOWN),
+    "GATE_MEMORY_BYTES": ("Memory of the process that evaluates expressions", _GATE_UNKNOWN),
+    "PROMETHEUS_REPLY_BYTES": ("One reply from Prometheus", _GATE_UNKNOWN),
     "FILES": ("Files in a pool or a PlatformConfig", _API_SERVER),
     "FILE_LENGTH": ("Characters in one file", _API_SERVER),
     "REVISION_FILE_BYTES": ("All of a pool's files, with its PlatformConfigs'", "the pool is `InvalidSpec`"),

@@ -37,6 +37,8 @@ controller:
     renewSeconds: 2
   # A controller that is stuck for this long gives up the Lease, and is restarted.
   hangSeconds: 600
+  # The only addresses that HealthGates may query, such as http://prometheus.monitoring:9090.
+  prometheusURLs: []
   # A ConfigMap whose key ca.crt holds certificates to trust for registries.
   registryCAConfigMap: ""
   # Where tags are looked up instead, such as {quay.io/team: mirror.example:5000/team}.

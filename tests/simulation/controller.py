@@ -56,7 +56,13 @@ class Controller:
     def __init__(self, world, author, on_death):
         self.link = Link(world, author, on_death)
         self.clock = world.clocks.of_new_leader()
-        self.applier = Applier(self.link, world.settings, clock=self.clock.now, resolver=_Resolver(world))
+        self.applier = Applier(
+            self.link,
+            world.settings,
+            clock=self.clock.now,
+            resolver=_Resolver(world),
+            probers=world.gates.probers,
+        )
         self.plan = None
         self.passes = 0
         self.stalled_until = {}
@@ -234,7 +240,9 @@ class Controller:
 def _subject(action):
     """An order that does not depend on hashing. The link's latencies then shuffle it by the seed."""
     if isinstance(action, Evict | Fetch):
-        return type(action).__name__, action.uid if isinstance(action, Evict) else action.subject
+        return type(action).__name__, action.uid if isinstance(action, Evict) else action.subject + getattr(
+            action, "node", ""
+        )
     return action.object.KIND, action.object.key
 
 

@@ -36,7 +36,10 @@ class Story:
         rng, world = random.Random(f"story {self.seed}"), World(self.seed)
         self.worlds.append(world)
         world.ledger.remark("story", f"seed {self.seed}, on the theme of {self.theme.name}")
-        return world, rng, build_cluster(world, rng, self.theme)
+        pools = build_cluster(world, rng, self.theme)
+        if self.theme is not ORDERLY:
+            world.gates.add_at_random(random.Random(f"gates {self.seed}"))
+        return world, rng, pools
 
     def _chaos(self):
         """Edits and faults strike between any two of Haulout's writes."""

@@ -8,9 +8,11 @@ from msgspec.structs import replace
 from haulout.plan.core import reasons
 from haulout.plan.core.result import Plan
 from haulout.plan.disruption import budget
+from haulout.plan.disruption.gates import health as health_gates
 from haulout.plan.disruption.gates import host, pool, repair, table
 from haulout.plan.drain import verdicts
 from haulout.plan.model import node_marks as marks
+from haulout.plan.model.health_gates import readings
 from haulout.plan.pools import target
 from haulout.runtime.proof import Proof
 from tests.simulation.admin import health
@@ -93,6 +95,16 @@ def every_cordon_is_ours(patch):
 @breaks("explained", CONTENTION)
 def no_way_out_is_given(patch):
     patch.setattr(reasons.Reason, "way_out", "")
+
+
+@breaks("gated", CONTENTION)
+def a_failing_gate_is_ignored(patch):
+    patch.setattr(health_gates, "_why_closed", lambda run, gate, node: None)
+
+
+@breaks("gated", CONTENTION)
+def a_stale_pass_admits_the_next_host(patch):
+    patch.setattr(readings, "_survey", lambda run, pool: readings._Hosts(frozenset(), frozenset()))
 
 
 @breaks("settles", CONTENTION)

@@ -17,6 +17,7 @@ from tests.simulation.admin import FIRST_IMAGE, FIRST_VERSION, Admin
 from tests.simulation.clocks import Clocks
 from tests.simulation.controller import Controller
 from tests.simulation.daemon_sets import DaemonSets
+from tests.simulation.gates import Gates
 from tests.simulation.ledger import Author, Ledger
 from tests.simulation.link import Mishap
 from tests.simulation.node import SimNode
@@ -69,6 +70,7 @@ class World:
         self.admin = Admin(self)
         self.workloads = Workloads(self)
         self.daemon_sets = DaemonSets(self)
+        self.gates = Gates(self)
         self.remediator = Remediator(self)
         self.promises = Promises(self, judged=judged)
         self.api.observers.append(self._broadcast)

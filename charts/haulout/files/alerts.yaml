@@ -36,6 +36,14 @@ groups:
         annotations:
           summary: A drain in pool {{ $labels.pool }} is not finishing.
           runbook_url: "docs/monitoring.md#hauloutdrainblocked"
+      - alert: HauloutGateNotPassing
+        expr: max without (instance, pod, result) (haulout_health_gate{result="Passing"}) == 0
+        for: 1h
+        labels:
+          severity: warning
+        annotations:
+          summary: HealthGate {{ $labels.gate }} has not passed for an hour, so it holds updates and reboots.
+          runbook_url: "docs/monitoring.md#hauloutgatenotpassing"
       - alert: HauloutRepairHeldLong
         expr: >-
           max without (instance, pod, reason) (haulout_pool_repair_held)

@@ -69,6 +69,9 @@ spec:
             {{- if $values.adoptBootcPools }}
             - --adopt-bootc-pools
             {{- end }}
+            {{- range $values.prometheusURLs }}
+            - {{ printf "--prometheus-url=%s" . | quote }}
+            {{- end }}
             {{- if $values.registryCAConfigMap }}
             - --registry-ca-file=/etc/haulout/registry/ca.crt
             {{- end }}

@@ -1105,6 +1105,353 @@ spec:
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  name: healthgates.haulout.dev
+  annotations:
+    helm.sh/resource-policy: keep
+  labels:
+    app.kubernetes.io/name: haulout
+spec:
+  group: haulout.dev
+  scope: Cluster
+  names:
+    kind: HealthGate
+    listKind: HealthGateList
+    plural: healthgates
+    singular: healthgate
+    categories:
+    - haulout
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Passing
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Passing")].status
+    - name: Reason
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Passing")].reason
+    - name: Judges
+      type: boolean
+      jsonPath: .spec.judgesRelease
+    - name: Message
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Passing")].message
+      priority: 1
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        description: A check of Kubernetes objects or of Prometheus that must pass before the next host is disrupted.
+        type: object
+        required:
+        - spec
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            type: object
+            properties:
+              poolSelector:
+                description: A Kubernetes label selector. An empty one matches everything. Selects pools by their labels.
+                type: object
+                properties:
+                  matchLabels:
+                    type: object
+                    maxProperties: 64
+                    additionalProperties:
+                      type: string
+                      maxLength: 63
+                    x-kubernetes-validations:
+                    - rule: self.all(key, key.matches(r'^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[[:alnum:]]([-\w.]{0,61}[[:alnum:]])?$'))
+                      message: every key must be a label key
+                    - rule: self.all(key, self[key].matches(r'^([[:alnum:]]([-\w.]{0,61}[[:alnum:]])?)?$'))
+                      message: every value must be a label value
+                  matchExpressions:
+                    type: array
+                    maxItems: 64
+                    items:
+                      type: object
+                      required:
+                      - key
+                      - operator
+                      properties:
+                        key:
+                          type: string
+                          maxLength: 320
+                          x-kubernetes-validations:
+                          - rule: self.matches(r'^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[[:alnum:]]([-\w.]{0,61}[[:alnum:]])?$')
+                            message: must be a label key
+                        operator:
+                          type: string
+                          enum:
+                          - DoesNotExist
+                          - Exists
+                          - In
+                          - NotIn
+                        values:
+                          type: array
+                          maxItems: 256
+                          items:
+                            type: string
+                            maxLength: 63
+                          x-kubernetes-validations:
+                          - rule: self.all(value, value.matches(r'^([[:alnum:]]([-\w.]{0,61}[[:alnum:]])?)?$'))
+                            message: every value must be a label value
+                      x-kubernetes-validations:
+                      - rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
+                        message: In and NotIn need values; Exists and DoesNotExist take none
+                x-kubernetes-map-type: atomic
+              resource:
+                description: Kubernetes objects, which the controller watches.
+                type: object
+                required:
+                - apiVersion
+                - kind
+                - expression
+                properties:
+                  apiVersion:
+                    type: string
+                    minLength: 1
+                    maxLength: 253
+                    x-kubernetes-validations:
+                    - rule: self.matches(r'^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[a-z0-9]([-a-z0-9]*[a-z0-9])?$')
+                      message: must be VERSION or GROUP/VERSION
+                  kind:
+                    type: string
+                    minLength: 1
+                    maxLength: 63
+                    x-kubernetes-validations:
+                    - rule: self.lowerAscii() != 'secret'
+                      message: a gate never reads Secrets
+                  expression:
+                    description: CEL that must be true of each `object`. With `judgesRelease`, it may use the node's name, `node`.
+                    type: string
+                    minLength: 1
+                    maxLength: 4096
+                  namespace:
+                    description: Every namespace if omitted.
+                    type: string
+                    maxLength: 63
+                    x-kubernetes-validations:
+                    - rule: self.matches(r'^([a-z0-9]([-a-z0-9]*[a-z0-9])?)?$')
+                      message: must be the name of a namespace
+                  name:
+                    type: string
+                    minLength: 1
+                    maxLength: 253
+                  selector:
+                    description: A Kubernetes label selector. An empty one matches everything.
+                    type: object
+                    properties:
+                      matchLabels:
+                        type: object
+                        maxProperties: 64
+                        additionalProperties:
+                          type: string
+                          maxLength: 63
+                        x-kubernetes-validations:
+                        - rule: self.all(key, key.matches(r'^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[[:alnum:]]([-\w.]{0,61}[[:alnum:]])?$'))
+                          message: every key must be a label key
+                        - rule: self.all(key, self[key].matches(r'^([[:alnum:]]([-\w.]{0,61}[[:alnum:]])?)?$'))
+                          message: every value must be a label value
+                      matchExpressions:
+                        type: array
+                        maxItems: 64
+                        items:
+                          type: object
+                          required:
+                          - key
+                          - operator
+                          properties:
+                            key:
+                              type: string
+                              maxLength: 320
+                              x-kubernetes-validations:
+                              - rule: self.matches(r'^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[[:alnum:]]([-\w.]{0,61}[[:alnum:]])?$')
+                                message: must be a label key
+                            operator:
+                              type: string
+                              enum:
+                              - DoesNotExist
+                              - Exists
+                              - In
+                              - NotIn
+                            values:
+                              type: array
+                              maxItems: 256
+                              items:
+                                type: string
+                                maxLength: 63
+                              x-kubernetes-validations:
+                              - rule: self.all(value, value.matches(r'^([[:alnum:]]([-\w.]{0,61}[[:alnum:]])?)?$'))
+                                message: every value must be a label value
+                          x-kubernetes-validations:
+                          - rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
+                            message: In and NotIn need values; Exists and DoesNotExist take none
+                    x-kubernetes-map-type: atomic
+                  whenNoMatch:
+                    description: The result when no object matches.
+                    type: string
+                    enum:
+                    - Pass
+                    - Unknown
+                    default: Unknown
+                x-kubernetes-validations:
+                - rule: '[has(self.name), has(self.selector)].exists_one(x, x)'
+                  message: set exactly one of name and selector
+              prometheus:
+                description: An instant query, which the controller repeats every 10 seconds.
+                type: object
+                required:
+                - url
+                - query
+                properties:
+                  url:
+                    description: One of the controller's `--prometheus-url`.
+                    type: string
+                    maxLength: 1024
+                    x-kubernetes-validations:
+                    - rule: self.matches(r'^https?://[^\s@?#]+$')
+                      message: must be an http or https URL, with no login and no query
+                  query:
+                    description: The gate fails if it returns any series. With `judgesRelease`, `$node` is the node's name.
+                    type: string
+                    minLength: 1
+                    maxLength: 4096
+                  dataQuery:
+                    description: If `query` returns nothing and so does this, there is no data, and the gate is unknown.
+                    type: string
+                    minLength: 1
+                    maxLength: 4096
+                    default: count(up)
+                  secretRef:
+                    description: A Secret in Haulout's namespace. Its key `url` must be this URL.
+                    type: object
+                    required:
+                    - name
+                    properties:
+                      name:
+                        type: string
+                        minLength: 1
+                        maxLength: 253
+              passingSeconds:
+                description: How long it must pass before each slot, counted from the last host's return or the last slot.
+                type: integer
+                format: int64
+                minimum: 0
+                maximum: 2147483647
+                default: 30
+              judgesRelease:
+                description: It is also part of each updated host's soak, and a failure there counts against the release.
+                type: boolean
+                default: false
+            x-kubernetes-validations:
+            - rule: '[has(self.resource), has(self.prometheus)].exists_one(x, x)'
+              message: set exactly one of resource and prometheus
+          status:
+            type: object
+            properties:
+              observedGeneration:
+                type: integer
+                format: int64
+                minimum: 0
+                maximum: 2147483647
+              conditions:
+                description: '`Passing` is True, False or Unknown, and says what the controller saw.'
+                type: array
+                maxItems: 8
+                items:
+                  type: object
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - lastTransitionTime
+                  properties:
+                    type:
+                      type: string
+                      maxLength: 320
+                    status:
+                      type: string
+                      enum:
+                      - 'False'
+                      - 'True'
+                      - Unknown
+                    reason:
+                      type: string
+                      maxLength: 320
+                    message:
+                      type: string
+                      maxLength: 4096
+                    lastTransitionTime:
+                      type: string
+                      format: date-time
+                      maxLength: 35
+                      pattern: ^[1-9]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                    observedGeneration:
+                      type: integer
+                      format: int64
+                x-kubernetes-list-type: map
+                x-kubernetes-list-map-keys:
+                - type
+              countedSince:
+                description: 'While it passes: when the count of `passingSeconds` began.'
+                type: string
+                format: date-time
+                maxLength: 35
+                pattern: ^[1-9]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+              nodes:
+                description: 'For a gate that uses the node''s name: the nodes that it is checked for now.'
+                type: array
+                maxItems: 64
+                items:
+                  type: object
+                  required:
+                  - node
+                  - passing
+                  - reason
+                  - message
+                  - since
+                  properties:
+                    node:
+                      type: string
+                      minLength: 1
+                      maxLength: 253
+                    passing:
+                      type: string
+                      enum:
+                      - 'False'
+                      - 'True'
+                      - Unknown
+                    reason:
+                      type: string
+                      maxLength: 320
+                    message:
+                      type: string
+                      maxLength: 4096
+                    since:
+                      type: string
+                      format: date-time
+                      maxLength: 35
+                      pattern: ^[1-9]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                    countedSince:
+                      type: string
+                      format: date-time
+                      maxLength: 35
+                      pattern: ^[1-9]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
   name: platformconfigs.haulout.dev
   annotations:
     helm.sh/resource-policy: keep
@@ -1864,6 +2211,13 @@ spec:
                     description: The checks that the host already failed when it was granted its reboot.
                     type: array
                     maxItems: 256
+                    items:
+                      type: string
+                      maxLength: 320
+                  passedGates:
+                    description: Fingerprints of the HealthGates that passed before the drain. Only these can blame the release.
+                    type: array
+                    maxItems: 50
                     items:
                       type: string
                       maxLength: 320

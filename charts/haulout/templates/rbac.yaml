@@ -21,6 +21,7 @@ rules:
   resources:
   - hostpools
   - drainrules
+  - healthgates
   - platformconfigs
   - upgradesignals
   - quarantinedreleases
@@ -122,6 +123,12 @@ rules:
   - hostpools
   - hostpools/status
   - managedhosts/status
+  verbs:
+  - patch
+- apiGroups:
+  - haulout.dev
+  resources:
+  - healthgates/status
   verbs:
   - patch
 - apiGroups:
@@ -265,6 +272,32 @@ roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
   name: haulout-remediation
+subjects:
+- kind: ServiceAccount
+  name: haulout-controller
+  namespace: '{{ .Release.Namespace }}'
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: haulout-gates
+  labels:
+    app.kubernetes.io/name: haulout
+aggregationRule:
+  clusterRoleSelectors:
+  - matchLabels:
+      haulout.dev/aggregate-to-gates: 'true'
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: haulout-gates
+  labels:
+    app.kubernetes.io/name: haulout
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: haulout-gates
 subjects:
 - kind: ServiceAccount
   name: haulout-controller
@@ -490,6 +523,7 @@ rules:
   resources:
   - hostpools
   - drainrules
+  - healthgates
   - platformconfigs
   - upgradesignals
   - quarantinedreleases
@@ -611,6 +645,7 @@ rules:
   resources:
   - hostpools
   - drainrules
+  - healthgates
   - platformconfigs
   - upgradesignals
   - quarantinedreleases
@@ -750,6 +785,7 @@ rules:
   resources:
   - hostpools
   - drainrules
+  - healthgates
   - platformconfigs
   - upgradesignals
   - quarantinedreleases
@@ -862,6 +898,7 @@ rules:
   - haulout.dev
   resources:
   - drainrules
+  - healthgates
   - platformconfigs
   - upgradesignals
   - quarantinedreleases

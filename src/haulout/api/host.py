@@ -129,6 +129,8 @@ class Attempt(Model, frozen=True):
     """The same for its readiness gates and its DaemonSet and static pods, as a fingerprint."""
     failing_before: Annotated[tuple[Word, ...], Meta(max_length=RECORDED_PODS)] = ()
     """The checks that the host already failed when it was granted its reboot."""
+    passed_gates: Annotated[tuple[Word, ...], Meta(max_length=limits.HEALTH_GATES)] = ()
+    """Fingerprints of the HealthGates that passed before the drain. Only these can blame the release."""
     found_cordoned: bool = False
     """At verification, the cordon was someone else's."""
     interruptions: Count = 0

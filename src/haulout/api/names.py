@@ -22,6 +22,7 @@ STAGE_ANNOTATION = f"{GROUP}/stage"
 SERVER_TIME_ANNOTATION = f"{GROUP}/server-time"
 NODE_UID_ANNOTATION = f"{GROUP}/node-uid"
 CONTROLLER_POD_LABELS = {"app.kubernetes.io/name": "haulout", "app.kubernetes.io/component": "controller"}
+GATES_ROLE_LABEL = f"{GROUP}/aggregate-to-gates"
 PULL_SECRETS_ROLE = "haulout-pull-secrets"
 
 # Other projects' names.

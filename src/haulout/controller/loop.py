@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import datetime
@@ -59,7 +59,10 @@ class Loop:
         self._events = Events(api, names.LEADER_LEASE)
         self._tasks = asyncio.TaskGroup()
         self._eviction_turns = asyncio.Semaphore(EVICTIONS_AT_ONCE)
-        self._fetch_turns = asyncio.Semaphore(FETCHES_AT_ONCE)
+        self._fetch_turns: dict[type, asyncio.Semaphore] = defaultdict(
+            lambda: asyncio.Semaphore(FETCHES_AT_ONCE)
+        )
+        """By kind of fetch, so that a slow registry delays no HealthGate."""
         self._earned_at = 0.0
         """When the time that has gone by covers the planning done so far."""
         self._writing = 0
@@ -189,7 +192,7 @@ class Loop:
         self._evicting -= 1
 
     async def _fetch(self, request: Fetch[Any]) -> None:
-        async with self._fetch_turns:
+        async with self._fetch_turns[type(request)]:
             await self._finish(request)
 
     async def _prove(self) -> None:

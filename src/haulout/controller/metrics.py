@@ -10,6 +10,7 @@ import prometheus_client as prometheus
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from haulout.api.external.core import Lease
+from haulout.api.gate import RESULTS, HealthGate
 from haulout.api.host import Cause, HostSpec, ManagedHost, Result, Step
 from haulout.api.policy import QuarantinedRelease, UpgradeSignal
 from haulout.api.pool import HostPool, PoolStatus
@@ -156,6 +157,7 @@ class Metrics:
         yield from self._pools()
         yield from self._history()
         yield from self._policies()
+        yield self._gates()
 
     def _requests(self) -> Iterator[Metric]:
         labels = ["verb", "resource", "code"]
@@ -197,6 +199,12 @@ class Metrics:
         yield _counter("outcomes", "Attempts that rebooted a host.", ["pool", "cause", "result"], outcomes)
         repairs = {(pool,): self._repairs[pool] for pool in self._reports}
         yield _counter("repairs", "Repairs begun.", ["pool"], repairs)
+
+    def _gates(self) -> Metric:
+        gates = self._snapshot.read(HealthGate)
+        now = dict.fromkeys(gates.malformed, "Unknown") | {gate.name: gate.passing for gate in gates}
+        values = {(name, word): now[name] == truth for name in now for truth, word in RESULTS.items()}
+        return _gauge("health_gate", "1 for each HealthGate's present result.", ["gate", "result"], values)
 
     def _policies(self) -> Iterator[Metric]:
         snapshot, now = self._snapshot, self._clock() + self._snapshot.clock_lag

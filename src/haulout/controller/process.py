@@ -26,9 +26,11 @@ from haulout.kube.election import Election, Timing
 from haulout.plan.core.snapshot import Settings
 from haulout.plan.model.member import Memo
 from haulout.plan.reconcile import plan
+from haulout.probes.evaluator import Evaluator
 from haulout.runtime.applier import Applier
 from haulout.runtime.clock import SteadyClock
 from haulout.runtime.fetches import Resolves
+from haulout.runtime.probes import Probers
 
 
 class Controller:
@@ -71,8 +73,14 @@ class Controller:
         api, clock = self._api, self._clock
         timekeeper = Timekeeper(api, self._settings.namespace, clock, lambda: api.server_time)
         self._contact.shift(await timekeeper.resume())
+        evaluator = Evaluator()
         applier = Applier(
-            api, self._settings, clock=clock.now, resolver=self._resolver, contact=self._contact
+            api,
+            self._settings,
+            clock=clock.now,
+            resolver=self._resolver,
+            probers=Probers(evaluator.evaluate),
+            contact=self._contact,
         )
         planner = partial(plan, memo=Memo(), integrations=INTEGRATIONS)
         self.metrics.lead(True)
@@ -82,6 +90,7 @@ class Controller:
                 await Loop(api, applier, planner, self.metrics, clock).run()
         finally:
             self.metrics.lead(False)
+            await evaluator.stop()
 
 
 class _AllCalls(Mapping[Call, int]):

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from haulout.api import names
+from haulout.api.gate import HealthGate
 from haulout.api.host import ManagedHost
 from haulout.api.meta import Object
 from haulout.api.patch import Json
@@ -12,7 +13,7 @@ from haulout.api.state import HostPoolState, HostRevision
 from haulout.manifests import validation as rules
 from haulout.manifests.schema import object_schema
 
-USER_KINDS = (HostPool, DrainRule, PlatformConfig, UpgradeSignal, QuarantinedRelease)
+USER_KINDS = (HostPool, DrainRule, HealthGate, PlatformConfig, UpgradeSignal, QuarantinedRelease)
 OWN_KINDS = (ManagedHost, HostRevision, HostPoolState)
 KINDS: tuple[type[Object], ...] = (*USER_KINDS, *OWN_KINDS)
 
@@ -49,6 +50,12 @@ _COLUMNS: dict[type[Object], list[_Column]] = {
     DrainRule: [
         _Column("Behavior", ".spec.drain.behavior"),
         _Column("Order", ".spec.drain.order", "integer"),
+    ],
+    HealthGate: [
+        _Column("Passing", _condition("Passing", "status")),
+        _Column("Reason", _condition("Passing", "reason")),
+        _Column("Judges", ".spec.judgesRelease", "boolean"),
+        _Column("Message", _condition("Passing", "message"), wide=True),
     ],
     PlatformConfig: [_Column("Reason", ".spec.reason")],
     UpgradeSignal: [

@@ -16,7 +16,7 @@ _ADMISSION = "admissionregistration.k8s.io"
 _READ = "get list watch"
 _WRITE = f"{_READ} create patch delete"
 _EDIT = f"{_WRITE} update"
-_POLICY_KINDS = "drainrules platformconfigs upgradesignals quarantinedreleases"
+_POLICY_KINDS = "drainrules healthgates platformconfigs upgradesignals quarantinedreleases"
 _OWN_KINDS = "managedhosts hostrevisions hostpoolstates"
 
 
@@ -50,6 +50,7 @@ _PLANNER_INPUTS = [
 _CONTROLLER_RULES = [
     *_PLANNER_INPUTS,
     _allow("patch", names.GROUP, "hostpools hostpools/status managedhosts/status"),
+    _allow("patch", names.GROUP, "healthgates/status"),
     _allow("create patch delete", names.GROUP, _OWN_KINDS),
     _allow("create patch", names.GROUP, "quarantinedreleases"),
     _allow("patch", "", "nodes"),
@@ -111,11 +112,14 @@ def controller(namespace: str, shared: str = names.NODE_LEASE_NAMESPACE) -> list
             {"matchLabels": {"rbac.ext-remediation/aggregate-to-ext-remediation": "true"}}
         ]
     }
+    gates = _role("haulout-gates")
+    gates["aggregationRule"] = {"clusterRoleSelectors": [{"matchLabels": {names.GATES_ROLE_LABEL: "true"}}]}
     return [
         _account(CONTROLLER, namespace),
         *_granted(_role(CONTROLLER, _CONTROLLER_RULES), CONTROLLER, namespace),
         *_granted(_role(CONTROLLER, _CONTROLLER_NAMESPACE_RULES, namespace), CONTROLLER, namespace),
         *_granted(remediation, CONTROLLER, namespace),
+        *_granted(gates, CONTROLLER, namespace),
         *_confined(
             CONTROLLER,
             namespace,

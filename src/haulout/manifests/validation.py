@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from haulout.api.gate import API_VERSION_PATTERN, URL_PATTERN, GateSpec, PrometheusCheck, ResourceCheck
 from haulout.api.meta import Model
 from haulout.api.policy import DrainBehavior, PlatformConfigSpec, QuarantineSpec
 from haulout.api.pool import (
@@ -124,6 +125,14 @@ SPEC: Rules = {
             "!has(self.timeoutSeconds) || self.behavior == 'WaitCompleted'",
             "timeoutSeconds is only for behavior WaitCompleted",
         ),
+    ],
+    (GateSpec, ""): [_exactly_one("resource", "prometheus")],
+    (ResourceCheck, ""): [_exactly_one("name", "selector")],
+    (ResourceCheck, "api_version"): [Rule(_matches(API_VERSION_PATTERN), "must be VERSION or GROUP/VERSION")],
+    (ResourceCheck, "kind"): [Rule("self.lowerAscii() != 'secret'", "a gate never reads Secrets")],
+    (ResourceCheck, "namespace"): [Rule(_matches(f"({DNS_LABEL})?"), "must be the name of a namespace")],
+    (PrometheusCheck, "url"): [
+        Rule(_matches(URL_PATTERN), "must be an http or https URL, with no login and no query")
     ],
     (QuarantineSpec, ""): [_exactly_one("digest", "version", "revision")],
     (QuarantineSpec, "digest"): [

@@ -19,6 +19,7 @@ from haulout.api.external.installation import (
     DaemonSetWithImages,
 )
 from haulout.api.external.workloads import Pod, PodDisruptionBudget
+from haulout.api.gate import HealthGate
 from haulout.api.host import ErrorReason, ManagedHost
 from haulout.api.patch import Json
 from haulout.api.policy import DrainRule
@@ -58,6 +59,11 @@ REFUSING_AGENT = Why("AgentRefusing", "The agent refuses {nodes}: {message}")
 OVERLAP = Why("PoolsOverlap", "The pools {pools} each select {nodes}", "Narrow their selectors")
 EMPTY_POOL = Why("PoolEmpty", "The pool {pool} selects no node")
 BAD_RULE = Why("InvalidDrainRule", "{problem}", "Correct or delete DrainRule {rule}")
+GATE_FAILS = Why("HealthGateFailing", "HealthGate {gate} fails: {seen}")
+GATE_UNKNOWN = Why(
+    "HealthGateUnknown", "HealthGate {gate} is unknown: {seen}", "Fix that, or delete the gate"
+)
+GATE_UNUSED = Why("HealthGateUnused", "HealthGate {gate} selects no pool")
 RIVAL = Why("RivalRebooter", "{rival} also reboots {nodes}", _LEAVE)
 
 
@@ -216,6 +222,19 @@ def _drains(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
             yield Finding(BAD_RULE(rule=rule.name, problem=problem))
 
 
+def _gates(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
+    """A gate that fails is doing its job. One that is unknown holds its pools and protects nothing."""
+    pools = _known(snapshot.read(HostPool))
+    for gate in sorted(_known(snapshot.read(HealthGate)), key=lambda gate: gate.name):
+        seen = gate.condition.message if gate.condition else "the controller has not checked it"
+        if not any(gate.selects(pool.metadata.labels) for pool in pools):
+            yield Finding(GATE_UNUSED(gate=gate.name), Severity.WARNING)
+        if gate.passing == "False":
+            yield Finding(GATE_FAILS(gate=gate.name, seen=seen), Severity.WARNING)
+        elif gate.passing == "Unknown":
+            yield Finding(GATE_UNKNOWN(gate=gate.name, seen=seen))
+
+
 def _rivals(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
     ours = {host.name for host in _hosts_with_agents(snapshot)}
     reach: dict[str, set[str]] = defaultdict(set)
@@ -246,5 +265,6 @@ _CHECKS: dict[str, Callable[[Snapshot, Facts], Iterator[Finding]]] = {
     "agents": _agents,
     "pools": _pools,
     "drains": _drains,
+    "gates": _gates,
     "rivals": _rivals,
 }

@@ -22,6 +22,7 @@ from haulout.plan.core.reasons import Reason, Reasons, Why
 from haulout.plan.core.result import Plan, PoolReport
 from haulout.plan.core.snapshot import Snapshot
 from haulout.plan.disruption.gates.evaluate import check_gates
+from haulout.plan.disruption.gates.health import held_for_node
 from haulout.plan.disruption.needs import find_needs
 from haulout.plan.drain import Forecast
 from haulout.plan.drivers import driver_for
@@ -231,7 +232,7 @@ def _needs(run: Pass, pool: Pool, result: PoolPreview) -> dict[str, Need]:
     for host in pool.members:
         for need in found[host.name].needs:
             blockers, waits = Reasons(found[host.name].blockers).plus(*gates[host.name].reasons)
-            holds.update(dict.fromkeys(waits))
+            holds.update(dict.fromkeys((*waits, *held_for_node(run, pool, host, need))))
             unfit = bool(host.symptom or host.member.removing)
             if own := [reason for reason in blockers if reason.stalls or unfit]:
                 result.stuck.append((host.name, own[0]))

@@ -10,6 +10,7 @@ from datetime import datetime
 from typing import Any, TypeVar
 
 from haulout.api.external.medik8s import NodeHealthCheck
+from haulout.api.gate import HealthGate
 from haulout.api.policy import DrainRule, PlatformConfig
 from haulout.api.pool import HostPool
 from haulout.api.state import HostRevision
@@ -38,6 +39,7 @@ from haulout.plan.pools.revisions import prune
 from haulout.plan.pools.state import finish_deletion, gather_pools, store_state, sweep_orphans
 from haulout.plan.pools.tolerance import drop_quarantine_finalizers, record_outcomes
 from haulout.plan.pools.unreadable import ESSENTIAL, missing_inputs, unreadable_pools
+from haulout.plan.status.health_gates import report_gates
 from haulout.plan.status.report import report, report_standstill, report_unreadable
 
 T = TypeVar("T")
@@ -70,6 +72,7 @@ def plan(
         snapshot.vital.update(q for q in snapshot.asked if q.kind not in (HostRevision, PlatformConfig))
         _reconcile_hosts(run, stand_ins, _reconcile_pools(run))
         snapshot.vital.update(query for query in snapshot.asked if query.kind is DrainRule)
+        _for_each(run, ["(health gates)"], lambda _: report_gates(run))
         _stand_still_where_needed(run)
         release_leases(run)
         drop_quarantine_finalizers(run)
@@ -184,7 +187,12 @@ def _has_inputs(run: Pass, upgrades: Upgrades) -> bool:
     snapshot = run.snapshot
     essential: dict[str, Input[Any]] = {kind.KIND: snapshot.read(kind) for kind in ESSENTIAL}
     awaited: list[Input[Any]] = [*essential.values(), snapshot.read(PlatformConfig)]
-    awaited += [snapshot.read(NodeHealthCheck), run.leases, lease_namespace(snapshot)]
+    awaited += [
+        snapshot.read(HealthGate),
+        snapshot.read(NodeHealthCheck),
+        run.leases,
+        lease_namespace(snapshot),
+    ]
     if upgrades.loading or any(each.loading for each in awaited):
         return False
     problems = missing_inputs(run)

@@ -26,6 +26,7 @@ from haulout.runtime.cache import Cache, selects
 from haulout.runtime.clock import utc_now
 from haulout.runtime.evictions import Evictions
 from haulout.runtime.fetches import Fetches, Resolves
+from haulout.runtime.probes import Probers
 from haulout.runtime.proof import Proof
 from haulout.runtime.writes import Writes
 
@@ -38,6 +39,7 @@ class Applier:
         *,
         clock: Callable[[], datetime] = utc_now,
         resolver: Resolves | None = None,
+        probers: Probers | None = None,
         contact: Contact | None = None,
     ) -> None:
         self.cache = Cache()
@@ -49,7 +51,7 @@ class Applier:
         self._clock = clock
         self._writes = Writes(api, self.cache, clock, self.contact)
         self._evictions = Evictions(api, self.cache, clock)
-        self._fetches = Fetches(api, clock, resolver or Resolver(), settings.namespace)
+        self._fetches = Fetches(api, clock, resolver or Resolver(), settings.namespace, probers)
         self._in_flight: set[ObjectKey | Fetch[Any]] = set()
         self._latest: Snapshot | None = None
         self._started_at = self._snapshot_at = clock()
@@ -83,6 +85,7 @@ class Applier:
             api_lost_at=self.contact.lost_at,
             api_regained_at=self.contact.regained_at,
             started_at=self._started_at,
+            probes_gates=True,
             clock_lag=clock_lag,
             unknown_since=self._unknown_since,
         )

@@ -7,9 +7,10 @@ from typing import Any, Protocol
 
 from haulout.api.external.core import Secret
 from haulout.kube.interface import Api, ApiError
-from haulout.plan.core.fetches import Answer, Fetch, LookUp, Resolution
+from haulout.plan.core.fetches import Answer, AskPrometheus, Evaluate, Fetch, LookUp, Resolution
 from haulout.registry.credentials import Credentials, CredentialsError
 from haulout.registry.resolver import RegistryError, Resolved
+from haulout.runtime.probes import GateProbes, Probers
 
 
 class Resolves(Protocol):
@@ -17,12 +18,24 @@ class Resolves(Protocol):
 
 
 class Fetches:
-    def __init__(self, api: Api, clock: Callable[[], datetime], resolver: Resolves, namespace: str) -> None:
+    def __init__(
+        self,
+        api: Api,
+        clock: Callable[[], datetime],
+        resolver: Resolves,
+        namespace: str,
+        probers: Probers | None = None,
+    ) -> None:
         self._api = api
         self._clock = clock
         self._resolver = resolver
         self._namespace = namespace
-        self._fetchers: dict[type[Fetch[Any]], Callable[[Any], Awaitable[Answer]]] = {LookUp: self._look_up}
+        gates = GateProbes(api, clock, namespace, probers or Probers())
+        self._fetchers: dict[type[Fetch[Any]], Callable[[Any], Awaitable[Answer]]] = {
+            LookUp: self._look_up,
+            Evaluate: gates.evaluate,
+            AskPrometheus: gates.ask_prometheus,
+        }
         self.answers: dict[Fetch[Any], Answer] = {}
 
     async def perform(self, fetch: Fetch[Any]) -> bool:

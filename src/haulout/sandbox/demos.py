@@ -12,6 +12,7 @@ from haulout.api.policy import QuarantinedRelease, UpgradeSignal, UpgradeSignalS
 from haulout.api.pool import HostPool
 from haulout.plan.core.reasons import short
 from haulout.sandbox.cluster import TAG, Sandbox
+from haulout.sandbox.demo_gates import GATE_BUDGET, gate_part
 from haulout.sandbox.hosts.machine import Fate
 
 HOSTS = 12
@@ -146,11 +147,22 @@ async def delete(sandbox: Sandbox, say: Say) -> Findings:
     return findings
 
 
+async def workloads(sandbox: Sandbox, say: Say) -> Findings:
+    await sandbox.add_hosts(POOL, HOSTS // 2)
+    await _begin(sandbox, say)
+    caught = await gate_part(sandbox, say, POOL)
+    findings = await _observe(sandbox, budget=GATE_BUDGET)
+    findings.figures += caught.figures
+    findings.broken += caught.broken
+    return findings
+
+
 STORIES: dict[str, Callable[[Sandbox, Say], Awaitable[Findings]]] = {
     "rollout": rollout,
     "bad-image": bad_image,
     "upgrade": upgrade,
     "delete": delete,
+    "workloads": workloads,
 }
 
 

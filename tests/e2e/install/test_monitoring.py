@@ -40,6 +40,8 @@ CASES = [
         True,
     ),
     ("RepairHeldLong", {"pool_repair_held{}": "1x200", "pool_hosts{state='UpToDate'}": "2x200"}, 59, False),
+    ("GateNotPassing", {"health_gate{gate='a',result='Passing'}": "1x9 0x200"}, 69, True),
+    ("GateNotPassing", {"health_gate{gate='a',result='Passing'}": "0x30 1 0x200"}, 59, False),
     ("DeletionBlocked", {"pool_deletion_blocked{}": "1x200"}, 14, True),
     ("RelaySilent", {"upgrade_signal_silent{signal='a'}": "0x9 1x200"}, 14, True),
     ("NoLeader", {"leader{pod='a'}": "1x9 stale", "leader{pod='b'}": "0x200"}, 14, True),

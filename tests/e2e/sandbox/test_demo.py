@@ -82,8 +82,9 @@ def test_the_demo_keeps_its_promises_and_leaves_nothing(scratch):
         ("bad-image", r"Hosts that tried it +2 of 12 "),
         ("upgrade", r"Reboots during the upgrade +0,"),
         ("delete", r"Traces left on hosts +0\n"),
+        ("workloads", r"Hosts that served errors +2 of 6 "),
     ],
-    ids=["bad-image", "upgrade", "delete"],
+    ids=["bad-image", "upgrade", "delete", "workloads"],
 )
 def test_the_other_stories_keep_their_promises(scratch, story, figure):
     with started(scratch, "demo", story) as demo:

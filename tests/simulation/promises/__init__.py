@@ -1,4 +1,4 @@
-"""The nine promises, judged from the machines and the true API. Nothing here imports the planner."""
+"""The promises, judged from the machines and the true API. Nothing here imports the planner."""
 
 from haulout.api.external.core import Node
 from haulout.api.host import Cause, ManagedHost
@@ -11,6 +11,7 @@ from tests.simulation.promises.consent import Consent
 from tests.simulation.promises.contained import Contained
 from tests.simulation.promises.drained import Drained
 from tests.simulation.promises.explained import Explained
+from tests.simulation.promises.gated import Gated
 from tests.simulation.promises.judge import Breach, Granted
 from tests.simulation.promises.once import Once
 from tests.simulation.promises.one_hand import OneHand
@@ -33,7 +34,7 @@ class Promises:
         self.digested = None
         """What a leader had heard when it last found nothing to do."""
         self._world = world
-        kinds = (Once, Budget, Drained, Contained, OneHand, Consent, Clean, Explained, Settles)
+        kinds = (Once, Budget, Drained, Contained, Gated, OneHand, Consent, Clean, Explained, Settles)
         self._judges = [kind(world, self) for kind in kinds if judged]
         self._listeners = {}
         world.ledger.listen("ManagedHost", self._host_written)

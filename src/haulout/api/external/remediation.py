@@ -67,17 +67,17 @@ class Machine(Object, frozen=True, kw_only=True):
 
 
 def template_kind(reference: TemplateReference) -> type[Template]:
-    return _named(Template, reference.api_version, reference.kind)
+    return named_kind(Template, reference.api_version, reference.kind)
 
 
 def remediation_kind(reference: TemplateReference) -> type[Remediation]:
-    return _named(Remediation, reference.api_version, reference.kind.removesuffix("Template"))
+    return named_kind(Remediation, reference.api_version, reference.kind.removesuffix("Template"))
 
 
 T = TypeVar("T", bound=Object)
 
 
-def _named(base: type[T], api_version: str, kind: str) -> type[T]:
+def named_kind(base: type[T], api_version: str, kind: str) -> type[T]:
     return cast("type[T]", _subclass(base, api_version, kind))
 
 

@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from haulout.api import names
+from haulout.api.gate import URL_PATTERN
 from haulout.api.pool import Share
 from haulout.cli.connect import Context, Failure, Kubeconfig, Namespace, run, until_signalled
 from haulout.cli.registry_options import Mirrors, PlainHttp, PlainHttpLogins
@@ -62,6 +63,14 @@ def controller_command(
             metavar="NAME", help="Where the medik8s operators keep node Leases: their LEASE_NAMESPACE."
         ),
     ] = _DEFAULTS.node_lease_namespace,
+    prometheus_urls: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--prometheus-url",
+            metavar="URL",
+            help="A Prometheus that HealthGates may query. May be repeated.",
+        ),
+    ] = None,
     registry_ca_file: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="PEM certificates to trust for registries, besides the system's."),
@@ -102,6 +111,7 @@ def controller_command(
             adopt_bootc_pools=adopt_bootc_pools,
             max_unavailable=_share(max_unavailable) if max_unavailable else None,
             node_lease_namespace=_node_lease_namespace(node_lease_namespace),
+            prometheus_urls=tuple(map(_prometheus_url, prometheus_urls or ())),
         )
         timing = _timing(lease_seconds, lease_deadline_seconds, lease_renew_seconds)
         try:
@@ -182,6 +192,12 @@ def _node_lease_namespace(name: str) -> str:
             "--node-lease-namespace is for the medik8s Leases, and kube-node-lease holds the kubelets'"
         )
     return name
+
+
+def _prometheus_url(url: str) -> str:
+    if not re.fullmatch(URL_PATTERN, url):
+        raise Failure("--prometheus-url must be an http or https URL, with no login and no query")
+    return url.rstrip("/")
 
 
 def _share(text: str) -> Share:

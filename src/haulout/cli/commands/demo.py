@@ -38,6 +38,7 @@ class Story(StrEnum):
     BAD_IMAGE = "bad-image"
     UPGRADE = "upgrade"
     DELETE = "delete"
+    WORKLOADS = "workloads"
 
 
 def demo_command(story: Annotated[Story, typer.Argument(help="What to show.")] = Story.ROLLOUT) -> None:
@@ -45,6 +46,7 @@ def demo_command(story: Annotated[Story, typer.Argument(help="What to show.")] =
 
     rollout: a tag moves. bad-image: an image that does not boot is caught.
     upgrade: a repair waits for an upgrade. delete: pools are deleted in mid-rollout.
+    workloads: a HealthGate catches an image that boots but raises errors.
     """
 
     async def tell(sandbox: "Sandbox") -> "Findings":

@@ -84,6 +84,8 @@ class Settings:
     """The cap on slots across all pools. Unset, it follows from the pools."""
     node_lease_namespace: str = names.NODE_LEASE_NAMESPACE
     """Where the medik8s operators keep their node Leases."""
+    prometheus_urls: tuple[str, ...] = ()
+    """The only addresses that a HealthGate may query."""
 
 
 @dataclass(frozen=True)
@@ -99,6 +101,8 @@ class Snapshot:
     """When the controller last lost the API server, and when it got it back."""
     started_at: datetime | None = None
     """When this controller began to watch."""
+    probes_gates: bool = False
+    """Only the controller does. A command goes by each HealthGate's stored status."""
     clock_lag: timedelta = timedelta(0)
     """How far the time of day is ahead of the pass's `now`, which does not follow a step of the clocks."""
     unknown_since: Mapping[Query, datetime] = field(default_factory=dict)

@@ -5,12 +5,14 @@ from typing import NamedTuple
 from haulout.api.host import Cause, Hold, Step
 from haulout.plan.core.reasons import Reasons
 from haulout.plan.disruption.allocation import Allocation, Candidates
+from haulout.plan.disruption.gates import health
 from haulout.plan.disruption.gates.evaluate import GateResult, check_gates
 from haulout.plan.disruption.methods import METHODS
 from haulout.plan.disruption.needs import Needs, find_needs
 from haulout.plan.disruption.staging import Staging, stage
 from haulout.plan.disruption.steps.attempts import HostStep, begin, stall_if_blind
 from haulout.plan.disruption.steps.draining import record_before_drain
+from haulout.plan.disruption.steps.health_gates import record_passed_gates
 from haulout.plan.disruption.steps.recovery import recover
 from haulout.plan.disruption.steps.remediation import clean_up, handle_strays, has_leftovers, leftover_reason
 from haulout.plan.disruption.transitions import Trigger, moved
@@ -85,7 +87,8 @@ def _advance(run: Pass, prepared: Prepared, allocation: Allocation, host: Host) 
         waits=plan.reasons.waits,
         recovery_expected=plan.recovery_expected,
     )
-    _take_step(run, prepared.pool, step, gets_slot=name in allocation.given)
+    gets_slot = name in allocation.given and health.admit(run, prepared.pool, prepared.decision, step)
+    _take_step(run, prepared.pool, step, gets_slot=gets_slot)
     host.spec, host.events = step.spec, step.events
     return plan._replace(
         reasons=Reasons(step.blockers, step.waits),
@@ -107,6 +110,7 @@ def _take_step(run: Pass, pool: Pool, host: HostStep, *, gets_slot: bool) -> Non
         stall_if_blind(run, pool, host, attempt)
     elif gets_slot and host.approved:
         begin(run, host, host.approved)
+        record_passed_gates(run, pool, host)
         if run.traits[host.approved.cause].planned:
             record_before_drain(run, pool, host)  # Doing it now spares the drain a write.
     elif host.spec.hold:

@@ -2,6 +2,7 @@
 
 from datetime import datetime
 
+from haulout.api.gate import HealthGate
 from haulout.api.host import ManagedHost
 from haulout.api.pool import HostPool
 from haulout.api.state import HostPoolState
@@ -13,6 +14,8 @@ def no_timer_is_running(snapshot: Snapshot, now: datetime) -> bool:
     """Of those whose end could lead to a reboot or to a verdict."""
     pools, states, hosts = snapshot.read(HostPool), snapshot.read(HostPoolState), snapshot.read(ManagedHost)
     if not (pools.known and states.known and hosts.known):
+        return False
+    if any(gate.is_counting(now) for gate in snapshot.read(HealthGate)):
         return False
     waiting_for_canary = {pool.name for pool in pools if pool.spec.rollout.after}
     for state in states:

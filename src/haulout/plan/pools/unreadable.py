@@ -56,16 +56,15 @@ class PoolOutline(Object, frozen=True, kw_only=True):
 
 
 def missing_inputs(run: Pass) -> list[Reason]:
-    problems = []
-    for kind in ESSENTIAL:
-        objects = run.snapshot.read(kind)
-        if objects.error:
-            lasting = run.reached(run.snapshot.unknown_since.get(Query(kind), run.now), _PATIENCE_SECONDS)
-            why = STILL_UNREADABLE if lasting else UNREADABLE
-            problems.append(why(kind=kind.KIND, problem=objects.error))
-        elif not objects.installed:
-            problems.append(NOT_INSTALLED(kind=kind.KIND))
-    return problems
+    return [problem for kind in ESSENTIAL if (problem := missing_input(run, kind))]
+
+
+def missing_input(run: Pass, kind: type[Object]) -> Reason | None:
+    objects = run.snapshot.read(kind)
+    if objects.error:
+        lasting = run.reached(run.snapshot.unknown_since.get(Query(kind), run.now), _PATIENCE_SECONDS)
+        return (STILL_UNREADABLE if lasting else UNREADABLE)(kind=kind.KIND, problem=objects.error)
+    return None if objects.installed else NOT_INSTALLED(kind=kind.KIND)
 
 
 def unreadable_pools(run: Pass) -> list[tuple[PoolOutline, Reason]]:

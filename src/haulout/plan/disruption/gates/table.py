@@ -3,7 +3,7 @@
 Rows name traits and not causes, so a new cause is held by every gate that fits it.
 """
 
-from haulout.plan.disruption.gates import host, pool, repair
+from haulout.plan.disruption.gates import health, host, pool, repair
 from haulout.plan.disruption.gates.base import Blocks, HostGate, PoolGate
 from haulout.plan.model.causes import Traits
 
@@ -12,6 +12,10 @@ STAGING, SLOT = Blocks.STAGING, Blocks.SLOT
 
 def _planned(traits: Traits) -> bool:
     return traits.planned
+
+
+def _planned_reboots(traits: Traits) -> bool:
+    return traits.planned and traits.reboots
 
 
 def _changes(traits: Traits) -> bool:
@@ -47,6 +51,7 @@ GATES: tuple[PoolGate | HostGate, ...] = (
     PoolGate(SLOT, _planned, True, pool.outside_window),
     HostGate(SLOT, _planned, True, host.upgrade_running, routine=True),
     HostGate(SLOT, _planned, False, host.workloads_recovering, routine=True),
+    HostGate(SLOT, _planned_reboots, False, health.closed, routine=True),
     HostGate(STAGING, _changes, False, host.failed_before),
     HostGate(STAGING, _all, False, host.cordoned_by_another),
     HostGate(STAGING, _planned, False, host.agent_refuses),

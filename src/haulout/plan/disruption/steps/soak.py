@@ -8,6 +8,7 @@ from haulout.api.host import Attempt, Result
 from haulout.plan.core.reasons import Why
 from haulout.plan.disruption.steps.attempts import HostStep, refused_for_too_long
 from haulout.plan.disruption.steps.ending import end, end_if_fallen_back, end_on_notice, end_unhealthy
+from haulout.plan.disruption.steps.health_gates import has_passed_gates
 from haulout.plan.model.checks import PODS_UNKNOWN, Checks, run_checks
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.node_marks import has_followed
@@ -99,7 +100,9 @@ def _go_on(run: Pass, pool: Pool, host: HostStep, attempt: Attempt, checks: Chec
         host.update(attempt=attempt)
     if attempt.interruptions > MOST_INTERRUPTIONS:
         _end_interrupted(run, pool, host, attempt)
-    elif has_soaked(run, pool, host, attempt.resumed_at):
+        return
+    soaked = has_soaked(run, pool, host, attempt.resumed_at)
+    if has_passed_gates(run, pool, host, attempt) and soaked:
         end(run, pool, host, attempt, Result.SUCCEEDED, "")
 
 

@@ -1,0 +1,141 @@
+"""HealthGates before a slot."""
+
+from collections.abc import Callable, Iterator
+from datetime import datetime, timedelta
+
+from haulout.api.gate import INVALID, HealthGate
+from haulout.api.host import Result
+from haulout.plan.core.reasons import Category, Reason, Why, bounded
+from haulout.plan.disruption.gates.base import GateInput
+from haulout.plan.disruption.steps.attempts import HostStep
+from haulout.plan.drain.indexes import once_for_each
+from haulout.plan.model.causes import Need
+from haulout.plan.model.cluster import Pass
+from haulout.plan.model.health_gates.node_name import is_for_each_node
+from haulout.plan.model.health_gates.readings import Reading, gates_of, has_passed_since, read, rely_on
+from haulout.plan.model.host import Host
+from haulout.plan.model.pool import Pool, PoolDecision
+from haulout.plan.pools.unreadable import missing_input
+
+_PATIENCE_SECONDS = 3600
+
+FAILING = Why("HealthGateFailing", "HealthGate {gate} fails: {seen}", "Haulout goes on when the gate passes")
+UNKNOWN = Why("HealthGateUnknown", "HealthGate {gate} is unknown: {seen}", FAILING.way_out)
+STUCK = Why(
+    "HealthGateStuck",
+    "HealthGate {gate} has not passed since {since}: {seen}",
+    "Fix what it checks, or change or delete the gate",
+    stalls=True,
+)
+UNUSABLE = Why(
+    "HealthGateInvalid", "HealthGate {gate} cannot work: {seen}", "Correct or delete the gate", stalls=True
+)
+COUNTING = Why(
+    "HealthGateCounting",
+    "HealthGate {gate} passes, and must do so for {seconds} s after the last slot or return of a host",
+    "The next host may start at {until}",
+    category=Category.MOVING,
+)
+CHECKING = Why(
+    "HealthGateChecking", "Haulout is checking HealthGate {gate}", FAILING.way_out, category=Category.MOVING
+)
+
+_used: Callable[[Pass], set[str]] = once_for_each(lambda _: set())
+_for_all_hosts: Callable[[Pass], dict[str, Reason | None]] = once_for_each(lambda _: {})
+
+
+def closed(gate: GateInput, host: Host, need: Need) -> Iterator[Reason]:
+    """A gate that uses the node's name is left to `admit`, so that it is asked about few nodes."""
+    run = gate.run
+    if _is_exempt(run, host, need):
+        return
+    yield from _unreadable(run)
+    known = _for_all_hosts(run)
+    for each in _gates_for(gate, host, need):
+        if each.name not in known:
+            known[each.name] = None if is_for_each_node(each.spec) else _why_closed(run, each, "")
+        yield from filter(None, [known[each.name]])
+
+
+def admit(run: Pass, pool: Pool, decision: PoolDecision, host: HostStep) -> bool:
+    """The last word on a slot that the budget allows. One pass of a gate admits one host, in any pool."""
+    need = host.approved
+    if need is None or _is_exempt(run, host, need):
+        return True
+    gates, waits = _gates_for(GateInput(run, pool, decision), host, need), []
+    for gate in gates:
+        reading = read(run, gate, host.name)
+        if reason := _why_closed(run, gate, host.name):
+            waits.append(reason)
+        elif gate.name in _used(run) or reading is None or reading.as_of is None:
+            waits.append(CHECKING(gate=gate.name))
+    host.waits += tuple(waits)
+    for gate in () if waits else gates:
+        _used(run).add(gate.name)
+        rely_on(run, gate)
+    return not waits
+
+
+def held_for_node(run: Pass, pool: Pool, host: Host, need: Need) -> Iterator[Reason]:
+    """For a preview: what `admit` is known to say against this host."""
+    gates = (
+        [] if _is_exempt(run, host, need) else _gates_for(GateInput(run, pool, PoolDecision()), host, need)
+    )
+    reasons = (_why_closed(run, gate, host.name) for gate in gates if is_for_each_node(gate.spec))
+    return (reason for reason in reasons if reason and reason.why is not CHECKING)
+
+
+def _is_exempt(run: Pass, host: Host, need: Need) -> bool:
+    """Our own drain may be why a gate fails, and a host that is down has nothing left to lose."""
+    traits = run.traits[need.cause]
+    if host.spec.attempt or not (traits.planned and traits.reboots):
+        return True
+    return need.out_of_service or (traits.goes_back and host.is_down)
+
+
+def _gates_for(gate: GateInput, host: Host, need: Need) -> list[HealthGate]:
+    """A gate that judges releases may fail because of the very release that this host is to leave."""
+    gates = gates_of(gate.run, gate.pool)
+    if gates and (not gate.waits_for_others(need) or (need.goal and _runs_what_it_failed(host))):
+        return [each for each in gates if not each.spec.judges_release]
+    return gates
+
+
+def _runs_what_it_failed(host: Host) -> bool:
+    failure, agent = host.spec.last_failure, host.member.agent
+    if failure is None or agent is None or agent.booted is None:
+        return False
+    return failure.result is Result.UNHEALTHY and failure.booted == agent.booted.id
+
+
+@once_for_each
+def _unreadable(run: Pass) -> tuple[Reason, ...]:
+    """Nobody can tell which pools such a gate selects, so it holds them all."""
+    if problem := missing_input(run, HealthGate):
+        return (problem,)
+    malformed = sorted(run.snapshot.read(HealthGate).malformed.items())
+    return tuple(UNUSABLE(gate=name, seen=bounded(problem, 500)) for name, problem in malformed)
+
+
+def _why_closed(run: Pass, gate: HealthGate, node: str) -> Reason | None:
+    if (reading := read(run, gate, node)) is None:
+        return CHECKING(gate=gate.name)
+    passing, reason, seen = reading.finding
+    if passing == "True":
+        if has_passed_since(run, gate, reading, reading.counted_since):
+            return None
+        seconds = gate.spec.passing_seconds
+        until = reading.counted_since + timedelta(seconds=seconds)
+        return COUNTING(until, gate=gate.name, seconds=seconds)
+    if reason == INVALID:
+        return UNUSABLE(gate=gate.name, seen=seen)
+    seen = f"for {node}, {seen}" if is_for_each_node(gate.spec) else seen
+    if run.reached(since := _closed_since(gate, reading), _PATIENCE_SECONDS):
+        return STUCK(gate=gate.name, since=since, seen=seen)
+    return (FAILING if passing == "False" else UNKNOWN)(gate=gate.name, seen=seen)
+
+
+def _closed_since(gate: HealthGate, reading: Reading) -> datetime:
+    """The status remembers it through a change of leader. It only decides when to call for a person."""
+    condition = gate.condition
+    return condition.last_transition_time if condition and condition.status != "True" else reading.since

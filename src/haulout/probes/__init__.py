@@ -1,0 +1,1 @@
+"""Performs the checks of HealthGates: evaluates expressions, and queries Prometheus."""

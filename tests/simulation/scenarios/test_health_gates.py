@@ -1,0 +1,367 @@
+"""HealthGates: what they hold, what they never hold, and how they judge a release."""
+
+import dataclasses
+from itertools import pairwise
+
+import pytest
+
+from haulout.api import names
+from haulout.api.gate import Finding
+from haulout.api.host import Result, Step
+from haulout.api.policy import QuarantinedRelease
+from haulout.kube.interface import ApiError
+from haulout.sandbox.hosts.machine import Fate
+from tests.simulation.admin import FIRST_IMAGE, health
+from tests.simulation.gates import KIND, URL
+from tests.simulation.workloads import App
+
+DOWN = Finding("Unknown", "Unreachable", f"{URL} cannot be reached")
+FIRING = Finding("False", "SeriesReturned", "the query returns errors{}")
+QUIET = Finding("True", "Passing", "the query returns nothing")
+FOR_EVER = 10**6
+
+
+def slots(world):
+    """When each slot was given."""
+    writes = (each for each in world.ledger.entries if each.kind == "ManagedHost" and each.old and each.new)
+    return [
+        each.seconds for each in writes if "attempt" in each.new.raw["spec"].keys() - each.old.raw["spec"]
+    ]
+
+
+def uncordons(world):
+    writes = (each for each in world.ledger.entries if each.kind == "Node" and each.old and each.new)
+    return [e.seconds for e in writes if "unschedulable" in e.old.raw["spec"].keys() - e.new.raw["spec"]]
+
+
+def closed_pool(world, size=2, **spec):
+    nodes = world.settled_pool("w", size, **spec)
+    world.gates.add("storage")
+    world.gates.degrade(FOR_EVER)
+    world.run(5)
+    return nodes
+
+
+def roll_out_errors(world):
+    image = world.roll_out("w")
+    world.gates.raises_errors = {world.admin.release_of(image)}.__contains__
+    return image
+
+
+def prometheus_gate(world, query="errors", **spec):
+    world.settings = dataclasses.replace(world.settings, prometheus_urls=(URL,))
+    world.restart_controller()
+    world.admin.put("HealthGate", "errors", {"prometheus": {"url": URL, "query": query}, **spec})
+
+
+def refuse(world, kind):
+    def intercept(verb, kind_name, key):
+        if kind_name == kind:
+            raise ApiError(403, f"{kind} is forbidden")
+
+    world.api.intercept = intercept
+    world.controller.relist()
+
+
+def outcome(world, node):
+    return world.host(node).spec.last_outcome
+
+
+def test_the_next_host_waits_until_the_storage_has_rebuilt(world):
+    world.settled_pool("w", 3)
+    world.gates.rebuild_seconds = 500
+    world.gates.add("storage")
+    image = world.roll_out("w")
+    world.run_to("w-1", Step.SOAKING)
+    world.run(100)
+    assert (world.reboots(), world.cordoned()) == ([1, 0, 0], [])
+    assert (
+        'HealthGate storage fails: the expression is false for Report storage (status.health is "WARN")'
+        in world.message("w")
+    )
+    world.finish()
+    assert world.running() == [image] * 3
+
+
+def test_a_stale_pass_admits_nobody(world):
+    """The storage says OK throughout the reboot, and reports the damage only after the soak."""
+    world.settled_pool("w", 2)
+    world.gates.report_seconds, world.gates.rebuild_seconds = 200, 600
+    world.gates.add("storage", passingSeconds=250)
+    world.roll_out("w")
+    world.finish()
+    assert slots(world)[1] - uncordons(world)[0] > 600
+
+
+def test_one_pass_admits_one_host_whatever_the_budgets(world):
+    world.settings = dataclasses.replace(world.settings, max_unavailable="100%")
+    world.restart_controller()
+    for pool in "ab":
+        world.settled_pool(pool, 2, disruption={"maxUnavailable": 2})
+    world.gates.report_seconds = FOR_EVER
+    world.gates.add("storage")
+    world.run(100)
+    for pool in "ab":
+        world.admin.request(pool, "reboot")
+    world.finish()
+    times = slots(world)
+    assert world.reboots() == [1] * 4
+    assert all(later - earlier >= 30 for earlier, later in pairwise(times))
+
+
+def test_the_count_starts_again_when_a_node_returns_by_itself(world):
+    _, other = world.settled_pool("w", 2)
+    world.gates.report_seconds = FOR_EVER
+    world.gates.add("storage", passingSeconds=300)
+    world.run(400)
+    world.admin.cordon(other.name)
+    world.run(10)
+    world.admin.cordon(other.name, False)
+    world.roll_out("w")
+    world.run(290)
+    assert (slots(world), "The next host may start at" in world.message("w")) == ([], True)
+    world.run_to("w-1", Step.DRAINING)
+
+
+def test_a_new_leader_counts_again(world):
+    world.settled_pool("w", 1)
+    world.gates.add("storage", passingSeconds=100)
+    world.run(500)
+    world.restart_controller()
+    world.roll_out("w")
+    world.run(99)
+    assert slots(world) == []
+    world.run(20)
+    assert len(slots(world)) == 1
+
+
+def test_expedite_does_not_lift_it_and_after_an_hour_it_calls_for_a_person(world, admin):
+    closed_pool(world)
+    world.roll_out("w")
+    world.run(20)
+    admin.request("w", "expedite")
+    world.run(3000)
+    assert (world.verdict("w"), world.staged()) == ("Reconciling", ["w-1", "w-2"])
+    world.restart_controller()
+    world.run(700)
+    assert (world.reason("w", "Stalled"), world.reboots()) == ("HealthGateStuck", [0, 0])
+    admin.delete("HealthGate", "storage")
+    world.finish()
+    assert world.reboots() == [1, 1]
+
+
+def test_it_holds_only_the_pools_that_it_selects(world, admin):
+    for pool in "ab":
+        world.settled_pool(pool, 1)
+    admin.api.merge("HostPool", "a", {"metadata": {"labels": {"storage": "yes"}}})
+    world.gates.add("storage", poolSelector={"matchLabels": {"storage": "yes"}})
+    world.gates.degrade(FOR_EVER)
+    for pool in "ab":
+        admin.request(pool, "reboot")
+    world.finish()
+    assert world.reboots() == [0, 1]
+
+
+def test_it_never_holds_a_host_that_has_begun(world):
+    world.settled_pool("w", 2)
+    world.gates.add("storage")
+    world.roll_out("w")
+    world.run_to("w-1", Step.DRAINING)
+    world.gates.degrade(FOR_EVER)
+    world.finish()
+    assert (world.reboots(), world.cordoned(), outcome(world, "w-1").result) == ([1, 0], [], Result.SUCCEEDED)
+
+
+def test_it_never_holds_a_repair(world):
+    node, *_ = closed_pool(world, health=health("Reboot"))
+    node.sicken()
+    world.finish()
+    assert world.reboots() == [1, 0]
+
+
+def test_it_never_holds_the_rollback_of_a_host_that_is_down(world):
+    world.settled_pool("w", 2, crashTolerance={"onTrip": "Rollback"})
+    world.gates.add("storage")
+    world.roll_out("w", Fate.UNHEALTHY)
+    world.run_to("w-1", Step.REBOOTING)
+    world.gates.degrade(FOR_EVER)
+    world.finish()
+    assert (world.running(), world.reboots()) == ([FIRST_IMAGE] * 2, [2, 0])
+
+
+@pytest.mark.parametrize(("gate", "reboots"), [("storage", [1, 0]), ("errors", [2, 0])])
+def test_the_rollback_of_a_serving_host_waits_only_for_gates_that_do_not_judge(world, admin, gate, reboots):
+    world.settled_pool("w", 2, crashTolerance={"onTrip": "Rollback"})
+    world.gates.add(gate)
+    image = world.roll_out("w")
+    world.run_until(lambda: outcome(world, "w-1"))
+    world.gates.raises_errors = lambda release: True
+    world.gates.degrade(FOR_EVER)
+    admin.quarantine(image)
+    world.finish()
+    assert world.reboots() == reboots
+
+
+@pytest.mark.parametrize(
+    ("spoil", "reason"),
+    [
+        (lambda world: world.admin.delete(KIND, "storage"), "no Report is named storage"),
+        (lambda world: (world.api.missing.add(KIND), world.controller.relist()), "is not installed"),
+        (lambda world: refuse(world, KIND), "HealthGate storage is unknown"),
+        (lambda world: refuse(world, "HealthGate"), "HealthGate objects cannot be read"),
+        (
+            lambda world: (world.api.missing.add("HealthGate"), world.controller.relist()),
+            "The CRD of HealthGate is not installed",
+        ),
+        (
+            lambda world: world.admin.put("HealthGate", "new", {"passingSeconds": "soon"}),
+            "HealthGate new cannot work",
+        ),
+    ],
+)
+def test_what_cannot_be_read_holds_updates_and_no_repair(world, spoil, reason):
+    node, _ = world.settled_pool("w", 2, health=health("Reboot"))
+    world.gates.add("storage")
+    world.run(60)
+    spoil(world)
+    world.roll_out("w")
+    world.run(300)
+    assert (world.reboots(), reason in world.message("w")) == ([0, 0], True)
+    node.sicken()
+    world.run(600)
+    assert world.reboots() == [1, 0]
+
+
+@pytest.mark.parametrize(
+    ("spec", "problem"),
+    [
+        ({"resource": {"expression": "object.status.health =="}}, "syntax error at line 1"),
+        ({"resource": {"expression": "node == 'a'", "name": "absent"}}, "it needs judgesRelease"),
+        ({"resource": {"apiVersion": "v1", "kind": "Secret"}}, "never reads Secrets"),
+        ({"resource": None, "prometheus": {"url": URL, "query": "up"}}, "controller.prometheusURLs"),
+        ({"resource": None, "prometheus": {"url": URL, "query": "up{node=$node}"}}, "needs judgesRelease"),
+    ],
+)
+def test_a_gate_that_cannot_work_says_so_at_once(world, admin, spec, problem):
+    read = []
+    world.api.intercept = lambda verb, kind, key: read.append(kind)
+    world.gates.add("storage")
+    admin.api.merge("HealthGate", "storage", {"spec": spec})
+    world.run(2)
+    condition = world.gates.gate("storage").condition
+    assert (condition.status, condition.reason) == ("Unknown", "InvalidSpec")
+    assert problem in condition.message
+    assert (len(world.events("GateInvalid")), "Secret" in read) == (1, False)
+
+
+def test_a_silent_watch_does_not_hide_a_failure(world):
+    world.settled_pool("w", 1)
+    world.gates.add("storage")
+    world.run(60)
+    world.controller.stall(KIND, 600)
+    world.gates.degrade(FOR_EVER)
+    world.roll_out("w")
+    world.run(300)
+    assert slots(world) == []
+
+
+def test_polling_writes_nothing_and_a_slot_needs_an_answer_from_after_the_count(world):
+    world.settled_pool("w", 2)
+    prometheus_gate(world, passingSeconds=25)
+    world.run(60)
+    written = world.last_write
+    world.run(200)
+    assert world.last_write == written
+    world.roll_out("w")
+    world.run_until(lambda: uncordons(world))
+    world.run(24.5)
+    world.gates.prometheus = lambda query: FIRING
+    world.run(100)
+    assert (len(slots(world)), world.gates.gate("errors").passing) == (1, "False")
+
+
+def test_an_image_that_boots_but_fails_a_gate_is_quarantined_after_two_hosts(world):
+    world.settled_pool("w", 6, disruption={"maxUnavailable": 3})
+    world.gates.add("errors")
+    roll_out_errors(world)
+    world.finish()
+    (quarantine,) = world.api.all(QuarantinedRelease)
+    assert sum(world.reboots()) == 2
+    assert [each.result for each in quarantine.spec.evidence] == [Result.UNHEALTHY] * 2
+    assert "HealthGate errors fails" in quarantine.spec.evidence[0].explanation
+
+    fixed = world.roll_out("w")  # The gate still fails for those two, and must not hold their fix.
+    world.finish()
+    assert (world.running(), world.verdict("w")) == ([fixed] * 6, "Ready")
+
+
+def test_a_query_is_asked_for_each_node_by_name(world):
+    world.settled_pool("w", 3, disruption={"maxUnavailable": 2})
+    prometheus_gate(world, 'errors{node="$node"}', judgesRelease=True)
+    bad = world.admin.release_of(world.roll_out("w"))
+    world.gates.prometheus = lambda query: (
+        FIRING if world.nodes[query.split('"')[1]].machine.release == bad else QUIET
+    )
+    world.run_until(lambda: world.api.all(QuarantinedRelease))
+    assert sum(world.reboots()) == 2
+
+
+def test_a_failure_that_ends_before_the_deadline_is_no_failure(world):
+    world.settled_pool("w", 1)
+    world.gates.rebuild_seconds = 120
+    world.gates.add("storage", judgesRelease=True)
+    world.roll_out("w")
+    world.run_to("w-1", Step.SOAKING)
+    world.run(60)
+    assert (world.step_of("w-1"), world.cordoned()) == (Step.SOAKING, [])
+    world.finish()
+    assert outcome(world, "w-1").result is Result.SUCCEEDED
+
+
+def test_unknown_never_blames_the_release(world):
+    world.settled_pool("w", 2)
+    prometheus_gate(world, judgesRelease=True)
+    world.roll_out("w")
+    world.run_to("w-1", Step.REBOOTING)
+    world.gates.prometheus = lambda query: DOWN
+    world.run(600)
+    assert (outcome(world, "w-1").result, world.reboots(), world.cordoned()) == (
+        Result.INCONCLUSIVE,
+        [1, 0],
+        [],
+    )
+    world.gates.prometheus = lambda query: QUIET
+    world.run_until(lambda: world.verdict("w") == "Ready")
+    assert (world.reboots(), world.api.all(QuarantinedRelease)) == ([1, 1], [])
+
+
+def test_a_gate_that_had_not_passed_before_the_drain_blames_nobody(world):
+    world.settled_pool("w", 1)
+    roll_out_errors(world)
+    world.run_to("w-1", Step.REBOOTING)
+    world.gates.add("errors")
+    world.finish()
+    assert (outcome(world, "w-1").result, world.api.all(QuarantinedRelease)) == (Result.INCONCLUSIVE, [])
+
+
+def test_the_verdict_survives_a_change_of_leader(world):
+    world.settled_pool("w", 1)
+    world.gates.add("errors")
+    roll_out_errors(world)
+    world.run_to("w-1", Step.SOAKING)
+    world.restart_controller()
+    world.finish()
+    assert outcome(world, "w-1").result is Result.UNHEALTHY
+
+
+def test_a_host_is_not_blamed_for_the_drain_of_another(world):
+    world.settled_pool("w", 3, disruption={"maxUnavailable": 2, "drain": {"timeoutSeconds": 3000}})
+    waits = {names.DRAIN_LABEL: "wait-completed"}
+    world.workloads.add(App("job", fate="finishes", labels=waits, prefers=("w-3",), runs_for=5000))
+    prometheus_gate(world, judgesRelease=True, passingSeconds=5)
+    world.roll_out("w")
+    world.run_to("w-3", Step.DRAINING)
+    world.gates.prometheus = lambda query: FIRING
+    world.run(600)
+    assert (world.step_of("w-2"), world.step_of("w-3")) == (Step.SOAKING, Step.DRAINING)
+    assert "judged once w-3 is back" in world.message("w")
