@@ -1,4 +1,4 @@
-"""The half of `haulout demo workloads` in which a HealthGate catches an image that boots but raises errors."""
+"""The half of `haulout demo workloads` in which a HealthGate catches an image that raises errors."""
 
 import asyncio
 from collections.abc import Callable
@@ -75,9 +75,7 @@ async def gate_part(sandbox: Sandbox, say: Callable[[str], None], pool: str) -> 
     good = sandbox.machines[hosts[0]].release
 
     digest = monitor.bad_release = sandbox.registry.push(TAG)
-    say(
-        f"Pushed an image that boots and is Ready, but fails {_RATE_ON_A_BAD_HOST}% of requests: {short(digest)}"
-    )
+    say(f"Pushed an image that boots, but fails {_RATE_ON_A_BAD_HOST}% of requests: {short(digest)}")
     await sandbox.until("the rollout to halt", lambda: sandbox.reason(pool, "UpToDate", "False") == "Halted")
     machines = [sandbox.machines[name] for name in hosts]
     await sandbox.until("the rollback", lambda: all(each.release == good for each in machines))

@@ -365,3 +365,15 @@ def test_a_host_is_not_blamed_for_the_drain_of_another(world):
     world.run(600)
     assert (world.step_of("w-2"), world.step_of("w-3")) == (Step.SOAKING, Step.DRAINING)
     assert "judged once w-3 is back" in world.message("w")
+
+
+def test_a_release_whose_first_host_closes_the_gate_for_all_is_quarantined_and_rolled_back(world):
+    nodes = world.settled_pool(
+        "w", 4, disruption={"maxUnavailable": 2}, crashTolerance={"onTrip": "Rollback"}
+    )
+    prometheus_gate(world, judgesRelease=True)
+    bad = world.admin.release_of(world.roll_out("w"))
+    world.gates.prometheus = lambda query: FIRING if bad in (n.machine.release for n in nodes) else QUIET
+    world.run(900)
+    assert (len(world.api.all(QuarantinedRelease)), world.reboots()) == (1, [2, 0, 0, 0])
+    assert world.running() == [FIRST_IMAGE] * 4

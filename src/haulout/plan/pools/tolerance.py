@@ -16,6 +16,8 @@ from haulout.plan.core.objects import drop_finalizer, has_finalizer
 from haulout.plan.core.reasons import short
 from haulout.plan.drivers import driver_for
 from haulout.plan.model.cluster import Pass
+from haulout.plan.model.health_gates.node_name import is_for_each_node
+from haulout.plan.model.health_gates.readings import gates_of, read
 from haulout.plan.model.host import Host
 from haulout.plan.model.node_pods import serves_all
 from haulout.plan.model.outcomes import new_outcome, verdict_on_deleted
@@ -217,7 +219,10 @@ def _trip(run: Pass, pool: Pool, goal: Goal, failures: list[Outcome]) -> str | N
         return None
     if len(failures) >= tolerance.failure_threshold:
         return f"it has failed {len(failures)} times and succeeded nowhere"
-    if failed and _no_host_left_to_try(pool, goal, {outcome.attempt for outcome in sample}):
+    if failed and (
+        _no_host_left_to_try(pool, goal, {outcome.attempt for outcome in sample})
+        or _keeps_a_gate_closed(run, pool, goal, sample)
+    ):
         return f"it has succeeded nowhere, and its failures leave pool {pool.name} no way to try another host"
     return None
 
@@ -232,6 +237,20 @@ def _no_host_left_to_try(pool: Pool, goal: Goal, attempts: set[str]) -> bool:
             down += 1
     # A pool whose only Node was deleted may get a replacement to try.
     return down >= pool.budget or (bool(pool.members) and not untried)
+
+
+def _keeps_a_gate_closed(run: Pass, pool: Pool, goal: Goal, sample: list[Outcome]) -> bool:
+    """A host that failed still runs it, and a gate that judges releases has long held every other."""
+    unhealthy = (run.nodes.get(each.host) for each in sample if each.result is Result.UNHEALTHY)
+    if not any(member and member.runs(goal) for member in unhealthy):
+        return False
+    gates = (
+        each for each in gates_of(run, pool) if each.spec.judges_release and not is_for_each_node(each.spec)
+    )
+    readings = filter(None, (read(run, gate) for gate in gates))
+    return any(
+        each.finding.passing == "False" and run.reached(each.since + pool.reboot_timeout) for each in readings
+    )
 
 
 def _quarantine(run: Pass, pool: Pool, goal: Goal, reason: str, failures: list[Outcome]) -> None:

@@ -1,6 +1,5 @@
 """How a node's name enters a gate: as a variable of an expression, or inside a string of a query."""
 
-import json
 import re
 from functools import lru_cache
 
@@ -9,6 +8,7 @@ from haulout.api.gate import GateSpec
 
 _STRING = r"""(?:"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|`[^`]*`)"""
 _PLACEHOLDER = re.compile(r"\$node\b")
+_SPECIAL = re.compile(r"""["'\\\n]""")
 _PROMQL = re.compile(
     rf"(?P<comment>#[^\n]*)|(?P<regex>[=!]~(?:\s|#[^\n]*\n)*)?(?P<text>{_STRING}|\$node\b)", re.DOTALL
 )
@@ -41,10 +41,14 @@ def with_node(query: str, node: str) -> str:
         text = '"$node"' if text == "$node" else text
         # A Node's name has only letters, digits, dashes and dots. Anything else is escaped all the same.
         value = re.sub(r"[^a-zA-Z0-9-]", lambda char: _in_regex(char[0]), node) if match["regex"] else node
-        value = value.replace("`", "") if text[0] == "`" else json.dumps(value)[1:-1].replace("'", r"\x27")
+        value = value.replace("`", "") if text[0] == "`" else _SPECIAL.sub(_in_string, value)
         return (match["regex"] or "") + _PLACEHOLDER.sub(lambda _: value, text)
 
     return _PROMQL.sub(fill, query)
+
+
+def _in_string(char: re.Match[str]) -> str:
+    return rf"\x{ord(char[0]):02x}"
 
 
 def _in_regex(char: str) -> str:
