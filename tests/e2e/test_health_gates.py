@@ -12,10 +12,10 @@ import pytest
 import yaml
 
 from haulout.api import names
-from haulout.kube.interface import ApiError
 from haulout.manifests import rbac
 from tests.e2e.install.project import ROOT
 from tests.support.foreign import foreign_crd
+from tests.support.prometheus import real_prometheus
 from tests.support.waiting import eventually
 
 GATES = f"/apis/{names.API_VERSION}/healthgates"
@@ -65,15 +65,21 @@ def gate(name, **resource):
 
 
 @pytest.fixture
-def controller(cluster):
+def prometheus():
+    with real_prometheus() as url:
+        yield url
+
+
+@pytest.fixture
+def controller(cluster, prometheus):
     cluster.apply(*rbac.manifests(names.DEFAULT_NAMESPACE))
-    flags = ["--kubeconfig", cluster.kubeconfig_for(rbac.CONTROLLER)]
+    flags = ["--kubeconfig", cluster.kubeconfig_for(rbac.CONTROLLER), "--prometheus-url", prometheus]
     process = cluster.supervisor.start_haulout("controller-with-gates", "controller", *flags)
     yield process
     process.stop()
 
 
-async def test_the_examples_follow_their_objects(cluster, controller, api):
+async def test_the_examples_follow_their_objects(cluster, controller, prometheus, api):
     def reason(name):
         conditions = cluster.request("GET", f"{GATES}/{name}").get("status", {}).get("conditions", [{}])
         return conditions[0].get("reason")
@@ -83,7 +89,11 @@ async def test_the_examples_follow_their_objects(cluster, controller, api):
 
     cluster.install(crds())
     cluster.apply(gate("typo", expression="object.status =="), *(example(name)[0] for name in CASES))
+    (alerts,) = example("no-critical-alert")
+    alerts["spec"]["prometheus"]["url"] = prometheus
+    cluster.apply(alerts)
     all_say("Forbidden")
+    eventually(lambda: reason("no-critical-alert") == "SeriesReturned")
     eventually(lambda: reason("typo") == "InvalidSpec")
     cluster.apply(*(example(name)[1] for name in CASES))
     all_say("NoMatch")
@@ -109,16 +119,3 @@ async def test_the_examples_follow_their_objects(cluster, controller, api):
             await api.request("PATCH", paths[name], {"status": case[column]}, **options)
         all_say(expected)
     assert "write refused" not in controller.log.read_text()
-
-
-@pytest.mark.parametrize(
-    ("resource", "message"),
-    [
-        ({"kind": "Secret"}, "a gate never reads Secrets"),
-        ({"selector": {}}, "set exactly one of name and selector"),
-        ({"apiVersion": "../v1"}, "must be VERSION or GROUP/VERSION"),
-    ],
-)
-async def test_the_api_server_refuses(api, resource, message):
-    with pytest.raises(ApiError, match=message):
-        await api.create_manifest(gate("bad", **resource), dry_run=True)

@@ -224,10 +224,9 @@ def _drains(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
 
 def _gates(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
     """A gate that fails is doing its job. One that is unknown holds its pools and protects nothing."""
-    pools = _known(snapshot.read(HostPool))
     for gate in sorted(_known(snapshot.read(HealthGate)), key=lambda gate: gate.name):
         seen = gate.condition.message if gate.condition else "the controller has not checked it"
-        if not any(gate.selects(pool.metadata.labels) for pool in pools):
+        if not any(gate.selects(pool.metadata.labels) for pool in _known(snapshot.read(HostPool))):
             yield Finding(GATE_UNUSED(gate=gate.name), Severity.WARNING)
         if gate.passing == "False":
             yield Finding(GATE_FAILS(gate=gate.name, seen=seen), Severity.WARNING)

@@ -232,5 +232,5 @@ def test_the_admission_policy_follows_the_node_leases_namespace(render):
 
 
 def test_the_controller_is_told_where_gates_may_query(render):
-    assert "--prometheus-url" not in str(render())
+    assert "--prometheus-url=" not in str(render())
     assert "--prometheus-url=http://p:9090" in str(render("controller.prometheusURLs={http://p:9090}"))

@@ -8,6 +8,7 @@ import msgspec
 import pytest
 
 from haulout.api import limits
+from haulout.api.gate import HealthGate
 from haulout.api.host import ManagedHost
 from haulout.api.policy import DrainRule, PlatformConfig, QuarantinedRelease, UpgradeSignal
 from haulout.api.pool import HostPool
@@ -41,6 +42,11 @@ def repair(action="Template", **fields):
 
 def drain(**behavior):
     return manifest(DrainRule, {"drain": behavior})
+
+
+def gate(**resource):
+    check = {"apiVersion": "v1", "kind": "Node", "name": "a", "expression": "true"}
+    return manifest(HealthGate, {"resource": check | resource})
 
 
 def quarantine(**spec):
@@ -129,6 +135,15 @@ REFUSED = [
     ),
     (drain(behavior="Skip", order=1), "order is only for behavior Drain"),
     (drain(behavior="Drain", timeoutSeconds=1), "timeoutSeconds is only for behavior WaitCompleted"),
+    (manifest(HealthGate, {}), "set exactly one of resource and prometheus"),
+    (gate(selector={}), "set exactly one of name and selector"),
+    (gate(kind="Secret"), "a gate never reads Secrets"),
+    (gate(apiVersion="../v1"), "must be VERSION or GROUP/VERSION"),
+    (gate(namespace="a/b"), "must be the name of a namespace"),
+    (
+        manifest(HealthGate, {"prometheus": {"url": "http://a:b@p.example", "query": "up"}}),
+        "must be an http or https URL, with no login and no query",
+    ),
     (quarantine(), "set exactly one of digest, version and revision"),
     (quarantine(digest=DIGEST, version="1.2.3"), "set exactly one of digest, version and revision"),
     (quarantine(digest=DIGEST[:19]), "must be a whole digest: sha256: and 64 lower-case hex digits"),
@@ -237,6 +252,8 @@ def test_whatever_is_accepted_decodes(submit, kind):
     for exclusive in ("bottlerocket", "external", "version", "revision"):
         spec.pop(exclusive, None)
     spec.get("drain", {}).pop("timeoutSeconds", None)
+    if kind is HealthGate:
+        del spec["prometheus"], spec["resource"]["name"]
     if kind is HostPool:
         spec["health"]["repairs"] = [{"action": "Template", "timeoutSeconds": 1, "templateRef": TEMPLATE}]
     assert (reply := submit(manifest(kind, spec))).is_success, reply.text

@@ -8,6 +8,7 @@ import pytest
 
 import haulout.plan
 from haulout.api import names
+from haulout.api.gate import HealthGate
 from haulout.api.host import HostStatus, ManagedHost
 from haulout.api.meta import Object
 from haulout.api.policy import PlatformConfig
@@ -21,6 +22,7 @@ OURS = f"/apis/{names.API_VERSION}"
 LEASES = "/apis/coordination.k8s.io/v1/namespaces/{}/leases"
 ROLES = f"/apis/rbac.authorization.k8s.io/v1/namespaces/{NAMESPACE}/roles"
 REPORT = {"status": {"agent": {"boot": "1"}}}
+GATE = manifest(HealthGate, {"prometheus": {"url": "http://prometheus.example", "query": "up"}})
 GRANT = {"spec": {"grant": {"id": "1", "boot": "1", "hostUID": "u"}}}
 BLOCKERS = {"status": {"blockers": [{"reason": "R", "message": "m"}]}}
 
@@ -132,6 +134,8 @@ def test_an_agent_can_do_nothing_else(installed, method, path, body, refusal):
         ("pool-owner", "POST", f"{OURS}/platformconfigs", manifest(PlatformConfig, {}), False),
         ("pool-owner", "PATCH", f"{OURS}/managedhosts/one", GRANT, False),
         ("platform", "POST", f"{OURS}/platformconfigs", manifest(PlatformConfig, {}), True),
+        ("platform", "POST", f"{OURS}/healthgates", GATE, True),
+        ("pool-owner", "POST", f"{OURS}/healthgates", GATE, False),
         ("platform", "POST", f"{OURS}/hostpools", pool(), False),
         ("platform", "GET", f"/api/v1/namespaces/{NAMESPACE}/secrets/s", None, False),
     ],

@@ -10,6 +10,8 @@ from haulout.api.gate import Finding
 from haulout.api.host import Result, Step
 from haulout.api.policy import QuarantinedRelease
 from haulout.kube.interface import ApiError
+from haulout.plan.core.snapshot import Snapshot
+from haulout.plan.model.timers import no_timer_is_running
 from haulout.sandbox.hosts.machine import Fate
 from tests.simulation.admin import FIRST_IMAGE, health
 from tests.simulation.gates import KIND, URL
@@ -133,6 +135,15 @@ def test_a_new_leader_counts_again(world):
     assert slots(world) == []
     world.run(20)
     assert len(slots(world)) == 1
+
+
+def test_the_controllers_time_does_not_jump_during_the_count(world):
+    world.settled_pool("w", 1)
+    world.gates.add("storage", passingSeconds=100)
+    for seconds, may_jump in ((50, False), (60, True)):
+        world.run(seconds)
+        snapshot = Snapshot(world.controller.applier.cache.inputs())
+        assert no_timer_is_running(snapshot, world.controller.clock.now()) == may_jump
 
 
 def test_expedite_does_not_lift_it_and_after_an_hour_it_calls_for_a_person(world, admin):

@@ -6,7 +6,6 @@ from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-import httpx2
 import pytest
 import yaml
 
@@ -17,42 +16,18 @@ from haulout.plan.core.fetches import Asked, AskPrometheus
 from haulout.plan.model.health_gates.node_name import with_node
 from haulout.probes.prometheus import ask
 from haulout.runtime.probes import GateProbes, Probers
-from haulout.sandbox.binaries import binary
 from haulout.sandbox.processes import Supervisor
 from tests.support.memory_api import MemoryApi
-from tests.support.waiting import eventually
+from tests.support.prometheus import real_prometheus
 
 EXAMPLE = yaml.safe_load((Path(__file__).parents[3] / "examples" / "gate-no-critical-alert.yaml").read_text())
-RULES = [
-    {"alert": "DiskFull", "expr": "vector(1)", "labels": {"severity": "critical"}},
-    {"alert": "NotYet", "expr": "vector(1)", "for": "1h", "labels": {"severity": "critical"}},
-    {"alert": "Minor", "expr": "vector(1)", "labels": {"severity": "warning"}},
-    {"alert": "HauloutRolloutHalted", "expr": "vector(1)", "labels": {"severity": "critical"}},
-    {"record": "errors", "expr": "vector(1)", "labels": {"node": "a.b", "instance": "a.b:9100"}},
-    {"record": "errors", "expr": "vector(1)", "labels": {"node": "c-d", "instance": "c-d:9100"}},
-    {"record": "up", "expr": "vector(1)"},
-]
 NOTHING = {"status": "success", "data": {"resultType": "vector", "result": []}}
 
 
 @pytest.fixture(scope="module")
 def prometheus():
-    with Supervisor() as supervisor:
-        folder, address = supervisor.folder, f"127.0.0.1:{supervisor.port()}"
-        (folder / "rules.yaml").write_text(yaml.safe_dump({"groups": [{"name": "all", "rules": RULES}]}))
-        config = {"global": {"evaluation_interval": "200ms"}, "rule_files": ["rules.yaml"]}
-        (folder / "config.yaml").write_text(yaml.safe_dump(config))
-        flags = [f"--config.file={folder}/config.yaml", f"--storage.tsdb.path={folder}/data"]
-        supervisor.start("prometheus", binary("prometheus"), *flags, f"--web.listen-address={address}")
-
-        def has_evaluated():
-            try:
-                return '"up"' in httpx2.get(f"http://{address}/api/v1/query?query=up", trust_env=False).text
-            except httpx2.TransportError:
-                return False
-
-        eventually(has_evaluated)
-        yield f"http://{address}"
+    with real_prometheus() as url:
+        yield url
 
 
 @pytest.mark.parametrize(
