@@ -33,7 +33,9 @@ def real_prometheus():
 
         def has_evaluated():
             try:
-                return '"up"' in httpx2.get(f"http://{address}/api/v1/query?query=up", trust_env=False).text
+                # The first evaluation of a rule does not write ALERTS yet.
+                reply = httpx2.get(f"http://{address}/api/v1/query?query=ALERTS or up", trust_env=False)
+                return all(name in reply.text for name in ('"up"', "DiskFull", "HauloutRolloutHalted"))
             except httpx2.TransportError:
                 return False
 
