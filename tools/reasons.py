@@ -35,6 +35,7 @@ _EVENTS = {
     "Deployed": "Every host of the pool runs its target.",
     "Detached": "The pod was taken from its ReplicaSet, so that its replacement starts before it is evicted.",
     "FellBack": "The host came back on what it ran before its update.",
+    "GateInvalid": "A HealthGate cannot work as it is written, as when its expression does not compile.",
     "GivenBack": "The host lost its slot before it rebooted.",
     "Inconclusive": "The host's reboot says nothing for or against its release.",
     "MaintenanceEnded": "The last request for the node's maintenance was deleted.",

@@ -22,6 +22,7 @@ rules:
   - hostpools
   - hostmaintenances
   - drainrules
+  - healthgates
   - platformconfigs
   - upgradesignals
   - quarantinedreleases
@@ -126,6 +127,12 @@ rules:
   - hostpools
   - hostpools/status
   - managedhosts/status
+  verbs:
+  - patch
+- apiGroups:
+  - haulout.dev
+  resources:
+  - healthgates/status
   verbs:
   - patch
 - apiGroups:
@@ -283,6 +290,32 @@ roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
   name: haulout-remediation
+subjects:
+- kind: ServiceAccount
+  name: haulout-controller
+  namespace: '{{ .Release.Namespace }}'
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: haulout-gates
+  labels:
+    app.kubernetes.io/name: haulout
+aggregationRule:
+  clusterRoleSelectors:
+  - matchLabels:
+      haulout.dev/aggregate-to-gates: 'true'
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: haulout-gates
+  labels:
+    app.kubernetes.io/name: haulout
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: haulout-gates
 subjects:
 - kind: ServiceAccount
   name: haulout-controller
@@ -519,6 +552,7 @@ rules:
   - hostpools
   - hostmaintenances
   - drainrules
+  - healthgates
   - platformconfigs
   - upgradesignals
   - quarantinedreleases
@@ -644,6 +678,7 @@ rules:
   - hostpools
   - hostmaintenances
   - drainrules
+  - healthgates
   - platformconfigs
   - upgradesignals
   - quarantinedreleases
@@ -787,6 +822,7 @@ rules:
   - hostpools
   - hostmaintenances
   - drainrules
+  - healthgates
   - platformconfigs
   - upgradesignals
   - quarantinedreleases
@@ -902,6 +938,7 @@ rules:
   - haulout.dev
   resources:
   - drainrules
+  - healthgates
   - platformconfigs
   - upgradesignals
   - quarantinedreleases

@@ -29,6 +29,7 @@ NO_POOL = "NoPool"
 """The pool of a ManagedHost that exists only for a node's maintenance. No HostPool can have this name."""
 CONDITION_REASON_PREFIX = "Haulout"
 CONTROLLER_POD_LABELS = {"app.kubernetes.io/name": "haulout", "app.kubernetes.io/component": "controller"}
+GATES_ROLE_LABEL = f"{GROUP}/aggregate-to-gates"
 PULL_SECRETS_ROLE = "haulout-pull-secrets"
 
 # Other projects' names.

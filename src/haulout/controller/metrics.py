@@ -10,6 +10,7 @@ import prometheus_client as prometheus
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from haulout.api.external.core import Lease
+from haulout.api.gate import RESULTS, HealthGate
 from haulout.api.host import Cause, HostSpec, ManagedHost, Result, Step
 from haulout.api.maintenance import HostMaintenance, Phase
 from haulout.api.policy import QuarantinedRelease, UpgradeSignal
@@ -163,6 +164,7 @@ class Metrics:
         yield from self._history()
         yield from self._policies()
         yield from self._maintenance()
+        yield self._gates()
 
     def _requests(self) -> Iterator[Metric]:
         labels = ["verb", "resource", "code"]
@@ -216,6 +218,12 @@ class Metrics:
         late = sum(each.due_at is not None and each.due_at <= now for each in requests)
         text = "Requests for maintenance that have had their node for longer than expectedSeconds."
         yield _gauge("maintenance_overdue", text, [], {} if requests.loading else {(): late})
+
+    def _gates(self) -> Metric:
+        gates = self._snapshot.read(HealthGate)
+        now = dict.fromkeys(gates.malformed, "Unknown") | {gate.name: gate.passing for gate in gates}
+        values = {(name, word): now[name] == truth for name in now for truth, word in RESULTS.items()}
+        return _gauge("health_gate", "1 for each HealthGate's present result.", ["gate", "result"], values)
 
     def _policies(self) -> Iterator[Metric]:
         snapshot, now = self._snapshot, self._clock() + self._snapshot.clock_lag

@@ -19,6 +19,7 @@ from haulout.api.external.installation import (
     DaemonSetWithImages,
 )
 from haulout.api.external.workloads import Pod, PodDisruptionBudget
+from haulout.api.gate import HealthGate
 from haulout.api.host import ErrorReason, ManagedHost
 from haulout.api.maintenance import HostMaintenance
 from haulout.api.patch import Json
@@ -68,6 +69,11 @@ MAINTENANCE_OVERDUE = Why(
 MAINTENANCE_STALLED = Why(
     "MaintenanceStalled", "The maintenance of {nodes} cannot go on", "`haulout maintenance list` tells why"
 )
+GATE_FAILS = Why("HealthGateFailing", "HealthGate {gate} fails: {seen}")
+GATE_UNKNOWN = Why(
+    "HealthGateUnknown", "HealthGate {gate} is unknown: {seen}", "Fix that, or delete the gate"
+)
+GATE_UNUSED = Why("HealthGateUnused", "HealthGate {gate} selects no pool")
 RIVAL = Why("RivalRebooter", "{rival} also reboots {nodes}", _LEAVE)
 
 
@@ -239,6 +245,18 @@ def _maintenance(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
             yield Finding(why(nodes=nodes), Severity.WARNING)
 
 
+def _gates(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
+    """A gate that fails is doing its job. One that is unknown holds its pools and protects nothing."""
+    for gate in sorted(_known(snapshot.read(HealthGate)), key=lambda gate: gate.name):
+        seen = gate.condition.message if gate.condition else "the controller has not checked it"
+        if not any(gate.selects(pool.metadata.labels) for pool in _known(snapshot.read(HostPool))):
+            yield Finding(GATE_UNUSED(gate=gate.name), Severity.WARNING)
+        if gate.passing == "False":
+            yield Finding(GATE_FAILS(gate=gate.name, seen=seen), Severity.WARNING)
+        elif gate.passing == "Unknown":
+            yield Finding(GATE_UNKNOWN(gate=gate.name, seen=seen))
+
+
 def _rivals(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
     ours = {host.name for host in _hosts_with_agents(snapshot)}
     reach: dict[str, set[str]] = defaultdict(set)
@@ -270,5 +288,6 @@ _CHECKS: dict[str, Callable[[Snapshot, Facts], Iterator[Finding]]] = {
     "pools": _pools,
     "drains": _drains,
     "maintenance": _maintenance,
+    "gates": _gates,
     "rivals": _rivals,
 }

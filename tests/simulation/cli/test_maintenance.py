@@ -131,7 +131,7 @@ def test_no_other_command_takes_a_node_that_is_lent_out(world, cli):
     cli(*START)
     assert "holds a slot for maintenance" in cli.error("drain", "workers-1")
     assert "`haulout maintenance end workers-1`" in cli.error("uncordon", "workers-1")
-    assert "maintenance" in cli.error("repair", "workers-1", "--yes")
+    assert "Maintenance has been requested" in cli.error("repair", "workers-1", "--yes")
     cli("reboot", "--node", "workers-1", "--yes")
     world.run(600)
     assert (world.reboots(), world.cordoned()) == ([0, 0, 0], ["workers-1"])

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from haulout.api.host import Cause, Hold, Step
 from haulout.plan.core.reasons import Reasons
 from haulout.plan.disruption.allocation import Allocation, Candidates
+from haulout.plan.disruption.gates import health
 from haulout.plan.disruption.gates.evaluate import GateResult, check_gates
 from haulout.plan.disruption.methods import METHODS
 from haulout.plan.disruption.needs import Needs, find_needs
@@ -12,6 +13,7 @@ from haulout.plan.disruption.origins import note_origins, note_pause
 from haulout.plan.disruption.staging import Staging, stage
 from haulout.plan.disruption.steps.attempts import HostStep, begin, stall_if_blind
 from haulout.plan.disruption.steps.draining import record_before_drain
+from haulout.plan.disruption.steps.health_gates import record_passed_gates
 from haulout.plan.disruption.steps.recovery import recover
 from haulout.plan.disruption.steps.remediation import clean_up, handle_strays, has_leftovers, leftover_reason
 from haulout.plan.disruption.transitions import Trigger, moved
@@ -89,7 +91,8 @@ def _advance(run: Pass, prepared: Prepared, allocation: Allocation, host: Host) 
         waits=plan.reasons.waits,
         recovery_expected=plan.recovery_expected,
     )
-    _take_step(run, prepared.pool, step, gets_slot=name in allocation.given)
+    gets_slot = name in allocation.given and health.admit(run, prepared.pool, prepared.decision, step)
+    _take_step(run, prepared.pool, step, gets_slot=gets_slot)
     host.spec, host.events, host.attempt_failed = step.spec, step.events, step.attempt_failed
     return plan._replace(
         reasons=Reasons(step.blockers, step.waits),
@@ -115,6 +118,7 @@ def _take_step(run: Pass, pool: Pool, host: HostStep, *, gets_slot: bool) -> Non
     elif gets_slot and host.approved:
         begin(run, host, host.approved)
         note_origins(run, pool, host, host.approved)
+        record_passed_gates(run, pool, host)
         if run.traits[host.approved.cause].planned:
             record_before_drain(run, pool, host)  # Doing it now spares the drain a write.
     elif run.maintenance.is_borrowed(host.member):

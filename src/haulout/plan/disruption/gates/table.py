@@ -3,7 +3,7 @@
 Rows name traits and not causes, so a new cause is held by every gate that fits it.
 """
 
-from haulout.plan.disruption.gates import host, pool, repair
+from haulout.plan.disruption.gates import health, host, pool, repair
 from haulout.plan.disruption.gates.base import Blocks, HostGate, PoolGate
 from haulout.plan.model.causes import Traits
 
@@ -61,6 +61,7 @@ GATES: tuple[PoolGate | HostGate, ...] = (
     HostGate(SLOT, _repairs, False, host.maintenance_has_it),
     HostGate(SLOT, _rollouts, True, host.upgrade_running, routine=True),
     HostGate(SLOT, _planned, False, host.workloads_recovering, routine=True),
+    HostGate(SLOT, _rollouts, False, health.closed, routine=True),
     HostGate(STAGING, _changes, False, host.failed_before),
     HostGate(STAGING, _reboots, False, host.cordoned_by_another),
     HostGate(STAGING, _rollouts, False, host.agent_refuses),
