@@ -44,7 +44,12 @@ def read_edits(paths: Iterable[Path], *, recursive: bool = False) -> list[Edit]:
             manifests = read_manifests(manifest_files(path, recursive=recursive))
             if not (found := [edit for manifest in manifests if (edit := _edit(manifest))]):
                 fail(f"{path}: there is no HostPool, PlatformConfig, DrainRule or BootcNodePool in it")
-            edits |= {(edit.object.KIND, edit.object.name): edit for edit in found}
+            for edit in found:
+                key = edit.object.KIND, edit.object.name
+                if (earlier := edits.get(key)) and earlier.object != edit.object:
+                    later, first = edit.manifest, earlier.manifest
+                    warn(f"{later.where}: this {later} replaces the one at {first.where}")
+                edits[key] = edit
     except ManifestError as error:
         fail(str(error))
     return list(edits.values())

@@ -357,7 +357,7 @@ class Client:
             if not await self._is_served(parts["root"], parts["group"], parts["plural"]):
                 return
         except ApiError as error:
-            doubt = f"its discovery failed too ({error.message})"
+            doubt = "its discovery failed too" + ("" if error.code == 502 else f" ({error.message})")
         else:
             if is_status and method != "GET":  # An admission webhook may refuse a write with any code.
                 return

@@ -109,7 +109,11 @@ def load(kubeconfig: Path | None = None, context: str | None = None) -> Config:
     if not name:
         raise KubeconfigError(f"no current context in {', '.join(map(str, files))}: pass --context")
     chosen = _find(files, "context", name, _Context)
-    user = _find(files, "user", chosen.user, User) if chosen.user else User()
+    # Like kubectl, it connects with no credentials if the context's user is not defined.
+    defined = chosen.user and any(
+        entry.name == chosen.user for file in files.values() for entry in file.users
+    )
+    user = _find(files, "user", chosen.user, User) if defined else User()
     return Config(_find(files, "cluster", chosen.cluster, Cluster), user, name, chosen.namespace)
 
 

@@ -34,6 +34,8 @@ class Done:
     """The QuarantinedReleases concerned."""
     gaps: list[str] = field(default_factory=list)
     """Why the release is not wholly banned, or not wholly free."""
+    notes: list[str] = field(default_factory=list)
+    """Other quarantines that ban the release only together with certain files."""
     running: int | None = None
     """How many hosts are known to run it. None if that could not be read."""
 
@@ -75,8 +77,11 @@ def still_allowed(wanted: Wanted, inventory: Inventory) -> Iterator[str]:
         )
 
 
-def still_banned(wanted: Wanted, inventory: Inventory) -> Iterator[str]:
-    """By a quarantine of a revision, of its index, or of one of its architectures."""
+def still_banned(wanted: Wanted, inventory: Inventory) -> Iterator[tuple[str, bool]]:
+    """By a quarantine of a revision, of its index, or of one of its architectures.
+
+    Each comes with whether it covers what was to be lifted, and not just that release with other files.
+    """
     if wanted.revision:
         goal = inventory.revisions.get(wanted.revision)
         others = [each for each in inventory.quarantines if goal and each.covers(goal)]
@@ -87,4 +92,9 @@ def still_banned(wanted: Wanted, inventory: Inventory) -> Iterator[str]:
     for each in others:
         if not each.object.deleting:
             subject = each.object.spec.revision or short(each.release)
-            yield f"{each.object.name} still covers it. `haulout quarantine --lift {subject}` lifts that."
+            wholly = bool(wanted.revision) or not each.files_digest
+            what = "it" if wholly else "it with that revision's files"
+            yield (
+                f"{each.object.name} still covers {what}. `haulout quarantine --lift {subject}` lifts that.",
+                wholly,
+            )

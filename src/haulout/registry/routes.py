@@ -26,6 +26,7 @@ class Routes:
             if not (source and mirror):
                 raise ValueError(
                     f"--registry-mirror {text!r} is not SOURCE=MIRROR, such as quay.io=mirror.example/quay"
+                    + _hint(text)
                 )
             # Two mirrors can disagree on a tag, and each change between them would reboot the hosts.
             if by_source.setdefault(source, mirror) != mirror:
@@ -33,7 +34,7 @@ class Routes:
         hosts = set()
         for text in plain_http:
             if "/" in text or not (host := _prefix(text)):
-                raise ValueError(f"--plain-http-registry {text!r} is not HOST or HOST:PORT")
+                raise ValueError(f"--plain-http-registry {text!r} is not HOST or HOST:PORT{_hint(text)}")
             hosts.add(_without_default_port(host))
         if plain_http_logins and not hosts:
             raise ValueError("--plain-http-logins needs a --plain-http-registry")
@@ -52,6 +53,12 @@ class Routes:
 
     def is_plain_http(self, host: str) -> bool:
         return _without_default_port(host.lower()) in self.plain_http
+
+
+def _hint(text: str) -> str:
+    if "://" in text:
+        return "; leave out the scheme, and name a registry without TLS in --plain-http-registry"
+    return "; leave out the last slash" if text.endswith("/") or "/=" in text else ""
 
 
 def _prefix(text: str) -> str:

@@ -1,8 +1,6 @@
 """The half of `haulout demo workloads` in which a HealthGate catches an image that raises errors."""
 
 import asyncio
-from collections.abc import Callable
-from typing import NamedTuple
 
 from haulout.api import names
 from haulout.api.meta import Object
@@ -10,17 +8,12 @@ from haulout.api.patch import Json
 from haulout.api.policy import QuarantinedRelease
 from haulout.plan.core.reasons import short
 from haulout.sandbox.cluster import TAG, Sandbox
+from haulout.sandbox.findings import Findings, Say
 from haulout.sandbox.objects import persistently
 
-GATE_BUDGET = 3
 _NAME = "web-errors"
 _REPORT_SECONDS = 0.2
 _RATE_ON_A_BAD_HOST = 30
-
-
-class Caught(NamedTuple):
-    figures: list[tuple[str, str]]
-    broken: list[str]
 
 
 class _ConfigMap(Object, frozen=True, kw_only=True):
@@ -56,8 +49,8 @@ class _Monitor:
             await asyncio.sleep(_REPORT_SECONDS)
 
 
-async def gate_part(sandbox: Sandbox, say: Callable[[str], None], pool: str) -> Caught:
-    """Creates `pool`, whose hosts must have been added."""
+async def gate_part(sandbox: Sandbox, say: Say, pool: str) -> Findings:
+    """Moves the tag of a pool that is Ready to a bad image."""
     hosts = sorted(
         name for name, node in sandbox.kubelet.nodes.items() if node.metadata.labels["pool"] == pool
     )
@@ -65,10 +58,10 @@ async def gate_part(sandbox: Sandbox, say: Callable[[str], None], pool: str) -> 
     say(f"Creating the HealthGate {_NAME}: under 5% of a host's requests may fail, or its release is blamed")
     await asyncio.to_thread(sandbox.plane.apply, *_manifests(monitor.rates()))
     sandbox.kubelet.tasks.spawn(monitor.run())
-    await sandbox.create_pool(
+    await sandbox.edit_pool(
         pool,
-        bootc={"image": sandbox.image, "revertAfterSeconds": 0},
-        disruption={"maxUnavailable": GATE_BUDGET, "rebootTimeoutSeconds": 15},
+        bootc={"revertAfterSeconds": 0},
+        disruption={"rebootTimeoutSeconds": 15},
         crashTolerance={"onTrip": "Rollback"},
     )
     await sandbox.until_ready(pool)
@@ -89,7 +82,7 @@ async def gate_part(sandbox: Sandbox, say: Callable[[str], None], pool: str) -> 
         ("Of those, unhealthy nodes", str(len(monitor.not_ready))),
         ("Hosts on the good image", f"{sum(each.release == good for each in machines)} of {len(hosts)}"),
     ]
-    return Caught(figures, broken)
+    return Findings(figures, broken)
 
 
 def _manifests(rates: dict[str, str]) -> list[Json]:

@@ -1,10 +1,10 @@
-"""The part of a demo in which a single replica is moved without ever being down."""
+"""The half of `haulout demo workloads` in which a single replica is moved without ever being down."""
 
 from haulout.api import names
 from haulout.plan.core.reasons import short
 from haulout.sandbox import manifests
 from haulout.sandbox.cluster import TAG, Sandbox
-from haulout.sandbox.demos import POOL, Findings, Say
+from haulout.sandbox.findings import Findings, Say
 from haulout.sandbox.kubelet import Kubelet
 
 _APP = {"app": "checkout"}
@@ -29,15 +29,10 @@ class _Replicas:
         self.nodes |= serving
 
 
-async def surge_part(sandbox: Sandbox, say: Say) -> Findings:
-    """Rolls a good image out to two or more hosts labelled POOL. It creates that pool if there is none."""
-    if POOL not in sandbox.pools.items:
-        say(f"Creating the pool {POOL}, which follows the tag {TAG}")
-        await sandbox.create_pool(POOL, disruption={"maxUnavailable": 2})
-    await sandbox.until_ready(POOL)
-
+async def surge_part(sandbox: Sandbox, say: Say, pool: str) -> Findings:
+    """Rolls a good image out to a pool that is Ready and has two or more hosts."""
     replicas = _Replicas(sandbox.kubelet)
-    for manifest in manifests.single_replica(_APP, {names.DRAIN_LABEL: "surge"}, POOL):
+    for manifest in manifests.single_replica(_APP, {names.DRAIN_LABEL: "surge"}, pool):
         await sandbox.api.create_manifest(manifest)
     await sandbox.until("the single replica to start", replicas.serving)
     replicas.look()
@@ -46,7 +41,7 @@ async def surge_part(sandbox: Sandbox, say: Say) -> Findings:
 
     digest = sandbox.registry.push(TAG)
     say(f"Pushed a new image, {short(digest)}, and moved the tag to it")
-    await sandbox.until_ready(POOL, digest)
+    await sandbox.until_ready(pool, digest)
     sandbox.kubelet.listeners.remove(replicas.look)
 
     route = list(replicas.nodes.values())

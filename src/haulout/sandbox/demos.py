@@ -4,7 +4,6 @@ import asyncio
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable
-from dataclasses import dataclass, field
 
 from haulout.api import names
 from haulout.api.meta import ObjectMeta
@@ -12,25 +11,14 @@ from haulout.api.policy import QuarantinedRelease, UpgradeSignal, UpgradeSignalS
 from haulout.api.pool import HostPool
 from haulout.plan.core.reasons import short
 from haulout.sandbox.cluster import TAG, Sandbox
-from haulout.sandbox.demo_gates import GATE_BUDGET, gate_part
+from haulout.sandbox.demo_gates import gate_part
+from haulout.sandbox.demo_surge import surge_part
+from haulout.sandbox.findings import Findings, Say
 from haulout.sandbox.hosts.machine import Fate
 
 HOSTS = 12
 POOL = "workers"
 _HOLD_SECONDS = 8
-
-Say = Callable[[str], None]
-
-
-@dataclass
-class Findings:
-    figures: list[tuple[str, str]] = field(default_factory=list)
-    broken: list[str] = field(default_factory=list)
-    """Each starts with the name of the promise."""
-
-    def require(self, kept: object, otherwise: str) -> None:
-        if not kept:
-            self.broken.append(otherwise)
 
 
 async def rollout(sandbox: Sandbox, say: Say) -> Findings:
@@ -150,10 +138,14 @@ async def delete(sandbox: Sandbox, say: Say) -> Findings:
 async def workloads(sandbox: Sandbox, say: Say) -> Findings:
     await sandbox.add_hosts(POOL, HOSTS // 2)
     await _begin(sandbox, say)
+    say(f"Creating the pool {POOL}, which follows the tag {TAG}: 3 hosts at a time")
+    await sandbox.create_pool(POOL, disruption={"maxUnavailable": 3})
+    await sandbox.until_ready(POOL)
+    surged = await surge_part(sandbox, say, POOL)
     caught = await gate_part(sandbox, say, POOL)
-    findings = await _observe(sandbox, budget=GATE_BUDGET)
-    findings.figures += caught.figures
-    findings.broken += caught.broken
+    findings = await _observe(sandbox, budget=3)
+    findings.add(surged)
+    findings.add(caught)
     return findings
 
 

@@ -8,8 +8,6 @@ import pytest
 
 from haulout.api import names
 from haulout.kube.interface import ApiError
-from haulout.sandbox.demo_surge import surge_part
-from haulout.sandbox.demos import POOL
 from tests.e2e.drain import manifests
 from tests.e2e.drain.manifests import budget, namespace, workload
 from tests.support.waiting import eventually
@@ -153,12 +151,3 @@ async def test_the_server_refuses_to_evict_a_pod_that_has_changed(cluster, api, 
         await api.evict("web", "shop", seen["uid"], None, seen["resourceVersion"])
     assert (refusal.value.code, "UID" in refusal.value.message) == (409, False)
     await api.evict("web", "shop", seen["uid"], None, changed["resourceVersion"])
-
-
-def test_the_controller_surges_with_its_own_rights(sandbox):
-    sandbox.add_hosts(POOL, 2)
-    sandbox.begin()
-    findings = sandbox._portal.call(surge_part, sandbox._target, print)
-    print(findings)
-    assert findings.broken == []
-    assert findings.figures[0][1].startswith("between 1 and 2")

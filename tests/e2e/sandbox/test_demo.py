@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 
 from haulout.cli.main import build
 from haulout.sandbox.binaries import FOLDER_VARIABLE, binary
-from haulout.sandbox.demos import Findings
+from haulout.sandbox.findings import Findings
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.own_control_plane
@@ -82,7 +82,7 @@ def test_the_demo_keeps_its_promises_and_leaves_nothing(scratch):
         ("bad-image", r"Hosts that tried it +2 of 12 "),
         ("upgrade", r"Reboots during the upgrade +0,"),
         ("delete", r"Traces left on hosts +0\n"),
-        ("workloads", r"Hosts that served errors +2 of 6 "),
+        ("workloads", r"(?s)Ready replicas of checkout +between 1 and 2 .*Hosts that served errors +2 of 6 "),
     ],
     ids=["bad-image", "upgrade", "delete", "workloads"],
 )

@@ -254,7 +254,10 @@ def test_lifting_says_what_still_covers_the_release(world, cli):
     index = world.admin.release_of(FIRST_IMAGE)
     for release in (index, own_digest(world), offer(world, ca="bad")):
         cli("quarantine", release)
-    assert len(cli.json("quarantine", "--lift", index, exits=1)["clusters"][0]["gaps"]) == 2
+    [lifted] = cli.json("quarantine", "--lift", index, exits=1)["clusters"]
+    assert (len(lifted["gaps"]), len(lifted["notes"])) == (1, 1)
+    cli("quarantine", "--lift", own_digest(world))
+    assert "with that revision's files" in cli("quarantine", "--lift", index).stdout
 
 
 def test_a_ban_says_where_a_pool_names_one_architecture_and_so_escapes_it(world, cli, clusters):

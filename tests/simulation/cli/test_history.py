@@ -134,6 +134,7 @@ def test_an_approval_an_expedite_and_an_undo_are_named(world, cli):
     by(cli, "carol", "expedite", "workers", "--reason", "It expires today")
     world.settle(200)
     world.admin.edit("workers", rollout={"windows": None})
+    world.run(2)
     by(cli, "dave", "undo", "workers", "--reason", "Wrong CA")
     world.settle(200)
     assert list(map(origins, disruptions(cli))) == [

@@ -1,6 +1,7 @@
 """`plan`, held against what the simulated cluster then really does."""
 
 import json
+import re
 
 import pytest
 import yaml
@@ -258,3 +259,12 @@ def test_a_directory_with_no_edit_or_too_many_files_is_refused(cli, tmp_path, mo
     for name in ("a.yaml", "b.yaml"):
         (tmp_path / name).touch()
     assert "more than 1 manifest files" in cli.error("plan", "-f", str(tmp_path))
+
+
+def test_of_two_different_manifests_for_one_pool_the_last_counts_and_both_are_named(world, cli, folder):
+    (folder / "staging.yaml").write_text(yaml.safe_dump(edited(world)))
+    result = cli("plan", "-f", str(folder))
+    assert "workers: reboots nothing" in result.stdout
+    assert re.search(
+        r"staging.yaml:1: this HostPool/workers replaces the one at \S+pool.yml:1", result.stderr
+    )

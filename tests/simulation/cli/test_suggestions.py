@@ -35,19 +35,19 @@ def scene(*, suggests=(), never=()):
     return register
 
 
-@scene(suggests=["haulout undo", "kubectl delete", "haulout retry"], never=["haulout expedite"])
+@scene(suggests=["haulout undo", "haulout quarantine --lift", "haulout retry"], never=["haulout expedite"])
 def halted_outside_a_window(world):
     roll_to_the_end(world, Fate.BOOT_LOADER)
     world.admin.edit("workers", rollout=CLOSED)
 
 
-@scene(suggests=["kubectl delete"], never=["haulout undo"])
+@scene(suggests=["haulout quarantine --lift"], never=["haulout undo"])
 def first_rollout_halts(world):
     world.add_pool("new", 2, bootc={"image": world.admin.publish(Fate.BOOT_LOADER)})
     world.settle(200)
 
 
-@scene(suggests=["kubectl delete"], never=["haulout undo"])
+@scene(suggests=["haulout quarantine --lift"], never=["haulout undo"])
 def the_way_back_is_quarantined_too(world):
     roll_to_the_end(world, Fate.BOOT_LOADER)
     world.admin.quarantine(FIRST_IMAGE)
@@ -171,7 +171,7 @@ def repairs_do_not_help(world):
     world.run(400)
 
 
-@scene(suggests=["kubectl delete"], never=["haulout undo"])
+@scene(suggests=["haulout quarantine --lift"], never=["haulout undo"])
 def a_deletion_is_blocked(world):
     world.admin.edit("workers", bootc={"files": files(a=POISON)})
     world.settle(200)
@@ -181,6 +181,13 @@ def a_deletion_is_blocked(world):
     world.admin.quarantine(FIRST_IMAGE)
     world.admin.delete("HostPool", "workers")
     world.run(100)
+
+
+@scene(suggests=["haulout maintenance end workers-1"])
+def a_node_is_lent_out(world):
+    world.admin.start_maintenance("workers-1")
+    world.run(20)
+    roll(world)
 
 
 @scene(suggests=["has the label"])
@@ -232,14 +239,16 @@ def try_each_suggestion(cli, build):
     said = everything_said(cli)
     for line in sorted(set(_SUGGESTION.findall(said))):
         program, *words = shlex.split(line)
-        if program == "kubectl":
-            verb, kind, name = words
-            assert (verb, kind) == ("delete", "quarantinedrelease"), f"this test cannot run `{line}`"
-            assert cli.world.api.peek("QuarantinedRelease", name), line
-        elif words != ["check"]:  # That is for a missing leader, and the simulated one holds no Lease.
+        assert program == "haulout", f"this test cannot run `{line}`"
+        if words != ["check"]:  # That is for a missing leader, and the simulated one holds no Lease.
             if cli.api.writes:
                 cli.use(build())
-            result = cli(*words, *["--yes"] * (words[0] in _ASKS), exits=None)
+            result = cli(
+                *words,
+                *["--yes"] * (words[0] in _ASKS),
+                *["--no-wait"] * (words[:2] == ["maintenance", "end"]),
+                exits=None,
+            )
             assert result.exit_code == 0, f"`{line}` is suggested, and says: {result.output}"
     return said
 

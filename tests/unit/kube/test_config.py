@@ -96,7 +96,7 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, saved):
     [
         (PLAIN, "nope", "no context named 'nope'"),
         (PLAIN.replace("current-context: one", ""), None, "no current context"),
-        (PLAIN.replace("name: u", "name: other"), None, "no user named 'u'"),
+        (PLAIN.replace("name: c,", "name: other,"), None, "no cluster named 'c'"),
         (PLAIN.replace("server:", "sever:"), None, "cluster 'c' in .*`server`"),
         (PLAIN.replace("s3cret", "s3cret: x"), None, "not valid YAML at line 10"),
         (PLAIN.replace("token:", "client-key-data:") + "    as: 1", None, "user 'u' in .*base64"),
@@ -118,3 +118,9 @@ def test_a_missing_file_is_named(tmp_path):
         config.load(tmp_path / "gone")
     with pytest.raises(KubeconfigError, match=r"no kubeconfig at .*\.kube/config"):
         config.load()
+
+
+def test_a_user_that_is_not_defined_has_no_credentials(tmp_path):
+    path = tmp_path / "config"
+    path.write_text(PLAIN.replace("name: u", "name: other"))
+    assert config.load(path, None).user == config.User()

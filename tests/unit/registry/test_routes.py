@@ -53,6 +53,8 @@ def test_the_longest_source_wins_and_matches_whole_parts(image, name):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
+        ({"mirrors": ["quay.io=http://m.example"]}, "leave out the scheme"),
+        ({"mirrors": ["quay.io/=m.example"]}, "leave out the last slash"),
         *(
             ({"mirrors": [text]}, "is not SOURCE=MIRROR")
             for text in (

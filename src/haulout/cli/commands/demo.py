@@ -22,7 +22,7 @@ from haulout.sandbox.errors import SandboxError
 
 if TYPE_CHECKING:
     from haulout.sandbox.cluster import Sandbox
-    from haulout.sandbox.demos import Findings, Say
+    from haulout.sandbox.findings import Findings, Say
 
 T = TypeVar("T")
 
@@ -46,7 +46,8 @@ def demo_command(story: Annotated[Story, typer.Argument(help="What to show.")] =
 
     rollout: a tag moves. bad-image: an image that does not boot is caught.
     upgrade: a repair waits for an upgrade. delete: pools are deleted in mid-rollout.
-    workloads: a HealthGate catches an image that boots but raises errors.
+    workloads: a single replica moves without going down, and a HealthGate catches
+    an image that boots but raises errors.
     """
 
     async def tell(sandbox: "Sandbox") -> "Findings":

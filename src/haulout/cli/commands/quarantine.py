@@ -126,7 +126,10 @@ async def _review(clusters: Clusters, wanted: Wanted, answers: list[Answer[Done]
         done, inventory = written[review.context], review.value
         if problem := review.error or (inventory and next(iter(inventory.problems), "")):
             warn(f"{review.context}: cannot tell what else concerns the release: {problem}")
-        if inventory:
-            done.gaps += (still_banned if lift else still_allowed)(wanted, inventory)
-            if not (lift or wanted.revision or problem):
+        if inventory and lift:
+            for line, wholly in still_banned(wanted, inventory):
+                (done.gaps if wholly else done.notes).append(line)
+        elif inventory:
+            done.gaps += still_allowed(wanted, inventory)
+            if not (wanted.revision or problem):
                 done.running = sum(row.match is Match.RUNS for row in rows(inventory, pushed, wanted))

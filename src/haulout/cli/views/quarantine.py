@@ -22,7 +22,13 @@ _STORIES = {
 
 def quarantine_json(wanted: Wanted, answers: list[Answer[Done]]) -> dict[str, object]:
     def as_json(done: Done) -> dict[str, object]:
-        return {"result": done.result, "names": done.names, "gaps": done.gaps, "hostsRunning": done.running}
+        return {
+            "result": done.result,
+            "names": done.names,
+            "gaps": done.gaps,
+            "notes": done.notes,
+            "hostsRunning": done.running,
+        }
 
     return {"release": wanted.id, **clusters_json(answers, as_json)}
 
@@ -43,3 +49,4 @@ def _lines(answer: Answer[Done]) -> Iterator[tuple[str, str]]:
     running = f" It still runs on {count(done.running, 'host')}." if done.running else ""
     yield _STORIES[done.result].format(names=", ".join(done.names)) + running, ""
     yield from ((gap, "red") for gap in done.gaps)
+    yield from ((note, "yellow") for note in done.notes)
