@@ -5,10 +5,10 @@ from typing import Annotated
 from haulout.api.pool import HostPool, RequestKind
 from haulout.cli.arguments import Pool, timeout_option
 from haulout.cli.cluster import IS_IT_RUNNING, LATE, STALLED, get_pool, on_cluster, until
-from haulout.cli.commands.requests import outstanding
 from haulout.cli.connect import Context, Failure, Kubeconfig
 from haulout.cli.leader import leader_problem
 from haulout.cli.output import Format, Log, Output, duration, show_json
+from haulout.cli.requesting import outstanding
 from haulout.cli.views.pool import current, pool_json, pool_lines
 from haulout.kube.interface import Api, ApiError
 
