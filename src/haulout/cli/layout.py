@@ -82,7 +82,8 @@ class Columns:
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         rows = [self._headers, *self._rows] if self._headers else self._rows
-        if (widths := _widths(rows, options.max_width)) is not None:
+        # A table with headers is worth keeping even if every cell has to wrap.
+        if (widths := _widths(rows, options.max_width, 0 if self._headers else _NARROWEST_PROSE)) is not None:
             for row in rows:
                 yield from _side_by_side(row, widths)
         elif self._headers:
@@ -93,14 +94,15 @@ class Columns:
 
     def _blocks(self) -> RenderResult:
         for index, row in enumerate(self._rows):
-            block = Columns()
+            block, mark = Columns(), Text()
             for header, cell in zip(self._headers, row, strict=False):
-                if cell:
-                    block.add(header, cell)
+                if cell and header:
+                    block.add(header, cell + mark)
+                mark = Text(" ") + cell if cell and not header else Text()
             yield from (Text(), block) if index else (block,)
 
 
-def _widths(rows: list[list[Text]], room: int) -> list[int] | None:
+def _widths(rows: list[list[Text]], room: int, narrowest: int) -> list[int] | None:
     """None if the columns cannot stand side by side."""
     columns = [[cell.plain for cell in column] for column in zip_longest(*rows, fillvalue=Text())]
     room -= _GAP * (len(columns) - 1)
@@ -108,7 +110,7 @@ def _widths(rows: list[list[Text]], room: int) -> list[int] | None:
     if sum(wanted) <= room:
         return wanted
     longest = [max((cell_len(w) for cell in column for w in cell.split()), default=0) for column in columns]
-    widths = [min(most, max(word, _NARROWEST_PROSE)) for most, word in zip(wanted, longest, strict=True)]
+    widths = [min(most, max(word, narrowest)) for most, word in zip(wanted, longest, strict=True)]
     if sum(widths) > room:
         return None
     for at in sorted(range(len(widths)), key=wanted.__getitem__):

@@ -96,4 +96,5 @@ def acts_on(state: StateSpec) -> list[Act]:
         ((each.serial, 1), Act(each.at, "pause" if each.paused else "resume", "", each.requester))
         for each in state.pauses
     ]
-    return [act for _, act in sorted(ordered, key=lambda pair: pair[0])]
+    # A target that is only renamed keeps its serial. All of these times are from the controller's clock.
+    return [act for _, act in sorted(ordered, key=lambda pair: (pair[1].at, pair[0]))]

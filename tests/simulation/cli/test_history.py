@@ -9,7 +9,7 @@ from haulout.api.policy import QuarantineSpec
 from haulout.cli.signing import Signer
 from haulout.kube.interface import ApiError
 from haulout.sandbox.hosts.machine import Fate
-from tests.simulation.admin import files, health
+from tests.simulation.admin import FIRST_IMAGE, files, health
 from tests.simulation.cli.scenes import block_a_drain, guard, offer, roll, roll_to_the_end
 
 NODE = "workers-1"
@@ -320,3 +320,21 @@ def test_a_quarantine_is_signed_by_whoever_made_it(world, cli):
     by(cli, "bob", "quarantine", "sha256:" + "a" * 64, "--reason", "CVE-2026-1234")
     [stored] = world.api.all("QuarantinedRelease")
     assert stored["metadata"]["annotations"]["requester.haulout.dev/create"].startswith("bob\n")
+
+
+def test_an_edit_to_another_tag_is_listed_after_the_undo_before_it(world, cli):
+    roll_to_the_end(world)
+    cli("undo", "workers")
+    world.settle(200)
+    world.admin.tag(FIRST_IMAGE, "registry.example/os:other")
+    world.admin.move("workers", "registry.example/os:other")
+    world.run(10)
+    assert [action for action, _ in actions(cli)] == ["create", "edit", "undo", "edit"]
+
+
+def test_the_revisions_stay_a_table_at_80_columns(world, cli, monkeypatch):
+    roll_to_the_end(world)
+    monkeypatch.setenv("TTY_COMPATIBLE", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setenv("COLUMNS", "80")
+    assert "OUTCOME" in cli("history", "workers").stdout.splitlines()[0]

@@ -5,6 +5,7 @@ import pytest
 from haulout.api.maintenance import HostMaintenance
 from haulout.cli.commands import maintenance
 from tests.simulation.admin import health
+from tests.simulation.cli.scenes import CLOSED, roll
 
 START = ("maintenance", "start", "workers-1", "--reason", "Replace a disk")
 END = ("maintenance", "end", "workers-1")
@@ -143,3 +144,57 @@ def test_a_node_in_no_pool_is_no_unknown_host_while_it_is_lent_out(world, cli):
     before = cli("hosts").stdout
     cli("maintenance", "start", "spare", "--reason", "Replace a disk")
     assert cli("hosts").stdout == before
+
+
+def test_two_people_with_the_same_reason_each_have_a_request_and_are_both_recorded(world, cli):
+    alices = cli.json(*START)["name"]
+    cli.api.user = "bob"
+    bobs = cli.json(*START)["name"]
+    assert bobs != alices
+    assert "several requests" in cli.error(*END)
+    cli(*END, "--name", alices)
+    assert world.cordoned() == ["workers-1"]
+    cli(*END)
+    [entry] = cli.json("history", "--node", "workers-1")["disruptions"]
+    assert [origin["requester"]["user"] for origin in entry["origins"]] == ["alice", "bob"]
+
+
+def test_a_lent_node_drops_a_staged_image_that_is_quarantined(world, cli):
+    world.admin.edit("workers", rollout=CLOSED | {"maxStaging": "100%"})
+    image = roll(world)
+    world.run(60)
+    cli(*START)
+    assert world.nodes["workers-1"].machine.staged_release
+    world.admin.quarantine(image)
+    world.run(60)
+    assert (world.nodes["workers-1"].machine.staged_release, world.cordoned()) == (None, ["workers-1"])
+
+
+def test_a_node_that_failed_to_return_is_not_said_to_be_lent_out(world, cli):
+    cli(*START)
+    world.nodes["workers-1"].sicken()
+    cli(*END, exits=3)
+    assert "lent out" not in cli.error("uncordon", "workers-1")
+    assert "holds a slot" not in cli.error("drain", "workers-1")
+
+
+def test_a_request_stays_ready_while_its_node_is_deleted(world, cli):
+    cli(*START)
+    world.admin.delete("Node", "workers-1")
+    world.run(10)
+    [request] = cli.json("maintenance", "list")["requests"]
+    assert (request["ready"], request["stalled"], request["pool"]) == (True, False, "workers")
+    assert "has been deleted" in request["message"]
+
+
+@pytest.mark.parametrize("words", [("reboot", "--yes", "--node"), ("repair", "--yes"), ("cancel", "--node")])
+def test_a_lent_node_in_no_pool_is_still_in_no_pool(world, cli, words):
+    world.add_node("spare")
+    cli("maintenance", "start", "spare", "--reason", "Replace a disk")
+    assert 'no pool has a node "spare"' in cli.error(*words, "spare")
+
+
+def test_end_says_when_an_earlier_cordon_stays(world, cli):
+    cli("drain", "workers-1")
+    cli(*START)
+    assert "`haulout uncordon workers-1`" in cli(*END).stderr

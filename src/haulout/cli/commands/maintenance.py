@@ -1,4 +1,4 @@
-"""`haulout maintenance`. It uses only HostMaintenance objects, so the role haulout-maintenance suffices."""
+"""`haulout maintenance`. It needs only HostMaintenance objects, so the role haulout-maintenance suffices."""
 
 import asyncio
 import math
@@ -12,7 +12,9 @@ from typing import Annotated
 import typer
 
 from haulout.api import limits
+from haulout.api.external.core import Node
 from haulout.api.maintenance import EXPECTED_SECONDS, HostMaintenance, MaintenanceSpec, Phase
+from haulout.api.marks import marks_of
 from haulout.api.meta import ManagedMeta
 from haulout.api.text import DNS_NAME
 from haulout.cli.arguments import NodeName, duration_option, live_names, timeout_option
@@ -23,6 +25,7 @@ from haulout.cli.output import Format, Log, Output, duration, show, show_json, w
 from haulout.cli.signing import signer
 from haulout.cli.views.maintenance import message_of, phase_of, render_requests, request_json
 from haulout.kube.interface import Api, ApiError
+from haulout.plan.model.requesters import creator_of
 from haulout.plan.status.maintenance import NO_NODE
 
 POLL_SECONDS = 1.0
@@ -55,7 +58,8 @@ def start_command(
 ) -> None:
     """Queue for a slot, and wait until the node is drained and yours.
 
-    Run again with the same reason, it goes back to waiting for the same request. Exits 0 when the node is
+    If you run it again with the same reason, it goes back to waiting for your request.
+    Exits 0 when the node is
     yours, 3 when only a person can unblock the request, and 4 when time is up. The request then stays.
     """
     if len(node) > _LONGEST_NAME or not re.fullmatch(DNS_NAME, node):
@@ -131,11 +135,13 @@ async def _requests(api: Api, node: str | None = None) -> list[HostMaintenance]:
 async def _start(api: Api, spec: MaintenanceSpec, wait: bool, timeout: float | None, output: Format) -> None:
     node, as_text = spec.node_name, output is Format.TEXT
     earlier = [each for each in await _requests(api, node) if not each.deleting]
-    same = next((each for each in earlier if each.spec.reason == spec.reason), None)
+    sign = await signer(api, "")  # The spec has the reason.
+    # Two people who shared a request would lose the node as soon as one of them ended it.
+    mine = (each for each in earlier if sign.user and creator_of(each, each.spec).user == sign.user)
+    same = next((each for each in mine if each.spec.reason == spec.reason), None)
     name = f"{node[: _LONGEST_NAME - 7].rstrip('.-')}-{secrets.token_hex(3)}"
-    signature = (await signer(api, "")).creation(spec)  # The spec has the reason.
     request = same or await api.create(
-        HostMaintenance(metadata=ManagedMeta(name, annotations=signature), spec=spec)
+        HostMaintenance(metadata=ManagedMeta(name, annotations=sign.creation(spec)), spec=spec)
     )
     if as_text:
         show(f"{'Found' if same else 'Created'} the request {request.name}.")
@@ -209,6 +215,17 @@ async def _end(
         show(f"{node} is still wanted by {', '.join(others)}.")
     elif as_text:
         show(f"{node} returns once it is healthy." if remaining else f"The maintenance of {node} is over.")
+    if not remaining and await _is_cordoned(api, node):
+        warn(f"{node} keeps a cordon that is not Haulout's; `haulout uncordon {node}` lifts it")
+
+
+async def _is_cordoned(api: Api, name: str) -> bool:
+    """False for someone whose role allows only maintenance."""
+    try:
+        node = await api.get(Node, name)
+    except ApiError:
+        return False
+    return node is not None and node.spec.unschedulable and not marks_of(node).closed
 
 
 def _cannot_return(request: HostMaintenance) -> bool:

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from haulout.api.host import ManagedHost
+from haulout.api.names import NO_POOL
 from haulout.api.pool import HostPool, RequestKind
 from haulout.api.state import HostPoolState
 from haulout.cli.arguments import (
@@ -238,7 +239,7 @@ async def _pool_of(api: Api, name: str | None, node: str | None) -> HostPool:
         and node in state.spec.control_plane
     ):
         return pool
-    if host is None:
+    if host is None or host.spec.pool == NO_POOL:
         await api.list(HostPool)  # Says so if the CRDs are missing.
         raise Failure(f'no pool has a node "{node}"; `haulout explain {node}` says why')
     if pool and host.spec.pool != pool.name:

@@ -42,11 +42,15 @@ def _facts(each: HostDisruption) -> Iterator[tuple[str, str | Text]]:
         yield "Why", "It began before Haulout kept histories."
     if entry.release:
         yield "To", f"{entry.revision} ({short(entry.release)})" if entry.revision else short(entry.release)
+    width = max(11, *(len(span.step) for span in each.spans))
     for index, span in enumerate(each.spans):
         took = duration(span.seconds) + ("" if entry.result or span is not each.spans[-1] else " so far")
         if index == 0 and entry.omitted_steps:
             took += f", with {entry.omitted_steps} more steps"
-        yield "" if index else "Steps", f"{span.start.astimezone(UTC):%H:%M:%SZ}  {span.step:<11}  {took}"
+        yield (
+            "" if index else "Steps",
+            f"{span.start.astimezone(UTC):%H:%M:%SZ}  {span.step:<{width}}  {took}",
+        )
     out = duration(each.out_seconds)
     if each.returned_at is None:
         yield "Out", text(f"{out} so far", "yellow")

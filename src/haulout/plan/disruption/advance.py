@@ -9,7 +9,7 @@ from haulout.plan.disruption.gates import health
 from haulout.plan.disruption.gates.evaluate import GateResult, check_gates
 from haulout.plan.disruption.methods import METHODS
 from haulout.plan.disruption.needs import Needs, find_needs
-from haulout.plan.disruption.origins import note_origins, note_pause
+from haulout.plan.disruption.origins import note_later_requests, note_origins, note_pause
 from haulout.plan.disruption.staging import Staging, stage
 from haulout.plan.disruption.steps.attempts import HostStep, begin, stall_if_blind
 from haulout.plan.disruption.steps.draining import record_before_drain
@@ -114,6 +114,7 @@ def _take_step(run: Pass, pool: Pool, host: HostStep, *, gets_slot: bool) -> Non
     elif attempt:
         METHODS[attempt.cause].steps[attempt.step](run, pool, host, attempt)
         stall_if_blind(run, pool, host, attempt)
+        note_later_requests(run, pool, host)
         note_pause(run, pool, host)
     elif gets_slot and host.approved:
         begin(run, host, host.approved)

@@ -28,7 +28,7 @@ class Cluster(NamedTuple):
 def drain_refusal(node: Node) -> str:
     """Haulout would uncordon such a node, or reboot it, while the person believes that it is theirs."""
     marks = marks_of(node)
-    if marks.maintenance:
+    if marks.maintenance and marks.slot:
         return (
             f"{node.name} holds a slot for maintenance, and Haulout drains it; see `haulout maintenance list`"
         )
@@ -44,7 +44,7 @@ def drain_refusal(node: Node) -> str:
 
 def uncordon_refusal(node: Node) -> str:
     marks = marks_of(node)
-    if marks.maintenance:
+    if marks.maintenance and marks.slot:
         return f"{node.name} is lent out; `haulout maintenance end {node.name}` returns it once it is healthy"
     if not marks.closed:
         return ""

@@ -29,6 +29,17 @@ def note_origins(run: Pass, pool: Pool, host: HostStep, need: Need) -> None:
     host.update(attempt=attempt, retried_serial=None)
 
 
+def note_later_requests(run: Pass, pool: Pool, host: HostStep) -> None:
+    """Requests for maintenance share a slot, so one can join it at any time."""
+    attempt = host.spec.attempt
+    if attempt and attempt.cause is Cause.MAINTENANCE:
+        known = {origin.why for origin in attempt.origins}
+        present = METHODS[attempt.cause].origins(run, pool, host, Need(attempt.cause))
+        origins = (*attempt.origins, *(each for each in present if each.why not in known))[:ORIGINS]
+        if origins != attempt.origins:
+            host.update(attempt=replace(attempt, origins=origins))
+
+
 def note_pause(run: Pass, pool: Pool, host: HostStep) -> None:
     """For an attempt that has just taken a step."""
     before, attempt = host.stored.spec.attempt, host.spec.attempt

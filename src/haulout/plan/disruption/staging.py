@@ -15,6 +15,7 @@ from haulout.plan.drivers import driver_for
 from haulout.plan.model.causes import Need
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.host import ByHost, Host
+from haulout.plan.model.maintenance import has_maintenance_slot
 from haulout.plan.model.pool import Pool
 
 _ANSWER_SECONDS = 120
@@ -78,6 +79,8 @@ def stage(run: Pass, pool: Pool, needs: ByHost[Needs], gates: ByHost[GateResult]
 
     for host in pool.hosts:
         may_stage = gates[host.name].may_stage
+        if _is_lent_with_a_banned_release(run, host):
+            host.update(desired=None)
         if host.spec.attempt or not (may_stage or host.spec.desired):
             continue
         if _is_still_wanted(run, host, needs[host.name].change, may_stage, secret):
@@ -105,6 +108,12 @@ def stage(run: Pass, pool: Pool, needs: ByHost[Needs], gates: ByHost[GateResult]
         else:
             reasons[host.name], waiting = queued, True
     return Staging(reasons, waiting or downloading > 0)
+
+
+def _is_lent_with_a_banned_release(run: Pass, host: Host) -> bool:
+    """Unlike other slots, this one may last for days and through any number of boots."""
+    desired = host.spec.desired
+    return desired is not None and has_maintenance_slot(host.stored) and bool(run.quarantine_on(desired.goal))
 
 
 def _is_still_wanted(

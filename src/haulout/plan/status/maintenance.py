@@ -30,6 +30,11 @@ NO_NODE = Why(
     "The request goes on if that Node registers. If the name is wrong, delete the request",
     stalls=True,
 )
+NODE_DELETED = Why(
+    "NodeDeleted",
+    "The Node has been deleted, and is still lent out. It is cordoned again if it registers",
+    "When the work is done, run `haulout maintenance end {node}`",
+)
 UNREADABLE = Why(
     "InputUnknown",
     "The Node or ManagedHost {node} cannot be read",
@@ -63,7 +68,7 @@ def report_maintenance(run: Pass) -> None:
         elif not (request.deleting or has_finalizer(request)) and _is_handed_over(member):
             run.write(add_finalizer(request))
         elif standing := _standing(run, request, member):
-            _write(run, request, standing, _pool_of(member))
+            _write(run, request, standing, _pool_of(member) if member else request.status.pool)
 
 
 def report_maintenance_standstill(run: Pass, problem: Reason) -> None:
@@ -116,6 +121,8 @@ def _standing(run: Pass, request: HostMaintenance, member: Member | None) -> _St
         return _Standing(Phase.READY, (DRAINED(node=node),))
     if _is_unreadable(run, node):
         return _Standing(phase, (UNREADABLE(node=node),), True)
+    if member is None and has_finalizer(request) and not request.deleting:
+        return _Standing(Phase.READY, (NODE_DELETED(node=node),))
     if member is None:
         return _Standing(phase, (NO_NODE(node=node),), True)
     if (report := _report_on(run, node, pool)) and report.reasons:
