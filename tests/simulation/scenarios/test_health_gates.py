@@ -8,6 +8,7 @@ import pytest
 from haulout.api import names
 from haulout.api.gate import Finding
 from haulout.api.host import Result, Step
+from haulout.api.maintenance import HostMaintenance
 from haulout.api.policy import QuarantinedRelease
 from haulout.kube.interface import ApiError
 from haulout.plan.core.snapshot import Snapshot
@@ -388,3 +389,75 @@ def test_a_release_whose_first_host_closes_the_gate_for_all_is_quarantined_and_r
     world.run(900)
     assert (len(world.api.all(QuarantinedRelease)), world.reboots()) == (1, [2, 0, 0, 0])
     assert world.running() == [FIRST_IMAGE] * 4
+
+
+def quarantined(world):
+    return [each.spec.digest for each in world.api.all(QuarantinedRelease)]
+
+
+@pytest.mark.parametrize("cause", ["lent", "down"])
+def test_a_release_is_not_blamed_while_another_node_is_out_for_a_cause_of_its_own(world, cause):
+    *_, other = world.settled_pool("w", 4, disruption={"maxUnavailable": 2})
+    prometheus_gate(world, judgesRelease=True)
+    world.roll_out("w")
+    world.run_to("w-1", Step.REBOOTING)
+    world.admin.start_maintenance("w-4") if cause == "lent" else other.sicken()
+    world.gates.prometheus = lambda query: FIRING
+    world.run(900)
+    assert (outcome(world, "w-1").result, quarantined(world)) == (Result.INCONCLUSIVE, [])
+    assert "w-4" in outcome(world, "w-1").explanation
+
+
+def test_a_gate_for_the_whole_cluster_judges_one_release_at_a_time(world):
+    world.settings = dataclasses.replace(world.settings, max_unavailable="100%")
+    nodes = world.settled_pool("a", 3)
+    world.settled_pool("b", 3)
+    prometheus_gate(world, judgesRelease=True)
+    bad = world.admin.release_of(world.roll_out("a"))
+    world.roll_out("b")
+    world.gates.prometheus = lambda query: FIRING if bad in (n.machine.release for n in nodes) else QUIET
+    world.run(1500)
+    assert quarantined(world) == [bad]
+
+
+@pytest.mark.parametrize(("hosts", "trips"), [(2, True), (4, False)])
+def test_errors_that_close_the_gate_only_after_several_hosts(world, hosts, trips):
+    """After many successes, one failure is too little to roll them all back."""
+    nodes = world.settled_pool("w", 6)
+    prometheus_gate(world, judgesRelease=True)
+    bad = world.admin.release_of(world.roll_out("w"))
+    world.gates.prometheus = lambda _: (
+        FIRING if sum(n.machine.release == bad for n in nodes) >= hosts else QUIET
+    )
+    world.run(1500)
+    assert (sum(world.reboots()), quarantined(world), world.verdict("w")) == (hosts, [bad] * trips, "Stalled")
+    assert trips or f"since the update of w-{hosts}" in world.message("w", "Stalled")
+
+
+def test_a_host_that_a_gate_holds_by_name_keeps_no_other_from_a_slot(world):
+    world.settings = dataclasses.replace(world.settings, max_unavailable=1)
+    world.settled_pool("w", 3)
+    prometheus_gate(world, 'errors{node="$node"}', judgesRelease=True)
+    world.gates.prometheus = lambda query: FIRING if "w-1" in query else QUIET
+    world.roll_out("w")
+    world.run(900)
+    assert (world.reboots(), "for w-1" in world.message("w")) == ([0, 1, 1], True)
+    world.gates.prometheus = lambda query: QUIET
+    world.run_until(lambda: world.verdict("w") == "Ready")
+
+
+def test_one_hosts_own_fault_does_not_quarantine_a_release_under_a_budget_of_one(world):
+    first, *_ = world.settled_pool("w", 3)
+    prometheus_gate(world, 'errors{node="$node"}', judgesRelease=True)
+    world.roll_out("w")
+    world.gates.prometheus = lambda query: FIRING if "w-1" in query and first.reboots else QUIET
+    world.run(1200)
+    assert (world.reboots(), quarantined(world)) == ([1, 1, 1], [])
+
+
+def test_maintenance_is_not_held_but_its_requester_is_told_of_the_gate(world):
+    closed_pool(world)
+    name = world.admin.start_maintenance("w-1")
+    world.run(60)
+    ready = world.api.peek(HostMaintenance, name).status.condition("Ready")
+    assert (ready.status, "HealthGate storage does not pass" in ready.message) == ("True", True)

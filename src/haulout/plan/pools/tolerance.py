@@ -216,6 +216,10 @@ def _trip(run: Pass, pool: Pool, goal: Goal, failures: list[Outcome]) -> str | N
     if tolerance.total_failure_threshold and hosts >= tolerance.total_failure_threshold:
         return f"{hosts} hosts have failed it, the limit of pool {pool.name}"
     if is_proven(run, goal):
+        # Errors may add up over the first few hosts, and then the gate admits no other that could fail.
+        is_young = len(outcomes_of_rollout(pool, goal)) <= tolerance.failure_threshold
+        if is_young and _keeps_a_gate_closed(run, pool, goal, sample):
+            return f"a HealthGate has been failing since the first {len(sample)} updates in pool {pool.name}"
         return None
     if len(failures) >= tolerance.failure_threshold:
         return f"it has failed {len(failures)} times and succeeded nowhere"
@@ -234,7 +238,7 @@ def _no_host_left_to_try(pool: Pool, goal: Goal, attempts: set[str]) -> bool:
         if failure is None or failure.content != goal.content:
             untried += 1
         elif host.spec.hold and failure.attempt in attempts and failure.result is not Result.FELL_BACK:
-            down += 1
+            down += host.spec.hold.healthy_since is None
     # A pool whose only Node was deleted may get a replacement to try.
     return down >= pool.budget or (bool(pool.members) and not untried)
 

@@ -15,6 +15,8 @@ from haulout.plan.core.reasons import Reason, Why, describe
 from haulout.plan.core.result import HostReport
 from haulout.plan.disruption.steps.maintenance import OVERDUE
 from haulout.plan.model.cluster import Pass
+from haulout.plan.model.health_gates.node_name import is_for_each_node
+from haulout.plan.model.health_gates.readings import gates_of
 from haulout.plan.model.maintenance import has_maintenance_slot
 from haulout.plan.model.member import Member
 from haulout.plan.model.node_marks import has_followed
@@ -23,6 +25,11 @@ DRAINED = Why(
     "Drained",
     "The node is drained, and Haulout leaves it alone",
     "When the work is done, run `haulout maintenance end {node}`",
+)
+GATE_CLOSED = Why(
+    "Drained",
+    "HealthGate {gates} does not pass",
+    "Unless this drain is the cause, make sure that it is safe to switch the node off",
 )
 NO_NODE = Why(
     "NodeNotFound",
@@ -111,6 +118,15 @@ def _report_on(run: Pass, node: str, pool: str) -> HostReport | None:
     return report.hosts.get(node) if report else run.plan.outsiders.get(node)
 
 
+def _failing_gates(run: Pass, pool: str) -> tuple[Reason, ...]:
+    """Gates do not hold maintenance, which may be the very cure. But whoever has the node must know."""
+    gates = gates_of(run, run.pools[pool]) if pool in run.pools else []
+    closed = frozenset(
+        gate.name for gate in gates if gate.passing != "True" and not is_for_each_node(gate.spec)
+    )
+    return (GATE_CLOSED(gates=closed),) if closed else ()
+
+
 def _standing(run: Pass, request: HostMaintenance, member: Member | None) -> _Standing | None:
     """None in a pass that has nothing to add."""
     node, pool = request.spec.node_name, _pool_of(member)
@@ -118,7 +134,7 @@ def _standing(run: Pass, request: HostMaintenance, member: Member | None) -> _St
     draining = attempt is not None and (attempt.cause, attempt.step) == (Cause.MAINTENANCE, Step.DRAINING)
     phase = Phase.RETURNING if request.deleting else Phase.DRAINING if draining else Phase.WAITING
     if not request.deleting and _is_handed_over(member):
-        return _Standing(Phase.READY, (DRAINED(node=node),))
+        return _Standing(Phase.READY, (*_failing_gates(run, pool), DRAINED(node=node)))
     if _is_unreadable(run, node):
         return _Standing(phase, (UNREADABLE(node=node),), True)
     if member is None and has_finalizer(request) and not request.deleting:

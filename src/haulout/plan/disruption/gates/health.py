@@ -12,7 +12,15 @@ from haulout.plan.drain.indexes import once_for_each
 from haulout.plan.model.causes import Need
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.health_gates.node_name import is_for_each_node
-from haulout.plan.model.health_gates.readings import Reading, gates_of, has_passed_since, read, rely_on
+from haulout.plan.model.health_gates.readings import (
+    Reading,
+    gates_of,
+    has_passed_since,
+    pools_of,
+    read,
+    rely_on,
+    tries_another_release,
+)
 from haulout.plan.model.host import Host
 from haulout.plan.model.pool import Pool, PoolDecision
 from haulout.plan.pools.unreadable import missing_input
@@ -36,6 +44,18 @@ COUNTING = Why(
     "The next host may start at {until}",
     category=Category.MOVING,
 )
+OTHER_RELEASE = Why(
+    "HealthGateBusy",
+    "HealthGate {gate} judges one release at a time, and {node} is trying another",
+    "This host goes after that one",
+    category=Category.MOVING,
+)
+CLOSED_BY_UPDATE = Why(
+    "HealthGateStuck",
+    "HealthGate {gate} has been failing since the update of {node}: {seen}",
+    "If the release is the cause, take the pool back to an earlier one. Otherwise fix what the gate checks",
+    stalls=True,
+)
 CHECKING = Why(
     "HealthGateChecking", "Haulout is checking HealthGate {gate}", FAILING.way_out, category=Category.MOVING
 )
@@ -45,7 +65,10 @@ _for_all_hosts: Callable[[Pass], dict[str, Reason | None]] = once_for_each(lambd
 
 
 def closed(gate: GateInput, host: Host, need: Need) -> Iterator[Reason]:
-    """A gate that uses the node's name is left to `admit`, so that it is asked about few nodes."""
+    """A gate that uses the node's name is left to `admit`, so that it is asked about few nodes.
+
+    Once its status shows that it holds a host, that host is held here, where it takes no other's turn.
+    """
     run = gate.run
     if _is_exempt(run, host, need):
         return
@@ -55,6 +78,8 @@ def closed(gate: GateInput, host: Host, need: Need) -> Iterator[Reason]:
         if each.name not in known:
             known[each.name] = None if is_for_each_node(each.spec) else _why_closed(run, each, "")
         yield from filter(None, [known[each.name]])
+        if any(seen.node == host.name and seen.passing != "True" for seen in each.status.nodes):
+            yield from filter(None, [_why_closed(run, each, host.name)])
 
 
 def admit(run: Pass, pool: Pool, decision: PoolDecision, host: HostStep) -> bool:
@@ -67,6 +92,8 @@ def admit(run: Pass, pool: Pool, decision: PoolDecision, host: HostStep) -> bool
         reading = read(run, gate, host.name)
         if reason := _why_closed(run, gate, host.name):
             waits.append(reason)
+        elif other := _other_trial(run, gate, need):
+            waits.append(OTHER_RELEASE(gate=gate.name, node=other))
         elif gate.name in _used(run) or reading is None or reading.as_of is None:
             waits.append(CHECKING(gate=gate.name))
     host.waits += tuple(waits)
@@ -74,6 +101,14 @@ def admit(run: Pass, pool: Pool, decision: PoolDecision, host: HostStep) -> bool
         _used(run).add(gate.name)
         rely_on(run, gate)
     return not waits
+
+
+def _other_trial(run: Pass, gate: HealthGate, need: Need) -> str:
+    """A host that is trying another release, if this gate would have to judge both at once."""
+    if not gate.spec.judges_release or is_for_each_node(gate.spec):
+        return ""
+    hosts = (host for pool in pools_of(run, gate) for host in pool.hosts)
+    return next((host.name for host in hosts if tries_another_release(run, host, need.goal)), "")
 
 
 def held_for_node(run: Pass, pool: Pool, host: Host, need: Need) -> Iterator[Reason]:
@@ -130,9 +165,22 @@ def _why_closed(run: Pass, gate: HealthGate, node: str) -> Reason | None:
     if reason == INVALID:
         return UNUSABLE(gate=gate.name, seen=seen)
     seen = f"for {node}, {seen}" if is_for_each_node(gate.spec) else seen
+    if passing == "False" and (failed := _failed_under(run, gate, reading)):
+        return CLOSED_BY_UPDATE(gate=gate.name, node=failed, seen=seen)
     if run.reached(since := _closed_since(gate, reading), _PATIENCE_SECONDS):
         return STUCK(gate=gate.name, since=since, seen=seen)
     return (FAILING if passing == "False" else UNKNOWN)(gate=gate.name, seen=seen)
+
+
+def _failed_under(run: Pass, gate: HealthGate, reading: Reading) -> str:
+    """A host that failed while this gate was failing, and still runs that release."""
+    if not gate.spec.judges_release or is_for_each_node(gate.spec):
+        return ""
+    since = _closed_since(gate, reading)
+    for host in (host for pool in pools_of(run, gate) for host in pool.hosts):
+        if _runs_what_it_failed(host) and (failure := host.spec.last_failure) and failure.at >= since:
+            return host.name
+    return ""
 
 
 def _closed_since(gate: HealthGate, reading: Reading) -> datetime:

@@ -6,14 +6,22 @@ from msgspec.structs import replace
 
 from haulout.api import limits
 from haulout.api.gate import HealthGate
-from haulout.api.host import Attempt, Result, Step
-from haulout.plan.core.reasons import Reason, Why
+from haulout.api.host import Attempt, Hold, Result, Step
+from haulout.plan.core.reasons import Reason, Why, some
 from haulout.plan.disruption.steps.attempts import HostStep
 from haulout.plan.disruption.steps.ending import end
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.health_gates.node_name import is_for_each_node
 from haulout.plan.model.health_gates.questions import definition_of
-from haulout.plan.model.health_gates.readings import gates_of, has_passed_since, pools_of, read, rely_on
+from haulout.plan.model.health_gates.readings import (
+    gates_of,
+    has_passed_since,
+    pools_of,
+    read,
+    rely_on,
+    tries_another_release,
+)
+from haulout.plan.model.maintenance import has_maintenance_slot
 from haulout.plan.model.outcomes import after_any_outage
 from haulout.plan.model.pool import Pool
 
@@ -66,6 +74,9 @@ def has_passed_gates(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) ->
         result, why = (blamed or overdue)[0]
         end(run, pool, host, attempt, result, why, final=bool(blamed))
         host.update(retry=False)  # It has had any update that was asked for.
+        if blamed and (agent := host.member.agent):
+            # The node itself is healthy, so it will return and leave room to try a second host.
+            host.update(hold=Hold(attempt.cause, run.now, agent.boot))
     else:
         host.waits += tuple(waits)
     return not waits
@@ -96,6 +107,8 @@ def _judge(
     wait = NOT_PASSING(deadline, problem=problem)
     if not run.reached(deadline) or reading.as_of is None:
         return wait, None
+    if fails and not is_for_each_node(gate.spec) and (suspects := _other_suspects(run, gate, host, attempt)):
+        return wait, (Result.INCONCLUSIVE, f"{problem}; {some(suspects)} may be the cause instead")
     if fails and definition_of(gate) in attempt.passed_gates:
         rely_on(run, gate)
         return wait, (Result.UNHEALTHY, problem)
@@ -107,6 +120,16 @@ def _other_attempts(run: Pass, gate: HealthGate, host: HostStep) -> dict[str, At
     hosts = (each for pool in pools_of(run, gate) for each in pool.hosts if each.name != host.name)
     attempts = ((each.name, each.stored.spec.attempt) for each in hosts)
     return {name: each for name, each in attempts if each and run.traits[each.cause].reboots}
+
+
+def _other_suspects(run: Pass, gate: HealthGate, host: HostStep, attempt: Attempt) -> list[str]:
+    """Hosts that are lent out, or are down without running this release, or are trying another."""
+    suspects = []
+    for other in (each for pool in pools_of(run, gate) for each in pool.hosts if each.name != host.name):
+        down = not (other.member.ready or (attempt.goal and other.member.runs(attempt.goal)))
+        if down or has_maintenance_slot(other.stored) or tries_another_release(run, other, attempt.goal):
+            suspects.append(other.name)
+    return suspects
 
 
 def _deadline(run: Pass, pool: Pool, returned: datetime, passing_seconds: int) -> datetime:

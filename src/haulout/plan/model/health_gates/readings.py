@@ -10,7 +10,7 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from haulout.api.gate import Finding, HealthGate
-from haulout.api.host import Step
+from haulout.api.host import Goal, Step
 from haulout.api.text import printable
 from haulout.plan.core.fetches import Asked, AskPrometheus, Observation, Probe
 from haulout.plan.core.reasons import bounded
@@ -18,6 +18,7 @@ from haulout.plan.drain.indexes import once_for_each
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.health_gates.node_name import is_for_each_node
 from haulout.plan.model.health_gates.questions import Question, query_for, question_about, refusal
+from haulout.plan.model.host import Host
 from haulout.plan.model.pool import Pool
 
 POLL_SECONDS = 10
@@ -57,6 +58,14 @@ def gates_of(run: Pass, pool: Pool) -> list[HealthGate]:
 
 def pools_of(run: Pass, gate: HealthGate) -> list[Pool]:
     return [pool for pool in run.pools.values() if gate.selects(pool.object.metadata.labels)]
+
+
+def tries_another_release(run: Pass, host: Host, goal: Goal | None) -> bool:
+    """A gate for the whole cluster could not tell which of the two releases is at fault."""
+    attempt = host.stored.spec.attempt
+    if not (goal and attempt and attempt.goal and run.traits[attempt.cause].judges_release):
+        return False
+    return attempt.goal.content != goal.content
 
 
 def read(run: Pass, gate: HealthGate, node: str = "") -> Reading | None:
