@@ -132,11 +132,13 @@ def blind_the_agent(world):
 
 
 def crash_the_pod(world):
-    world.api.merge("Pod", AGENT_POD, {"status": {"conditions": [{"type": "Ready", "status": "False"}]}})
+    world.admin.api.merge(
+        "Pod", AGENT_POD, {"status": {"conditions": [{"type": "Ready", "status": "False"}]}}
+    )
 
 
 def remove_the_pod(world):
-    world.api.remove("Pod", AGENT_POD, grace_seconds=0)
+    world.admin.api.remove("Pod", AGENT_POD, grace_seconds=0)
 
 
 @pytest.mark.parametrize(

@@ -72,7 +72,8 @@ class Gated(Judge):
         if entry.kind == "ManagedHost":
             return f"the slot of {entry.key}" if "attempt" in new.keys() - old else None
         returns = old.get("unschedulable") and not new.get("unschedulable") and entry.author.is_haulout
-        return f"the return of {entry.key}" if returns else None
+        # A node that is uncordoned while it is not Ready has yet to come back.
+        return f"the return of {entry.key}" if returns and entry.new.decode(Node).has("Ready") else None
 
 
 def _passes(gate, report, node):

@@ -2,7 +2,8 @@
 
 import pytest
 
-from haulout.api.host import Step
+from haulout.api.host import Result, Step
+from haulout.sandbox.hosts.machine import Fate
 from tests.simulation.admin import files
 from tests.simulation.verdicts import quarantined, results
 from tests.simulation.workloads import App
@@ -101,3 +102,19 @@ def test_a_gate_that_the_drain_itself_fails_does_not_loop(world):
     world.roll_out("w")
     world.finish()
     assert (world.reason("w", "Stalled"), world.reboots(), world.cordoned()) == ("GivenUp", [0], [])
+
+
+def test_a_host_that_goes_back_by_itself_after_an_inconclusive_update_is_not_updated_again(world):
+    node, *others = world.settled_pool("w", 3)
+    world.roll_out("w", Fate.UNHEALTHY)
+    world.run_to("w-1", Step.REBOOTING)
+    for other in others:
+        other.sicken()
+    world.run_until(lambda: world.host("w-1").spec.last_outcome)
+    assert world.host("w-1").spec.last_outcome.result is Result.INCONCLUSIVE
+    node.machine.swap_entries()
+    node.machine.power_cut()
+    for other in others:
+        other.sicken(healthy=True)
+    world.run(900)
+    assert len(node.machine.requests) == 1

@@ -138,7 +138,8 @@ def _standing(run: Pass, request: HostMaintenance, member: Member | None) -> _St
     if _is_unreadable(run, node):
         return _Standing(phase, (UNREADABLE(node=node),), True)
     if member is None and has_finalizer(request) and not request.deleting:
-        return _Standing(Phase.READY, (NODE_DELETED(node=node),))
+        # A request that had been disturbed does not become Ready by that.
+        return _Standing(Phase.READY if request.status.has("Ready") else phase, (NODE_DELETED(node=node),))
     if member is None:
         return _Standing(phase, (NO_NODE(node=node),), True)
     if (report := _report_on(run, node, pool)) and report.reasons:

@@ -32,6 +32,9 @@ def end(
         host.record_event(result, f"The host has passed its soak after its {attempt.cause.lower()}{to}")
     else:
         host.update(hold=Hold(attempt.cause), last_failure=outcome if goal and final else spec.last_failure)
+        if goal and not final and host.member.runs(goal):
+            # Should it now go back by itself, that is drift, and no reason to give it the release again.
+            host.update(verified_on=goal.id)
         host.record_event(result, f"The host {story(outcome)}", warning=True)
     fire(run, host, Trigger.SOAKED if outcome.succeeded else Trigger.FAILED)
 
