@@ -7,7 +7,9 @@ VENV := .venv/installed
 demo: $(VENV)
 	@$(BIN)/haulout demo
 
+# Tests start hundreds of processes. Under PYTHONDONTWRITEBYTECODE each would compile the source again.
 test: $(VENV)
+	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest --numprocesses 3 --dist loadgroup
 
 test-vm: $(VENV)
