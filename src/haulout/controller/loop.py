@@ -36,7 +36,8 @@ PATIENCE_SECONDS = 2.0
 _SLOW_WRITES = 128
 _QUEUED_EVICTIONS = 256
 _PLANNING_SHARE = 0.25  # of a core
-_CREDIT_SECONDS = 1.0  # the share of this much quiet time can be saved up for a burst
+# The share of this much quiet time can be saved up. Hosts move in waves, and each needs a burst of passes.
+_CREDIT_SECONDS = 10.0
 _SHORTEST_PAUSE_SECONDS = 0.002
 _LONGEST_PAUSE_SECONDS = 1.0
 _LONGEST_SLEEP_SECONDS = 60.0
