@@ -1,6 +1,7 @@
 """The CPU time of one planner pass while many full nodes drain under many DrainRules."""
 
 import dataclasses
+import gc
 import statistics
 import time
 from collections import Counter
@@ -16,6 +17,7 @@ from haulout.plan.core.actions import Evict
 from haulout.plan.core.result import Plan
 from haulout.plan.core.snapshot import EvictionAnswer, Input, Query
 from haulout.plan.reconcile import plan
+from haulout.runtime.collector import collector_paused
 from tests.support.snapshots import snapshot_of
 from tests.unit.drain.bench import OVER_BUDGET, owned_by
 from tests.unit.plan.board import B, Board, image
@@ -54,7 +56,9 @@ class _Cluster(Board):
                 inputs[query] = dataclasses.replace(each)
         snapshot = dataclasses.replace(self.snapshot, asked=set())
         began = time.process_time()
-        result = plan(snapshot, self.now, self._memo)
+        with collector_paused():  # The controller does this too.
+            result = plan(snapshot, self.now, self._memo)
+        gc.collect(0)  # The collection that was put off counts.
         return time.process_time() - began, result
 
 

@@ -26,6 +26,7 @@ from haulout.plan.core.snapshot import Snapshot
 from haulout.plan.model.timers import no_timer_is_running
 from haulout.runtime.applier import Applier
 from haulout.runtime.clock import SteadyClock
+from haulout.runtime.collector import collector_paused
 from haulout.runtime.inputs import Watches
 
 WRITES_AT_ONCE = 16
@@ -111,7 +112,8 @@ class Loop:
 
     def _plan(self, snapshot: Snapshot, now: datetime) -> Plan:
         try:
-            return self._planner(snapshot, now)
+            with collector_paused():
+                return self._planner(snapshot, now)
         except Exception as error:
             snapshot.asked.update(snapshot.inputs)
             snapshot.needed_answers.update(snapshot.answers)

@@ -8,9 +8,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from haulout.api.external.workloads import PodDisruptionBudget
 from haulout.api.host import Cause, HostStatus, ManagedHost
 from haulout.api.meta import Object
-from haulout.api.policy import QuarantinedRelease
+from haulout.api.policy import DrainRule, QuarantinedRelease
 from haulout.api.pool import HostPool, PendingChange, Requested, Upcoming
 from haulout.api.state import HostPoolState, HostRevision
 from haulout.operations.dry_run import DryRun
@@ -203,6 +204,9 @@ def _preview(real: Snapshot, run: Pass, pool: Pool, report: PoolReport) -> PoolP
     needs = _needs(run, pool, result)
     pods = [pods_on(run, run.nodes[name]) for name in needs]
     if any(each.loading for each in pods):
+        # Nearly every drain needs these too. Asking now spares the caller a whole round of planning.
+        run.snapshot.read(DrainRule)
+        run.snapshot.read(PodDisruptionBudget)
         return result
     ahead = {name: look_ahead(run, pool, run.nodes[name]) for name in needs}
     if any(each.loading for each in ahead.values()):

@@ -2,7 +2,6 @@
 
 import asyncio
 import dataclasses
-import gc
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated
@@ -33,6 +32,7 @@ from haulout.plan.core.snapshot import Settings, Snapshot
 from haulout.registry.resolver import RegistryError, Resolver
 from haulout.registry.routes import Routes
 from haulout.runtime.cache import Cache
+from haulout.runtime.collector import collector_paused
 from haulout.runtime.fetches import Fetches
 from haulout.runtime.inputs import read_until_settled
 
@@ -74,9 +74,10 @@ def plan_command(
         resolver = Resolver(registry_ca_file, routes=routes)
     except (RegistryError, ValueError) as error:
         fail(str(error))
-    pools = on_cluster(
-        kubeconfig, context, lambda api: _plan(api, pool, edits, Settings(namespace), resolver)
-    )
+    with collector_paused():
+        pools = on_cluster(
+            kubeconfig, context, lambda api: _plan(api, pool, edits, Settings(namespace), resolver)
+        )
     if output is Format.JSON:
         show_json({"pools": [preview_json(each) for each in pools]})
     else:
@@ -94,12 +95,7 @@ async def _plan(
     fetches = Fetches(api, lambda: now, resolver, settings.namespace)
 
     def compute(snapshot: Snapshot) -> Preview:
-        # A preview keeps nearly all that it allocates until it ends, so collections would find nothing.
-        gc.disable()
-        try:
-            return preview(dataclasses.replace(snapshot, answers=fetches.answers), now, objects, only)
-        finally:
-            gc.enable()
+        return preview(dataclasses.replace(snapshot, answers=fetches.answers), now, objects, only)
 
     result, snapshot = await read_until_settled(api, compute, settings, cache)
     if result.fetches:
