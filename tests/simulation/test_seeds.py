@@ -12,9 +12,10 @@ from tests.simulation.runner import run_all, workers
 from tests.simulation.story import Story
 from tests.simulation.themes import THEMES
 
-RUNS = 2000
-MOST_EXCUSED = 50
-"""These seeds meet about 30 races. Many more would mean that a change has turned breaches into excuses."""
+RUNS = 1000
+"""As many as fit beside the other tests in 20 minutes on two cores. `make soak` runs more."""
+MOST_EXCUSED = 20
+"""These seeds meet about 7 races. Many more would mean that a change has turned breaches into excuses."""
 
 
 @pytest.mark.timeout(1100)
