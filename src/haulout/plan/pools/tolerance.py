@@ -16,7 +16,7 @@ from haulout.plan.core.objects import drop_finalizer, has_finalizer
 from haulout.plan.core.reasons import short
 from haulout.plan.drivers import driver_for
 from haulout.plan.model.cluster import Pass
-from haulout.plan.model.health_gates.node_name import is_for_each_node
+from haulout.plan.model.health_gates.node_name import judges_for_whole_cluster
 from haulout.plan.model.health_gates.readings import gates_of, read
 from haulout.plan.model.host import Host
 from haulout.plan.model.node_pods import serves_all
@@ -248,9 +248,7 @@ def _keeps_a_gate_closed(run: Pass, pool: Pool, goal: Goal, sample: list[Outcome
     unhealthy = (run.nodes.get(each.host) for each in sample if each.result is Result.UNHEALTHY)
     if not any(member and member.runs(goal) for member in unhealthy):
         return False
-    gates = (
-        each for each in gates_of(run, pool) if each.spec.judges_release and not is_for_each_node(each.spec)
-    )
+    gates = (each for each in gates_of(run, pool) if judges_for_whole_cluster(each.spec))
     readings = filter(None, (read(run, gate) for gate in gates))
     return any(
         each.finding.passing == "False" and run.reached(each.since + pool.reboot_timeout) for each in readings

@@ -11,7 +11,7 @@ from haulout.plan.disruption.steps.attempts import HostStep
 from haulout.plan.drain.indexes import once_for_each
 from haulout.plan.model.causes import Need
 from haulout.plan.model.cluster import Pass
-from haulout.plan.model.health_gates.node_name import is_for_each_node
+from haulout.plan.model.health_gates.node_name import is_for_each_node, judges_for_whole_cluster
 from haulout.plan.model.health_gates.readings import (
     Reading,
     gates_of,
@@ -64,6 +64,13 @@ _used: Callable[[Pass], set[str]] = once_for_each(lambda _: set())
 _for_all_hosts: Callable[[Pass], dict[str, Reason | None]] = once_for_each(lambda _: {})
 
 
+@once_for_each
+def _held_by_name(run: Pass) -> set[tuple[str, str]]:
+    """The gates and nodes for which a gate's status has a result other than passing."""
+    gates = run.snapshot.read(HealthGate)
+    return {(gate.name, each.node) for gate in gates for each in gate.status.nodes if each.passing != "True"}
+
+
 def closed(gate: GateInput, host: Host, need: Need) -> Iterator[Reason]:
     """A gate that uses the node's name is left to `admit`, so that it is asked about few nodes.
 
@@ -78,7 +85,7 @@ def closed(gate: GateInput, host: Host, need: Need) -> Iterator[Reason]:
         if each.name not in known:
             known[each.name] = None if is_for_each_node(each.spec) else _why_closed(run, each, "")
         yield from filter(None, [known[each.name]])
-        if any(seen.node == host.name and seen.passing != "True" for seen in each.status.nodes):
+        if (each.name, host.name) in _held_by_name(run):
             yield from filter(None, [_why_closed(run, each, host.name)])
 
 
@@ -105,7 +112,7 @@ def admit(run: Pass, pool: Pool, decision: PoolDecision, host: HostStep) -> bool
 
 def _other_trial(run: Pass, gate: HealthGate, need: Need) -> str:
     """A host that is trying another release, if this gate would have to judge both at once."""
-    if not gate.spec.judges_release or is_for_each_node(gate.spec):
+    if not judges_for_whole_cluster(gate.spec):
         return ""
     hosts = (host for pool in pools_of(run, gate) for host in pool.hosts)
     return next((host.name for host in hosts if tries_another_release(run, host, need.goal)), "")
@@ -174,7 +181,7 @@ def _why_closed(run: Pass, gate: HealthGate, node: str) -> Reason | None:
 
 def _failed_under(run: Pass, gate: HealthGate, reading: Reading) -> str:
     """A host that failed while this gate was failing, and still runs that release."""
-    if not gate.spec.judges_release or is_for_each_node(gate.spec):
+    if not judges_for_whole_cluster(gate.spec):
         return ""
     since = _closed_since(gate, reading)
     for host in (host for pool in pools_of(run, gate) for host in pool.hosts):

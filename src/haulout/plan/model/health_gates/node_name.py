@@ -21,6 +21,11 @@ def is_for_each_node(spec: GateSpec) -> bool:
     return spec.judges_release and spec.resource is not None and _uses_node(spec.resource.expression)
 
 
+def judges_for_whole_cluster(spec: GateSpec) -> bool:
+    """Such a gate has one result for all nodes, so it cannot tell which host is at fault."""
+    return spec.judges_release and not is_for_each_node(spec)
+
+
 @lru_cache(maxsize=2 * limits.HEALTH_GATES)
 def _uses_node(expression: str) -> bool:
     return "node" in _CEL.findall(expression)
