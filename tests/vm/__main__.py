@@ -20,49 +20,47 @@ _CONTAINED = (
     *("setpriv", "--pdeathsig", "KILL"),
     *("unshare", "--pid", "--fork", "--kill-child", "--mount", "--mount-proc"),
 )
-_PREPARE = """
-mount -t tmpfs -o size=75% scratch "$TMPDIR" || exit
-"$0" -m tests.vm.harness.builds || exit
-status=0
-"""
 _PYTEST = ("-m", "pytest", "--verbose", "--durations=0", "--durations-min=5", "--confcutdir=tests/vm")
 # In this order, each finds both guests on the release that it needs.
 _TWO_GUESTS = ("rollout", "deletion", "own_pod")
+_PACKAGES_ONLY = ("kernel_package", "dpkg_lock", "broken_kernel")
 
 
 def main(scenarios):
-    bootc = Path(os.environ.get("BOOTC", ""))
-    if not bootc.is_file():
-        sys.exit(
-            "Set BOOTC to the path of a bootc binary that runs on Debian forky, which has no package of it. "
-            "See docs/vm-tests.md."
-        )
-    if os.geteuid() or platform.machine() != "x86_64" or not shutil.which("apt-get"):
-        sys.exit("The tests in virtual machines need root on Debian for x86-64. See docs/vm-tests.md.")
     known = {path.stem.removeprefix("test_"): path for path in Path(__file__).parent.glob("test_*.py")}
     if unknown := set(scenarios) - known.keys():
         sys.exit(f"There is no scenario {', '.join(unknown)}. Choose from: {', '.join(sorted(known))}.")
+    order = dict.fromkeys((*_TWO_GUESTS, *_PACKAGES_ONLY, *sorted(known)))
+    chosen = [name for name in order if name in (scenarios or known)]
+    kinds = {"packages" if name in _PACKAGES_ONLY else "bootc" for name in chosen}
+    bootc = Path(os.environ.get("BOOTC", ""))
+    if "bootc" in kinds and not bootc.is_file():
+        sys.exit(
+            "Set BOOTC to the path of a bootc binary that runs on Debian forky, which has no package of it. "
+            f'Only SCENARIO="{" ".join(_PACKAGES_ONLY)}" runs without it. See docs/vm-tests.md.'
+        )
+    if os.geteuid() or platform.machine() != "x86_64" or not shutil.which("apt-get"):
+        sys.exit("The tests in virtual machines need root on Debian for x86-64. See docs/vm-tests.md.")
     _install_packages()
     scratch = FOLDER / "scratch"
     scratch.mkdir(parents=True, exist_ok=True)
-    chosen = scenarios or sorted(known)
-    pairs = [known[name] for name in _TWO_GUESTS if name in chosen]
-    singles = [known[name] for name in chosen if name not in _TWO_GUESTS]
     return subprocess.call(
-        [*_CONTAINED, "sh", "-c", _script(pairs, singles), sys.executable],
+        [*_CONTAINED, "sh", "-ec", _script(kinds, [known[name] for name in chosen])],
         env={**os.environ, "TMPDIR": str(scratch), "BOOTC": str(bootc.absolute())},
     )
 
 
-def _script(pairs, singles):
-    """An emulated guest keeps a core busy and crawls with less, so at most two run at a time.
-
-    The scenarios with two guests go first. The others then run in two lanes, each with a cluster of its own.
-    """
+def _script(kinds, files):
+    """A busy guest needs a core to itself, so the scenarios run in two lanes, each with its own cluster."""
     python = ("unshare", "--net", sys.executable)
-    lanes = ("--dist=loadgroup", f"--tx=2*popen//python={shlex.join(python)}") if len(singles) > 1 else ()
-    runs = [(*python, *_PYTEST, *map(str, words)) for words in (pairs, (*singles, *lanes)) if words]
-    return _PREPARE + "".join(f"{shlex.join(run)} || status=1\n" for run in runs) + "exit $status"
+    lanes = ("--dist=loadgroup", f"--tx=2*popen//python={shlex.join(python)}") if len(files) > 1 else ()
+    return "\n".join(
+        [
+            'mount -t tmpfs -o size=75% scratch "$TMPDIR"',
+            shlex.join((sys.executable, "-m", "tests.vm.harness.builds", *kinds)),
+            shlex.join((*python, *_PYTEST, *map(str, files), *lanes)),
+        ]
+    )
 
 
 def _install_packages():

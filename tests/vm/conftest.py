@@ -2,27 +2,34 @@
 
 cluster     the control plane with the chart installed, shared by the scenarios of a lane
 registry    `registry.publish(name, files)` pushes a new release
-guest       one Ready guest, on whatever release the last scenario left
-two_guests  two of them; list such a scenario in __main__.py
+guest       one Ready bootc guest, on whatever release the last scenario left
+two_guests  two of them
+apt_guest   one Ready guest with apt and GRUB
 pool        the scenario's one HostPool, which is deleted afterwards
+
+List a scenario with `two_guests` or `apt_guest` in __main__.py.
 """
 
 import pytest
 
 from haulout.sandbox.processes import Supervisor
 from tests.vm.harness import network
-from tests.vm.harness.builds import build
 from tests.vm.harness.cluster import Cluster
 from tests.vm.harness.fleet import Fleet
+from tests.vm.harness.machine import BootcMachine, PackageMachine
 from tests.vm.harness.pool import Pool
 from tests.vm.harness.registry import Registry
 
 _FAILED = pytest.StashKey[bool]()
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Each wait has its own limit, and says what it waited for."""
     for item in items:
+        # Scenarios that can take over each other's guests stay in one lane.
+        for fixture in {"two_guests", "apt_guest"}.intersection(item.fixturenames):
+            item.add_marker(pytest.mark.xdist_group(fixture))
+        # Each wait has its own limit, and says what it waited for.
         item.add_marker(pytest.mark.timeout(3600))
 
 
@@ -38,51 +45,43 @@ def pytest_runtest_makereport(item):
 
 
 @pytest.fixture(scope="session")
-def builds():
+def cluster():
     network.create()
-    return build()
+    with Supervisor() as supervisor:
+        made = Cluster(supervisor)
+        with made.http:
+            made.start((), controllers=True)
+            made.install_haulout()
+            yield made
 
 
 @pytest.fixture(scope="session")
-def supervisor():
-    with Supervisor() as made:
-        yield made
+def registry(cluster):
+    made = Registry(cluster)
+    cluster.add_pull_secret(made.logins)
+    return made
 
 
 @pytest.fixture(scope="session")
-def plane(builds, supervisor):
-    made = Cluster(supervisor)
-    with made.http:
-        made.start((), controllers=True)
-        yield made
-
-
-@pytest.fixture(scope="session")
-def registry(plane, builds):
-    return Registry(plane, builds)
-
-
-@pytest.fixture(scope="session")
-def cluster(plane, registry):
-    plane.install_haulout(registry.logins)
-    return plane
-
-
-@pytest.fixture(scope="session")
-def fleet(cluster, builds):
-    made = Fleet(cluster, builds)
+def fleet(cluster):
+    made = Fleet(cluster)
     yield made
     made.keep(0)
 
 
 @pytest.fixture
-def guest(fleet):
-    return fleet.take(1)[0]
+def guest(fleet, registry):
+    return fleet.take(1, BootcMachine)[0]
 
 
 @pytest.fixture
-def two_guests(fleet):
-    return fleet.take(2)
+def two_guests(fleet, registry):
+    return fleet.take(2, BootcMachine)
+
+
+@pytest.fixture
+def apt_guest(fleet):
+    return fleet.take(1, PackageMachine)[0]
 
 
 @pytest.fixture

@@ -12,17 +12,13 @@ def test_a_host_with_a_block_inhibitor_is_not_cordoned_until_it_ends(cluster, re
     guest.run(f"systemd-run --unit=backup {inhibit} sleep infinity")
     until("the inhibitor is held", lambda: _HOLDER in guest.run("systemd-inhibit --list"))
 
-    def named():
-        blockers = (cluster.host(guest) or {}).get("status", {}).get("blockers", [])
-        return any(_HOLDER in blocker["message"] for blocker in blockers)
-
     def cordoned():
         return any(state[guest.name]["spec"].get("unschedulable") for state in nodes)
 
     with cluster.history("/api/v1/nodes") as nodes:
         pool.create([guest], release.image)
         pool.wait_until_staged(guest, release)
-        until("the holder is named", lambda: named() or cordoned())
+        until("the holder is named", lambda: _HOLDER in pool.blockers(guest) or cordoned())
         assert guest.release("staged") == release.name
         assert guest.boots() == before
         assert not cordoned()

@@ -1,6 +1,6 @@
 """A soft reboot leaves /var read-only, where the kubelet and the revert both keep their state."""
 
-from tests.vm.harness import system
+from tests.vm.harness import bootc_system
 from tests.vm.harness.waiting import until
 
 _DROP_IN = "/usr/lib/systemd/system/ostree-remount.service.d/read-only.conf"
@@ -19,7 +19,7 @@ def test_a_soft_reboot_that_leaves_var_read_only_is_reverted(registry, pool, gue
         bootc={"revertAfterSeconds": 90},
         disruption={"rebootPolicy": "AllowSoftReboot"},
     )
-    until("the release runs", lambda: guest.run(f"cat {system.NAME_FILE}") == release.name)
+    until("the release runs", lambda: guest.run(f"cat {bootc_system.NAME_FILE}") == release.name)
     assert guest.machine.kernel_boots == kernel_boots
     outcome = pool.wait_for_outcome(guest)
     pool.wait_until_in_service(guest)

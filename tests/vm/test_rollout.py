@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.vm.harness import containers, network, swappiness, system
+from tests.vm.harness import bootc_system, containers, network, swappiness
 from tests.vm.harness.cluster import holds
 from tests.vm.harness.waiting import until
 
@@ -53,14 +53,14 @@ def test_a_rollout_by_tag_with_files_and_a_pull_secret(cluster, registry, pool, 
     before = [guest.boots() for guest in two_guests]
     first_pods = {pod["metadata"]["name"] for pod in cluster.pods("default")}
     # ostree keeps only what differs from the old image's /etc, so it would give this file the new default.
-    old_default = two_guests[0].run(f"cat /usr{system.DEFAULT_FILE}")
+    old_default = two_guests[0].run(f"cat /usr{bootc_system.DEFAULT_FILE}")
     release = registry.publish("rollout", tag="stable")
 
     with (
         cluster.history("/api/v1/namespaces/default/pods") as pods,
         cluster.history("/api/v1/nodes") as nodes,
     ):
-        files = {**swappiness.files(17), system.DEFAULT_FILE: f"{old_default}\n"}
+        files = {**swappiness.files(17), bootc_system.DEFAULT_FILE: f"{old_default}\n"}
         pool.create(two_guests, f"{network.REPOSITORY}:stable", files)
         pool.wait_until_deployed(release)
 
@@ -73,7 +73,7 @@ def test_a_rollout_by_tag_with_files_and_a_pull_secret(cluster, registry, pool, 
         assert boot.kernel != earlier[-1].kernel
         assert guest.status()["booted"]["image"]["imageDigest"] == release.digest
         assert guest.release("rollback") == earlier[-1].release
-        assert guest.run(f"cat /usr{system.DEFAULT_FILE}") == release.name
-        assert guest.run(f"cat {system.DEFAULT_FILE}") == old_default
+        assert guest.run(f"cat /usr{bootc_system.DEFAULT_FILE}") == release.name
+        assert guest.run(f"cat {bootc_system.DEFAULT_FILE}") == old_default
         assert guest.haulout_units() == []
         assert guest.run("find /run/ostree /etc/ostree -name auth.json") == ""

@@ -6,10 +6,12 @@ import os
 import shutil
 import subprocess
 import tempfile
+import threading
 import time
 from pathlib import Path
 
 FOLDER = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "haulout" / "vm"
+_LOCKS = {}
 
 
 def cached(build, *inputs, also=()):
@@ -23,25 +25,29 @@ def cached(build, *inputs, also=()):
     for source in (Path(inspect.getfile(build)), *inputs, *also):
         digest.update(_fingerprint(source))
     kept = FOLDER / name / digest.hexdigest()[:16]
-    if not kept.exists():
-        print(f"Building {name}", end="", flush=True)
-        started = time.monotonic()
-        with tempfile.TemporaryDirectory() as scratch:
-            result, work = Path(scratch, "result"), Path(scratch, "work")
-            result.mkdir()
-            work.mkdir()
-            build(result, work, *inputs)
-            kept.parent.mkdir(parents=True, exist_ok=True)
-            for old in sorted(kept.parent.iterdir(), key=lambda path: path.stat().st_mtime)[:-2]:
-                shutil.rmtree(old)
-            # The result appears whole or not at all, so an interrupted copy is never taken for a build.
-            partial = kept.with_name("partial")
-            shutil.rmtree(partial, ignore_errors=True)
-            subprocess.run(["cp", "--archive", "--sparse=always", result, partial], check=True)
-            partial.rename(kept)
-        print(f": {time.monotonic() - started:.0f} s", flush=True)
+    with _LOCKS.setdefault(name, threading.Lock()):
+        if not kept.exists():
+            _fill(kept, build, inputs)
     kept.touch()
     return kept
+
+
+def _fill(kept, build, inputs):
+    started = time.monotonic()
+    with tempfile.TemporaryDirectory() as scratch:
+        result, work = Path(scratch, "result"), Path(scratch, "work")
+        result.mkdir()
+        work.mkdir()
+        build(result, work, *inputs)
+        kept.parent.mkdir(parents=True, exist_ok=True)
+        for old in sorted(kept.parent.iterdir(), key=lambda path: path.stat().st_mtime)[:-2]:
+            shutil.rmtree(old)
+        # The result appears whole or not at all, so an interrupted copy is never taken for a build.
+        partial = kept.with_name("partial")
+        shutil.rmtree(partial, ignore_errors=True)
+        subprocess.run(["cp", "--archive", "--sparse=always", result, partial], check=True)
+        partial.rename(kept)
+    print(f"Built {kept.parent.name} in {time.monotonic() - started:.0f} s", flush=True)
 
 
 def _fingerprint(source):

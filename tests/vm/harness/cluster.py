@@ -29,16 +29,9 @@ class Cluster(ControlPlane):
     def __init__(self, supervisor):
         super().__init__(supervisor, network.SERVER, 443)
 
-    def install_haulout(self, logins):
+    def install_haulout(self):
         self.apply(
             {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}},
-            {
-                "apiVersion": "v1",
-                "kind": "Secret",
-                "metadata": {"name": PULL_SECRET, "namespace": NAMESPACE},
-                "type": "kubernetes.io/dockerconfigjson",
-                "stringData": {".dockerconfigjson": logins},
-            },
             {
                 "apiVersion": "v1",
                 "kind": "ConfigMap",
@@ -58,6 +51,17 @@ class Cluster(ControlPlane):
         self.controller = self.supervisor.start_haulout(
             *("controller", "controller", f"--kubeconfig={self.kubeconfig_for(rbac.CONTROLLER)}"),
             f"--registry-ca-file={self.certificate}",
+        )
+
+    def add_pull_secret(self, logins):
+        self.apply(
+            {
+                "apiVersion": "v1",
+                "kind": "Secret",
+                "metadata": {"name": PULL_SECRET, "namespace": NAMESPACE},
+                "type": "kubernetes.io/dockerconfigjson",
+                "stringData": {".dockerconfigjson": logins},
+            },
         )
 
     @contextmanager

@@ -4,7 +4,7 @@ import os
 import shutil
 import ssl
 
-from tests.vm.harness import oci, system
+from tests.vm.harness import oci, roots
 from tests.vm.harness.programs import run
 
 HAULOUT = "localhost/haulout:test"
@@ -23,16 +23,16 @@ wait
 """
 
 
-def container_disk(result, work, guest_packages, python_packages, containerfile):
+def container_disk(result, work, python_packages, guest_packages, containerfile):
     root, archives, state = work / "root", work / "archives", work / "state"
     archives.mkdir()
     state.mkdir()
-    system.unpack(guest_packages / "root.tar", root)
+    roots.unpack(guest_packages / "root.tar", root)
     _build_haulout(work, python_packages, containerfile, archives / "haulout.tar")
     _build_busybox(work, root, archives / "busybox.tar")
     mounts = ("--bind", state, "/var/lib/containerd", "--ro-bind", archives, "/archives")
-    system.confined(root, mounts, _IMPORT)
-    system.make_disk(state, result / "containers.raw", "4G")
+    roots.confined(root, mounts, _IMPORT)
+    roots.make_disk(state, result / "containers.raw", "4G")
 
 
 def _build_haulout(work, python_packages, containerfile, archive):

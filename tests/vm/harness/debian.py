@@ -1,21 +1,43 @@
-"""Root file systems made of Debian's packages."""
+"""Debian's packages, and root file systems made of them."""
 
 import os
+import re
 
 from tests.vm.harness.programs import run
 
-_GUEST_PACKAGES = (
-    *("linux-image-cloud-amd64", "dracut", "kmod", "e2fsprogs", "zstd"),
-    *("systemd", "systemd-sysv", "udev", "dbus", "iproute2", "procps", "mount", "util-linux"),
-    *("ostree", "ostree-boot", "composefs", "skopeo", "podman", "bubblewrap", "ca-certificates"),
+NEWER_KERNEL = "/srv/kernel"
+"""Where a guest that has apt finds the packages of a newer kernel."""
+
+_NODE_PACKAGES = (
+    *("systemd", "systemd-sysv", "udev", "dbus", "kmod", "iproute2", "procps", "mount", "util-linux"),
     *("containerd", "runc", "containernetworking-plugins", "iptables", "busybox-static"),
 )
+_KERNEL = "linux-image-cloud-amd64"
 
 
-def guest_packages(result, work):
+def bootc_packages(result, work):
     """Forky is the first Debian whose ostree has composefs, and is new enough for bootc."""
+    bootc_needs = ("ostree", "ostree-boot", "composefs", "skopeo", "podman", "bubblewrap", "ca-certificates")
     # The initramfs is made later, so the kernel's package need not make one.
-    _bootstrap("forky", result / "root.tar", _GUEST_PACKAGES, INITRD="No")
+    _bootstrap("forky", result / "root.tar", (*_NODE_PACKAGES, _KERNEL, *bootc_needs), INITRD="No")
+
+
+def apt_packages(result, work):
+    """Forky with its own kernel downloaded, and not installed."""
+    tools = ("apt", "unattended-upgrades", "linux-base", "tiny-initramfs", "grub2-common", "grub-pc-bin")
+    download = f'apt-get install --yes --download-only -o Dir::Cache::Archives="$1"{NEWER_KERNEL} {_KERNEL}'
+    _bootstrap(
+        "forky",
+        result / "root.tar",
+        (*_NODE_PACKAGES, *tools),
+        f'--customize-hook=mkdir -p "$1"{NEWER_KERNEL}/partial; APT_CONFIG=$MMDEBSTRAP_APT_CONFIG {download}',
+    )
+
+
+def older_kernel(result, work):
+    """That of this machine's Debian."""
+    (package,) = re.findall(r"Depends: (linux-image-\S+)", run("apt-cache", "depends", _KERNEL))
+    run("apt-get", "download", package, cwd=result)
 
 
 def python_packages(result, work):

@@ -5,7 +5,7 @@ import shlex
 import socket
 from typing import NamedTuple
 
-from tests.vm.harness import network, system
+from tests.vm.harness import bootc_system, network
 from tests.vm.harness.programs import HarnessError
 from tests.vm.harness.waiting import until
 
@@ -83,7 +83,7 @@ class Guest:
     def default_release(self):
         """The release of the entry that the boot loader would choose."""
         newest = "$(ls -v /boot/loader/entries/*.conf | tail -n 1)"
-        return self.run(f"cat /sysroot$(grep -o '/ostree/boot[^ ]*' {newest}){system.NAME_FILE}")
+        return self.run(f"cat /sysroot$(grep -o '/ostree/boot[^ ]*' {newest}){bootc_system.NAME_FILE}")
 
     def haulout_units(self):
         """Unit files, and links to them, that Haulout has put on the host."""

@@ -1,31 +1,26 @@
-"""A QEMU machine, with this module playing its firmware and boot loader."""
+"""QEMU machines, one class for each way in which a guest boots."""
 
 import os
 import shutil
 import subprocess
 import threading
+from functools import cache
 
-from tests.vm.harness import network
+from tests.vm.harness import builds, kernel, network
 from tests.vm.harness.programs import run
 
 _QEMU = ("qemu-system-x86_64", "-machine", "q35", "-nodefaults", "-display", "none", "-no-reboot")
 _KVM = ("-accel", "kvm", "-cpu", "host")
 # Emulating a newer processor's vector instructions is slower than doing without them.
 _EMULATION = ("-accel", "tcg", "-cpu", "Nehalem")
-_KERNEL_ARGUMENTS = (
-    "console=ttyS0 loglevel=4 panic=-1 net.ifnames=0 "
-    # The rest only shortens an emulated boot.
-    "mitigations=off cryptomgr.notests 8250.nr_uarts=1 systemd.getty_auto=no systemd.ssh_auto=no "
-    "nokaslr norandmaps init_on_alloc=0 randomize_kstack_offset=0 audit=0 lsm=capability nowatchdog "
-    "systemd.condition_needs_update=no systemd.mask=modprobe@drm.service systemd.mask=getty.target"
-)
 
 
-def choose_processor(kernel):
+@cache
+def _choose_processor(image):
     """Some machines have a /dev/kvm that opens and cannot run a guest, so this tries it."""
     if not os.environ.get("EMULATE"):
         # With no root file system, a kernel that works gets as far as a panic.
-        boot = ("-m", "512", "-serial", "stdio", "-kernel", kernel, "-append", _KERNEL_ARGUMENTS)
+        boot = ("-m", "512", "-serial", "stdio", "-kernel", image, "-append", f"{kernel.ARGUMENTS} panic=-1")
         if "Unable to mount root" in run("timeout", "15", *_QEMU, *_KVM, *boot, codes=range(-64, 256)):
             return _KVM
     return _EMULATION
@@ -34,18 +29,16 @@ def choose_processor(kernel):
 class Machine:
     """It starts again whenever it stops, until `destroy`."""
 
-    def __init__(self, number, name, folder, builds, processor):
+    def __init__(self, number, folder, system, disks):
         self.kernel_boots = 0
         self.console = folder / "console.log"
         self.failure = None
-        self._number, self._name, self._folder, self._processor = number, name, folder, processor
+        self._number, self._folder, self._system = number, folder, system
+        self._processor = _choose_processor(system / "vmlinuz")
+        self._disks = disks
         self._lock = threading.Lock()
         self._destroyed = False
         self._qemu = None
-        folder.mkdir()
-        run("cp", "--sparse=always", builds.system / "boot.raw", folder)
-        for disk in (builds.system / "root.raw", builds.containers / "containers.raw"):
-            run("qemu-img", "create", "-f", "qcow2", "-F", "raw", "-b", disk, folder / f"{disk.stem}.qcow2")
         self._thread = threading.Thread(target=self._keep_running, daemon=True)
         self._thread.start()
 
@@ -71,8 +64,7 @@ class Machine:
             if self._destroyed:
                 return None
             self._qemu = subprocess.Popen(
-                [*_QEMU, *self._processor, *self._devices(), *self._load_default_entry()],
-                cwd=self._folder,
+                [*_QEMU, *self._processor, *self._devices(), *self._program()],
                 stdin=subprocess.DEVNULL,
                 stdout=console,
                 stderr=console,
@@ -81,16 +73,30 @@ class Machine:
             return self._qemu
 
     def _devices(self):
+        drives = (f"file={disk},format={disk.suffix[1:]},if=virtio,cache=unsafe" for disk in self._disks)
         return (
             *("-m", "2048", "-serial", "stdio", "-device", "virtio-rng-pci"),
-            *("-drive", "file=root.qcow2,format=qcow2,if=virtio,cache=unsafe"),
-            *("-drive", "file=boot.raw,format=raw,if=virtio,cache=unsafe"),
-            *("-drive", "file=containers.qcow2,format=qcow2,if=virtio,cache=unsafe"),
+            *(word for drive in drives for word in ("-drive", drive)),
             *("-netdev", f"tap,id=net,ifname={network.tap(self._number)},script=no,downscript=no"),
             *("-device", f"virtio-net-pci,netdev=net,romfile=,mac=52:54:00:00:00:{self._number:02x}"),
         )
 
-    def _load_default_entry(self):
+    def _program(self):
+        """QEMU's arguments for what this boot starts."""
+        raise NotImplementedError
+
+
+class BootcMachine(Machine):
+    """This class plays its boot loader."""
+
+    def __init__(self, number, folder):
+        system = builds.bootc_system()
+        folder.mkdir()
+        run("cp", "--sparse=always", system / "boot.raw", folder)
+        root, containers = _overlay(system / "root.raw", folder), _overlay(builds.container_disk(), folder)
+        super().__init__(number, folder, system, (root, folder / "boot.raw", containers))
+
+    def _program(self):
         """As in the Boot Loader Specification, the entry with the highest version is the default."""
         disk, files = self._folder / "boot.raw", self._folder / "boot"
         run("e2fsck", "-p", disk, codes=(0, 1))  # debugfs would not replay the journal.
@@ -102,8 +108,34 @@ class Machine:
             for path in files.glob("loader/entries/*.conf")
         ]
         entry = max(entries, key=lambda entry: int(entry["version"]))
-        identity = f"systemd.hostname={self._name} systemd.setenv=GUEST_NUMBER={self._number}"
         return (
             *("-kernel", f"{files}{entry['linux']}", "-initrd", f"{files}{entry['initrd']}"),
-            *("-append", f"{entry['options']} {_KERNEL_ARGUMENTS} {identity}"),
+            *("-append", f"{entry['options']} {kernel.ARGUMENTS} panic=-1"),
         )
+
+
+class PackageMachine(Machine):
+    """QEMU starts GRUB, which reads its menu and the kernel from the guest's disk."""
+
+    def __init__(self, number, folder):
+        system = builds.package_system()
+        folder.mkdir()
+        self._once = None
+        disks = (_overlay(system / "root.raw", folder), _overlay(builds.container_disk(), folder))
+        super().__init__(number, folder, system, disks)
+
+    def boot_previous_kernel(self):
+        """Cuts the power, and passes over GRUB's menu for one boot."""
+        with self._lock:
+            self._once = "rescue.img"
+            self._qemu.terminate()
+
+    def _program(self):
+        image, self._once = self._once or "grub.img", None
+        return ("-kernel", self._system / image)
+
+
+def _overlay(disk, folder):
+    overlay = folder / f"{disk.stem}.qcow2"
+    run("qemu-img", "create", "-f", "qcow2", "-F", "raw", "-b", disk, overlay)
+    return overlay

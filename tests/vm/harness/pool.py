@@ -18,17 +18,19 @@ class Pool:
     def __init__(self, cluster):
         self._cluster = cluster
 
-    def create(self, guests, image, files=None, *, bootc=None, disruption=None, **spec):
+    def create(self, guests, image, files=None, *, bootc=None, **spec):
+        settings = {
+            "image": image,
+            "pollIntervalSeconds": 5,
+            "pullSecretRef": {"name": PULL_SECRET},
+            "files": _listed(files or {}),
+        }
+        self.apply(guests, bootc=settings | (bootc or {}), **spec)
+
+    def apply(self, guests, *, disruption=None, **spec):
         members = {"key": "kubernetes.io/hostname", "operator": "In", "values": [g.name for g in guests]}
         spec |= {
             "nodeSelector": {"matchExpressions": [members]},
-            "bootc": {
-                "image": image,
-                "pollIntervalSeconds": 5,
-                "pullSecretRef": {"name": PULL_SECRET},
-                "files": _listed(files or {}),
-                **(bootc or {}),
-            },
             "disruption": {"minReadySeconds": 5, **(disruption or {})},
         }
         self._cluster.apply(
@@ -52,6 +54,14 @@ class Pool:
     def report(self, guest):
         """The agent's latest report."""
         return (self._cluster.host(guest) or {}).get("status", {}).get("agent", {})
+
+    def packages(self, guest):
+        return self.report(guest).get("packages", {})
+
+    def blockers(self, guest):
+        """What holds the host, as one text."""
+        held = (self._cluster.host(guest) or {}).get("status", {}).get("blockers", [])
+        return "\n".join(f"{blocker['reason']}: {blocker['message']}" for blocker in held)
 
     def wait_until_staged(self, guest, release):
         def staged():

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import httpx2
 
-from tests.vm.harness import network, system
+from tests.vm.harness import bootc_system, builds, network
 from tests.vm.harness.programs import run
 
 _USER = "tester"
@@ -25,13 +25,13 @@ class Release(NamedTuple):
 
 
 class Registry:
-    def __init__(self, plane, builds):
+    def __init__(self, plane):
         self._folder = plane.folder / "registry"
         self._folder.mkdir()
         self._numbers = count(1)
-        self._base = json.loads((builds.system / "base-layer.json").read_text())
+        self._base = json.loads((builds.bootc_system() / "base-layer.json").read_text())
         self._layout = self._folder / "image"
-        shutil.copytree(builds.system / "image", self._layout)
+        shutil.copytree(builds.bootc_system() / "image", self._layout)
         shutil.copy(plane.certificate, self._folder / "ca.crt")
 
         password = secrets.token_hex(16)
@@ -50,14 +50,16 @@ class Registry:
             },
         }
         (self._folder / "config.yaml").write_text(json.dumps(config))
-        process = plane.supervisor.start("registry", builds.registry, "serve", self._folder / "config.yaml")
+        process = plane.supervisor.start(
+            "registry", builds.registry_program(), "serve", self._folder / "config.yaml"
+        )
         process.wait_until(lambda: _demands_login(plane))
-        self._push(system.FIRST_RELEASE)
+        self._push(bootc_system.FIRST_RELEASE)
 
     def publish(self, name, files=None, *, tag=None):
         """Pushes a release that no guest has seen, under its own name and also as `tag`."""
         name = f"{name}-{next(self._numbers)}"
-        digest = system.write_release(self._layout, self._base, name, files or {})
+        digest = bootc_system.write_release(self._layout, self._base, name, files or {})
         self._push(name)
         if tag:
             self._push(tag)

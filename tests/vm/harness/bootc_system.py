@@ -1,24 +1,26 @@
-"""The guests' operating system: a bootc image, and disks on which it is deployed."""
+"""A bootc guest's operating system: an image, and disks on which it is deployed."""
 
 import json
 import shutil
 
 from tests.vm.harness import network, oci
 from tests.vm.harness.programs import run
+from tests.vm.harness.roots import confined, make_disk, unpack
 
 FIRST_RELEASE = "first"
 # Each release has its own name as the content of both.
 NAME_FILE = "/usr/lib/release-name"
 DEFAULT_FILE = "/etc/release-default.conf"
 
-_UNITS = ("guest-network.service", "guest-shell.socket", "guest-boot-record.service", "kubelet.service")
 # Each update checks the whole tree out, so a file that no scenario needs costs time again and again.
 _ARRANGE = """
 kernel=$(ls usr/lib/modules)
 [ -e usr/lib/modules/$kernel/vmlinuz ] || cp boot/vmlinuz-$kernel usr/lib/modules/$kernel/vmlinuz
 rm -rf boot/* var/* var/.[!.]* dev/* run/* tmp/* home root opt srv mnt media vmlinuz* initrd.img*
 rm -rf etc/systemd/system/* etc/hostname etc/resolv.conf etc/apt etc/cni usr/share/perl* usr/share/zoneinfo
-rm -rf usr/lib/*/gconv usr/lib/*/perl* usr/lib/modules/*/kernel/drivers/infiniband
+rm -rf usr/lib/*/gconv usr/lib/*/perl* usr/lib/dracut usr/lib/udev/hwdb.d usr/libexec/podman
+rm -rf etc/ssl/certs/*.0 etc/ssl/certs/*.pem
+rm -rf usr/share/bug usr/share/ca-certificates usr/share/gnupg usr/share/lintian usr/share/terminfo
 find usr/lib/cni -type f ! -name ptp ! -name host-local ! -name loopback -delete
 mkdir sysroot usr/lib/coreos
 ln -s sysroot/ostree ostree
@@ -28,13 +30,27 @@ ln -s var/opt opt
 rm -f etc/machine-id
 touch etc/machine-id
 """
-# This runs once prepare-root.conf is in place. Without a copy of it, the initramfs mounts no composefs.
+# The initramfs has no systemd, which would take a quarter of an emulated boot.
 _INITRAMFS = """
 version=$(ls /usr/lib/modules)
-dracut --force --no-hostonly --compress 'zstd -3' --add ostree \
-    --drivers 'virtio_pci virtio_blk ext4 erofs overlay loop' \
-    /usr/lib/modules/$version/initramfs.img $version
-rm -r /usr/lib/dracut
+needed() {
+    modprobe --set-version=$version --show-depends --all "$@" | awk '/^insmod/ && !seen[$2]++ {print $2}'
+}
+needed virtio_blk erofs overlay virtio_net virtio_rng veth | xargs realpath > /run/modules
+find /usr/lib/modules -name '*.ko*' | grep -vxFf /run/modules | xargs rm
+find /usr/lib/modules -type d -empty -delete
+xargs busybox unxz < /run/modules
+depmod $version
+
+mkdir /run/initramfs
+cd /run/initramfs
+mkdir dev proc run sys sysroot
+prepare=/usr/lib/ostree/ostree-prepare-root
+needed virtio_blk erofs overlay > modules
+cp --parents /usr/bin/busybox /usr/lib/ostree/prepare-root.conf $prepare $(ldd $prepare | grep -o '/[^ ]*') \\
+    $(cat modules) .
+cp /usr/libexec/guest-initramfs init
+find . | busybox cpio -o -H newc > /usr/lib/modules/$version/initramfs.img
 """
 _DEPLOY = """
 ostree admin init-fs --modern /target
@@ -43,23 +59,21 @@ ostree config --repo=/target/ostree/repo set core.fsync false
 ostree admin stateroot-init --sysroot=/target default
 bootc internals ostree-container image deploy --sysroot=/target --stateroot=default \
     --imgref=ostree-unverified-image:oci:/image --target-imgref="ostree-unverified-registry:$1" \
-    --karg=root=LABEL=root --karg=rw
+    --karg=root=/dev/vda --karg=rw
 ostree config --repo=/target/ostree/repo unset core.fsync
 # ostree makes the deployment's folder immutable, and then it could not be cleared away.
 chattr -i /target/ostree/deploy/default/deploy/*/
 """
 
 
-def operating_system(result, work, packages, guest_files, bootc, kubelet):
+def bootc_system(result, work, packages, guest_files, bootc, kubelet):
     root, target, layout = work / "root", work / "target", result / "image"
     unpack(packages / "root.tar", root)
     run("sh", "-ec", _ARRANGE, cwd=root)
     run("cp", "--recursive", f"{guest_files}/.", root)
     run("install", bootc, root / "usr/bin/bootc")
     run("install", kubelet, root / "usr/bin/kubelet")
-    for unit in _UNITS:
-        (root / "usr/lib/systemd/system/multi-user.target.wants" / unit).symlink_to(f"../{unit}")
-    confined(root, (), _INITRAMFS)
+    confined(root, (), "/usr/libexec/guest-trim" + _INITRAMFS)
     shutil.copy(next(root.glob("usr/lib/modules/*/vmlinuz")), result / "vmlinuz")
 
     run("tar", "--create", "--numeric-owner", "--file", work / "base.tar", "--directory", root, ".")
@@ -82,23 +96,3 @@ def write_release(layout, base, name, files):
     layer = oci.add_files(layout, {NAME_FILE: f"{name}\n", DEFAULT_FILE: f"{name}\n", **files})
     labels = {"containers.bootc": "1", "org.opencontainers.image.version": name}
     return oci.write_image(layout, [base, layer], {"Labels": labels})
-
-
-def unpack(archive, root):
-    root.mkdir()
-    run("tar", "--extract", "--numeric-owner", "--file", archive, "--directory", root)
-
-
-def confined(root, mounts, script, *arguments):
-    """Runs the guest's programs where they see none of this machine's files, disks, processes or network."""
-    run(
-        *("bwrap", "--unshare-pid", "--unshare-net", "--unshare-ipc", "--unshare-uts", "--die-with-parent"),
-        *("--bind", root, "/", "--proc", "/proc", "--dev", "/dev", "--tmpfs", "/run", "--tmpfs", "/var/tmp"),
-        *mounts,
-        *("--cap-add", "ALL", "--clearenv", "--setenv", "PATH", "/usr/sbin:/usr/bin"),
-        *("sh", "-ec", script, "sh", *arguments),
-    )
-
-
-def make_disk(folder, disk, size):
-    run("mkfs.ext4", "-q", "-L", disk.stem, "-E", "lazy_itable_init=0", "-d", folder, disk, size)
