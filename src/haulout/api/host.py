@@ -8,6 +8,7 @@ from msgspec import Meta, field
 
 from haulout.api import limits, names
 from haulout.api.meta import Count, LocalReference, Model, Name, Object, Text, Word
+from haulout.api.packages import PackageReport, Sentinel
 from haulout.api.pool import Driver, TemplateReference
 from haulout.api.release import Release
 from haulout.api.requester import Requester
@@ -106,6 +107,8 @@ class Grant(Model, frozen=True):
     """The `desired.id` to activate. Empty for a plain reboot, which applies nothing."""
     soft: bool = False
     revert: Revert | None = None
+    kernel: Word | None = None
+    """For a package host: the `nextKernel` that was allowed. The agent does not reboot into another."""
 
 
 class Origin(Model, frozen=True):
@@ -377,6 +380,8 @@ class HostSpec(Model, frozen=True):
     """What it ran before this pool first changed it."""
     booted_index: BootedIndex | None = None
     """Unset if the reference that the host reports names the index, or if no pool has seen the index."""
+    sentinel: Sentinel | None = None
+    """The pool's `packages.sentinel`."""
     desired: Desired | None = None
     attempt: Attempt | None = None
     grant: Grant | None = None
@@ -498,6 +503,8 @@ class AgentReport(Model, frozen=True):
     """The newest Bottlerocket versions that the host is offered."""
     inhibitor: Annotated[str, Meta(max_length=1024)] = ""
     """Who holds a systemd inhibitor that blocks a shutdown, and why."""
+    packages: PackageReport | None = None
+    """Set on the hosts of a `packages` pool."""
     claim: Claim | None = None
     error: AgentError | None = None
     released: bool = False

@@ -21,6 +21,7 @@ from haulout.api.meta import (
     Truth,
     Word,
 )
+from haulout.api.packages import Packages
 from haulout.api.release import Files, Image
 from haulout.api.requester import Requester
 from haulout.api.selectors import Selector
@@ -31,7 +32,7 @@ Share = int | Annotated[str, Meta(max_length=4)]
 Threshold = Annotated[int, Meta(ge=1, le=limits.SAMPLE_SIZE)]
 Day = Literal["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"]
 TimeOfDay = Annotated[str, Meta(max_length=5)]
-Driver = Literal["bootc", "bottlerocket", "external"]
+Driver = Literal["bootc", "bottlerocket", "packages", "external"]
 DRIVERS: tuple[Driver, ...] = get_args(Driver)
 """Each is also the name of a field of PoolSpec."""
 
@@ -232,6 +233,7 @@ class PoolSpec(Model, frozen=True):
     """The nodes of the pool. Pools must not overlap."""
     bootc: Bootc | None = None
     bottlerocket: Bottlerocket | None = None
+    packages: Packages | None = None
     external: External | None = None
     disruption: Disruption = Disruption()
     rollout: Rollout = Rollout()

@@ -14,7 +14,7 @@ Image = Annotated[str, Meta(max_length=512)]
 
 
 class Release(Model, frozen=True):
-    """One build of an operating system: a bootc image or a Bottlerocket version."""
+    """One build of an operating system: a bootc image, a Bottlerocket version or a kernel."""
 
     image: Annotated[str, Meta(max_length=768)] = ""
     """Where to pull it, as `repository@digest`. From an agent, the reference as the host reports it."""
@@ -22,7 +22,7 @@ class Release(Model, frozen=True):
     children: Annotated[tuple[Word, ...], Meta(max_length=limits.INDEX_CHILDREN)] = ()
     """The per-architecture digests, when `digest` names an index."""
     version: Word = ""
-    """A Bottlerocket version, without a leading `v`."""
+    """A Bottlerocket version, without a leading `v`, or a kernel as `uname -r` prints it."""
 
     @property
     def id(self) -> str:

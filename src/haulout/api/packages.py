@@ -1,0 +1,47 @@
+"""Hosts whose own package manager installs updates, and then asks for a reboot."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from haulout.api.meta import Count, Model, Word
+
+LISTED_PACKAGES = 32
+
+
+class Sentinel(Model, frozen=True):
+    """What says that a host needs a reboot. Set exactly one field."""
+
+    path: Annotated[str, Meta(max_length=512)] = ""
+    """An absolute path on the host. A reboot is needed while it exists."""
+    command: Annotated[tuple[Annotated[str, Meta(max_length=4096)], ...], Meta(max_length=32)] = ()
+    """A program and its arguments, run as root on the host with no shell.
+
+    Exit code 0 means that a reboot is needed, and 1 that none is. Anything else is an error.
+    """
+
+
+class Packages(Model, frozen=True):
+    """Hosts whose own tools install updates. Haulout reboots those that ask for it."""
+
+    sentinel: Sentinel | None = None
+    """Unset: the distribution's own signal."""
+
+
+class PackageReport(Model, frozen=True):
+    """What the agent of such a host has read."""
+
+    reboot_needed: Literal["Yes", "No", "Unknown"]
+    signal: Annotated[str, Meta(max_length=1024)] = ""
+    """Which file or command gave the answer, and if that is Unknown, why."""
+    never_cleared: bool = False
+    """It is Yes, and nothing shows that the request is newer than this boot."""
+    packages: Annotated[tuple[Word, ...], Meta(max_length=LISTED_PACKAGES)] = ()
+    """The packages that asked for the reboot, where the host says so."""
+    more_packages: Count = 0
+    next_kernel: Word = ""
+    """The kernel that a reboot would start, as `uname -r` would print it. Empty if the agent cannot tell."""
+    manager: Literal["Idle", "Running", "Interrupted", "Unknown"] = "Idle"
+    """The package manager. The host is rebooted only while it is Idle."""
+    manager_detail: Annotated[str, Meta(max_length=1024)] = ""
+    """Unless it is Idle: what shows that, and what would end it."""
