@@ -214,6 +214,36 @@ spec:
                     x-kubernetes-validations:
                     - rule: self.matches(r'^(latest|v?[0-9]+\.[0-9]+\.[0-9]+(-[0-9A-Za-z.-]+)?)$')
                       message: must be a version such as 1.20.3, or latest
+              packages:
+                description: Hosts whose own tools install updates. Haulout reboots those that ask for it.
+                type: object
+                properties:
+                  sentinel:
+                    description: 'What says that a host needs a reboot. Set exactly one field. Unset: the distribution''s own signal.'
+                    type: object
+                    properties:
+                      path:
+                        description: An absolute path on the host. A reboot is needed while it exists.
+                        type: string
+                        maxLength: 512
+                        x-kubernetes-validations:
+                        - rule: self == '' || self.startsWith('/')
+                          message: must be an absolute path
+                        - rule: self.matches(r'^[\pL\pM\pN\pP\pS ]*$')
+                          message: must not contain a control character
+                      command:
+                        description: A program and its arguments, run as root on the host with no shell. Exit code 0 means that a reboot is needed, and 1 that none is. Anything else is an error.
+                        type: array
+                        maxItems: 32
+                        items:
+                          type: string
+                          maxLength: 4096
+                        x-kubernetes-validations:
+                        - rule: size(self) == 0 || self[0] != ''
+                          message: must begin with a program
+                    x-kubernetes-validations:
+                    - rule: (has(self.path) && self.path != '') != (has(self.command) && size(self.command) > 0)
+                      message: set exactly one of path and command
               external:
                 description: 'Nodes that something else updates: no agent and no rollouts, only repairs.'
                 type: object
@@ -643,10 +673,10 @@ spec:
                     maximum: 2147483647
                     default: 300
             x-kubernetes-validations:
-            - rule: '[has(self.bootc), has(self.bottlerocket), has(self.external)].exists_one(x, x)'
-              message: set exactly one of bootc, bottlerocket and external
-            - rule: has(self.bootc) == has(oldSelf.bootc) && has(self.bottlerocket) == has(oldSelf.bottlerocket) && has(self.external) == has(oldSelf.external)
-              message: a pool cannot change between bootc, bottlerocket and external; create another pool
+            - rule: '[has(self.bootc), has(self.bottlerocket), has(self.packages), has(self.external)].exists_one(x, x)'
+              message: set exactly one of bootc, bottlerocket, packages and external
+            - rule: has(self.bootc) == has(oldSelf.bootc) && has(self.bottlerocket) == has(oldSelf.bottlerocket) && has(self.packages) == has(oldSelf.packages) && has(self.external) == has(oldSelf.external)
+              message: a pool cannot change between bootc, bottlerocket, packages and external; create another pool
             - rule: '!has(self.bootc) || !has(self.bootc.revertAfterSeconds) || self.bootc.revertAfterSeconds < self.disruption.rebootTimeoutSeconds'
               message: bootc.revertAfterSeconds must be below disruption.rebootTimeoutSeconds
             - rule: '!has(self.external) || !has(self.health) || self.health.repairs.exists(step, step.action == ''Template'')'
@@ -686,7 +716,7 @@ spec:
                 maximum: 2147483647
                 default: 0
               updatedCount:
-                description: Hosts that are verified on the target.
+                description: Hosts that are verified on the target. In a `packages` pool, those that need no reboot.
                 type: integer
                 format: int64
                 minimum: 0
@@ -756,6 +786,55 @@ spec:
                     message:
                       type: string
                       maxLength: 4096
+              rebootsNeeded:
+                description: The hosts of a `packages` pool that ask for a reboot.
+                type: object
+                properties:
+                  count:
+                    type: integer
+                    format: int64
+                    minimum: 0
+                    maximum: 2147483647
+                  unknownCount:
+                    description: How many other hosts cannot tell, or have not reported.
+                    type: integer
+                    format: int64
+                    minimum: 0
+                    maximum: 2147483647
+                  hosts:
+                    description: The 20 that have waited longest, in that order.
+                    type: array
+                    maxItems: 20
+                    items:
+                      type: object
+                      required:
+                      - name
+                      - since
+                      properties:
+                        name:
+                          type: string
+                          minLength: 1
+                          maxLength: 253
+                        since:
+                          type: string
+                          format: date-time
+                          maxLength: 35
+                          pattern: ^[1-9]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                        kernel:
+                          description: The kernel that it would boot, if that is known and is not the one that it runs.
+                          type: string
+                          maxLength: 320
+                        packages:
+                          type: array
+                          maxItems: 5
+                          items:
+                            type: string
+                            maxLength: 320
+                        morePackages:
+                          type: integer
+                          format: int64
+                          minimum: 0
+                          maximum: 2147483647
               pending:
                 description: A rollout that waits for the owner.
                 type: object
@@ -2006,12 +2085,12 @@ spec:
                 - rule: self.matches(r'^(sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128})$')
                   message: 'must be a whole digest: sha256: and 64 lower-case hex digits'
               version:
-                description: A Bottlerocket version.
+                description: A Bottlerocket version, or a kernel as `uname -r` prints it.
                 type: string
                 maxLength: 320
                 x-kubernetes-validations:
-                - rule: self.matches(r'^[0-9]+\.[0-9]+\.[0-9]+(-[0-9A-Za-z.-]+)?$')
-                  message: must be a version such as 1.20.3, without a leading v
+                - rule: self.matches(r'^([0-9]+\.[0-9]+\.[0-9]+(-[0-9A-Za-z.-]+)?|([3-9]|[1-9][0-9]+)\.[0-9][0-9A-Za-z._+~^-]{0,61})$')
+                  message: must be a version such as 1.20.3, without a leading v, or a kernel as `uname -r` prints it
               revision:
                 description: 'A HostRevision: its release together with its files.'
                 type: string
@@ -2052,6 +2131,7 @@ spec:
                       - Rollback
                       - Maintenance
                       - Update
+                      - PackageUpdate
                       - Reboot
                     result:
                       type: string
@@ -2094,6 +2174,10 @@ spec:
                     explanation:
                       type: string
                       maxLength: 1024
+                    unknownKernel:
+                      description: Nobody knows which kernel this package update tried.
+                      type: boolean
+                      default: false
                     duringRemoval:
                       description: Its Node was deleted, or was being removed.
                       type: boolean
@@ -2201,6 +2285,7 @@ spec:
                 - bootc
                 - bottlerocket
                 - external
+                - packages
               nodeUID:
                 type: string
                 maxLength: 320
@@ -2240,7 +2325,7 @@ spec:
                 - release
                 properties:
                   release:
-                    description: 'One build of an operating system: a bootc image or a Bottlerocket version.'
+                    description: 'One build of an operating system: a bootc image, a Bottlerocket version or a kernel.'
                     type: object
                     properties:
                       image:
@@ -2258,7 +2343,7 @@ spec:
                           type: string
                           maxLength: 320
                       version:
-                        description: A Bottlerocket version, without a leading `v`.
+                        description: A Bottlerocket version, without a leading `v`, or a kernel as `uname -r` prints it.
                         type: string
                         maxLength: 320
                   filesDigest:
@@ -2283,6 +2368,59 @@ spec:
                     description: The digest that the host reports for it.
                     type: string
                     maxLength: 320
+              sentinel:
+                description: What says that a host needs a reboot. Set exactly one field. The pool's `packages.sentinel`.
+                type: object
+                properties:
+                  path:
+                    description: An absolute path on the host. A reboot is needed while it exists.
+                    type: string
+                    maxLength: 512
+                  command:
+                    description: A program and its arguments, run as root on the host with no shell. Exit code 0 means that a reboot is needed, and 1 that none is. Anything else is an error.
+                    type: array
+                    maxItems: 32
+                    items:
+                      type: string
+                      maxLength: 4096
+              asking:
+                description: A host's request for a reboot, from when the controller first saw it until the signal is gone.
+                type: object
+                required:
+                - since
+                - serial
+                - boot
+                properties:
+                  since:
+                    type: string
+                    format: date-time
+                    maxLength: 35
+                    pattern: ^[1-9]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                  serial:
+                    description: The pool's latest serial at that moment.
+                    type: integer
+                    format: int64
+                    minimum: 0
+                    maximum: 9007199254740991
+                  boot:
+                    type: string
+                    maxLength: 320
+                  kernel:
+                    description: The host's next kernel. Once the request has had its reboot, the one that it had then.
+                    type: string
+                    maxLength: 320
+                  answered:
+                    description: It has had its reboot, and gets no other.
+                    type: boolean
+                  retried:
+                    description: The host fell back and no longer asks by itself, but someone has asked for another try.
+                    type: boolean
+              quickRequests:
+                description: How often in a row it has asked again, with no new kernel, soon after a package update.
+                type: integer
+                format: int64
+                minimum: 0
+                maximum: 2147483647
               desired:
                 description: What the agent is to stage. It disarms whatever else it staged.
                 type: object
@@ -2302,7 +2440,7 @@ spec:
                     - release
                     properties:
                       release:
-                        description: 'One build of an operating system: a bootc image or a Bottlerocket version.'
+                        description: 'One build of an operating system: a bootc image, a Bottlerocket version or a kernel.'
                         type: object
                         properties:
                           image:
@@ -2320,7 +2458,7 @@ spec:
                               type: string
                               maxLength: 320
                           version:
-                            description: A Bottlerocket version, without a leading `v`.
+                            description: A Bottlerocket version, without a leading `v`, or a kernel as `uname -r` prints it.
                             type: string
                             maxLength: 320
                       filesDigest:
@@ -2366,6 +2504,7 @@ spec:
                     - Rollback
                     - Maintenance
                     - Update
+                    - PackageUpdate
                     - Reboot
                   step:
                     type: string
@@ -2394,13 +2533,13 @@ spec:
                     type: string
                     maxLength: 320
                   goal:
-                    description: A release and a set of files. Unset for a reboot, a repair or maintenance.
+                    description: A release and a set of files. Unset for a reboot, a repair or maintenance, and for a package update with no known new kernel.
                     type: object
                     required:
                     - release
                     properties:
                       release:
-                        description: 'One build of an operating system: a bootc image or a Bottlerocket version.'
+                        description: 'One build of an operating system: a bootc image, a Bottlerocket version or a kernel.'
                         type: object
                         properties:
                           image:
@@ -2418,7 +2557,7 @@ spec:
                               type: string
                               maxLength: 320
                           version:
-                            description: A Bottlerocket version, without a leading `v`.
+                            description: A Bottlerocket version, without a leading `v`, or a kernel as `uname -r` prints it.
                             type: string
                             maxLength: 320
                       filesDigest:
@@ -2427,6 +2566,19 @@ spec:
                         maxLength: 320
                       revision:
                         description: The HostRevision that holds the files. Empty for what a host ran when it joined.
+                        type: string
+                        maxLength: 320
+                  kernels:
+                    description: The kernels before and after the reboot of a package host. Set for a package update.
+                    type: object
+                    required:
+                    - running
+                    properties:
+                      running:
+                        type: string
+                        maxLength: 320
+                      next:
+                        description: Empty if the agent cannot tell.
                         type: string
                         maxLength: 320
                   grantedAt:
@@ -2657,6 +2809,10 @@ spec:
                         format: int64
                         minimum: 0
                         maximum: 2147483647
+                  kernel:
+                    description: 'For a package host: the `nextKernel` that was allowed. The agent does not reboot into another.'
+                    type: string
+                    maxLength: 320
               revertUntil:
                 description: Until then the host may revert its latest update, unless its agent has reported the new boot.
                 type: string
@@ -2689,6 +2845,7 @@ spec:
                     - Rollback
                     - Maintenance
                     - Update
+                    - PackageUpdate
                     - Reboot
                   result:
                     type: string
@@ -2731,6 +2888,9 @@ spec:
                   explanation:
                     type: string
                     maxLength: 1024
+                  unknownKernel:
+                    description: Nobody knows which kernel this package update tried.
+                    type: boolean
                   duringRemoval:
                     description: Its Node was deleted, or was being removed.
                     type: boolean
@@ -2766,6 +2926,7 @@ spec:
                     - Rollback
                     - Maintenance
                     - Update
+                    - PackageUpdate
                     - Reboot
                   result:
                     type: string
@@ -2808,6 +2969,9 @@ spec:
                   explanation:
                     type: string
                     maxLength: 1024
+                  unknownKernel:
+                    description: Nobody knows which kernel this package update tried.
+                    type: boolean
                   duringRemoval:
                     description: Its Node was deleted, or was being removed.
                     type: boolean
@@ -2856,6 +3020,7 @@ spec:
                     - Rollback
                     - Maintenance
                     - Update
+                    - PackageUpdate
                     - Reboot
                   healthySince:
                     type: string
@@ -3138,7 +3303,7 @@ spec:
                     type: string
                     maxLength: 320
                   booted:
-                    description: 'One build of an operating system: a bootc image or a Bottlerocket version.'
+                    description: 'One build of an operating system: a bootc image, a Bottlerocket version or a kernel.'
                     type: object
                     properties:
                       image:
@@ -3156,7 +3321,7 @@ spec:
                           type: string
                           maxLength: 320
                       version:
-                        description: A Bottlerocket version, without a leading `v`.
+                        description: A Bottlerocket version, without a leading `v`, or a kernel as `uname -r` prints it.
                         type: string
                         maxLength: 320
                   filesDigest:
@@ -3167,7 +3332,7 @@ spec:
                     description: This boot began with the files of an update that failed. Only another reboot ends their effect.
                     type: boolean
                   staged:
-                    description: 'One build of an operating system: a bootc image or a Bottlerocket version.'
+                    description: 'One build of an operating system: a bootc image, a Bottlerocket version or a kernel.'
                     type: object
                     properties:
                       image:
@@ -3185,7 +3350,7 @@ spec:
                           type: string
                           maxLength: 320
                       version:
-                        description: A Bottlerocket version, without a leading `v`.
+                        description: A Bottlerocket version, without a leading `v`, or a kernel as `uname -r` prints it.
                         type: string
                         maxLength: 320
                   staging:
@@ -3210,6 +3375,53 @@ spec:
                     description: Who holds a systemd inhibitor that blocks a shutdown, and why.
                     type: string
                     maxLength: 1024
+                  packages:
+                    description: What the agent of such a host has read. Set on the hosts of a `packages` pool.
+                    type: object
+                    required:
+                    - rebootNeeded
+                    properties:
+                      rebootNeeded:
+                        type: string
+                        enum:
+                        - 'No'
+                        - Unknown
+                        - 'Yes'
+                      signal:
+                        description: Which file or command gave the answer, and if that is Unknown, why.
+                        type: string
+                        maxLength: 1024
+                      neverCleared:
+                        description: It is Yes, and nothing shows that the request is newer than this boot.
+                        type: boolean
+                      packages:
+                        description: The packages that asked for the reboot, where the host says so.
+                        type: array
+                        maxItems: 32
+                        items:
+                          type: string
+                          maxLength: 320
+                      morePackages:
+                        type: integer
+                        format: int64
+                        minimum: 0
+                        maximum: 2147483647
+                      nextKernel:
+                        description: The kernel that a reboot would start, as `uname -r` would print it. Empty if the agent cannot tell.
+                        type: string
+                        maxLength: 320
+                      manager:
+                        description: The package manager. The host is rebooted only while it is Idle.
+                        type: string
+                        enum:
+                        - Idle
+                        - Interrupted
+                        - Running
+                        - Unknown
+                      managerDetail:
+                        description: 'Unless it is Idle: what shows that, and what would end it.'
+                        type: string
+                        maxLength: 1024
                   claim:
                     description: The latest grant that the agent took. It stays until the next claim.
                     type: object
@@ -3392,7 +3604,7 @@ spec:
                     type: string
                     maxLength: 512
                   release:
-                    description: 'One build of an operating system: a bootc image or a Bottlerocket version.'
+                    description: 'One build of an operating system: a bootc image, a Bottlerocket version or a kernel.'
                     type: object
                     properties:
                       image:
@@ -3410,7 +3622,7 @@ spec:
                           type: string
                           maxLength: 320
                       version:
-                        description: A Bottlerocket version, without a leading `v`.
+                        description: A Bottlerocket version, without a leading `v`, or a kernel as `uname -r` prints it.
                         type: string
                         maxLength: 320
                   files:
@@ -3613,7 +3825,7 @@ spec:
                     type: array
                     maxItems: 20
                     items:
-                      description: 'One build of an operating system: a bootc image or a Bottlerocket version.'
+                      description: 'One build of an operating system: a bootc image, a Bottlerocket version or a kernel.'
                       type: object
                       properties:
                         image:
@@ -3631,7 +3843,7 @@ spec:
                             type: string
                             maxLength: 320
                         version:
-                          description: A Bottlerocket version, without a leading `v`.
+                          description: A Bottlerocket version, without a leading `v`, or a kernel as `uname -r` prints it.
                           type: string
                           maxLength: 320
               deletion:
@@ -3740,7 +3952,7 @@ spec:
                       type: string
                       maxLength: 512
                     release:
-                      description: 'One build of an operating system: a bootc image or a Bottlerocket version.'
+                      description: 'One build of an operating system: a bootc image, a Bottlerocket version or a kernel.'
                       type: object
                       properties:
                         image:
@@ -3758,7 +3970,7 @@ spec:
                             type: string
                             maxLength: 320
                         version:
-                          description: A Bottlerocket version, without a leading `v`.
+                          description: A Bottlerocket version, without a leading `v`, or a kernel as `uname -r` prints it.
                           type: string
                           maxLength: 320
                     since:
@@ -3790,7 +4002,7 @@ spec:
                       type: string
                       maxLength: 512
                     release:
-                      description: 'One build of an operating system: a bootc image or a Bottlerocket version.'
+                      description: 'One build of an operating system: a bootc image, a Bottlerocket version or a kernel.'
                       type: object
                       properties:
                         image:
@@ -3808,7 +4020,7 @@ spec:
                             type: string
                             maxLength: 320
                         version:
-                          description: A Bottlerocket version, without a leading `v`.
+                          description: A Bottlerocket version, without a leading `v`, or a kernel as `uname -r` prints it.
                           type: string
                           maxLength: 320
                     since:
@@ -3960,6 +4172,7 @@ spec:
                       - Rollback
                       - Maintenance
                       - Update
+                      - PackageUpdate
                       - Reboot
                     result:
                       type: string
@@ -4002,6 +4215,9 @@ spec:
                     explanation:
                       type: string
                       maxLength: 1024
+                    unknownKernel:
+                      description: Nobody knows which kernel this package update tried.
+                      type: boolean
                     duringRemoval:
                       description: Its Node was deleted, or was being removed.
                       type: boolean
@@ -4041,6 +4257,7 @@ spec:
                       - Rollback
                       - Maintenance
                       - Update
+                      - PackageUpdate
                       - Reboot
                     result:
                       type: string
@@ -4083,6 +4300,9 @@ spec:
                     explanation:
                       type: string
                       maxLength: 1024
+                    unknownKernel:
+                      description: Nobody knows which kernel this package update tried.
+                      type: boolean
                     duringRemoval:
                       description: Its Node was deleted, or was being removed.
                       type: boolean

@@ -1,5 +1,6 @@
 """ManagedHost: the controller's decisions about one node, and its agent's facts."""
 
+import re
 from datetime import datetime
 from enum import StrEnum
 from typing import Annotated, Literal
@@ -8,7 +9,7 @@ from msgspec import Meta, field
 
 from haulout.api import limits, names
 from haulout.api.meta import Count, LocalReference, Model, Name, Object, Text, Word
-from haulout.api.packages import PackageReport, Sentinel
+from haulout.api.packages import Asking, Kernels, PackageReport, Sentinel
 from haulout.api.pool import Driver, TemplateReference
 from haulout.api.release import Release
 from haulout.api.requester import Requester
@@ -30,7 +31,13 @@ class Cause(StrEnum):
     ROLLBACK = "Rollback"
     MAINTENANCE = "Maintenance"
     UPDATE = "Update"
+    PACKAGE_UPDATE = "PackageUpdate"
     REBOOT = "Reboot"
+
+    @property
+    def noun(self) -> str:
+        """As a sentence names it."""
+        return re.sub("(?<=.)(?=[A-Z])", " ", self).lower()
 
 
 class Step(StrEnum):
@@ -139,7 +146,9 @@ class Attempt(Model, frozen=True):
     """When this step began."""
     host_uid: Word = field(name="hostUID")
     goal: Goal | None = None
-    """Unset for a reboot, a repair or maintenance."""
+    """Unset for a reboot, a repair or maintenance, and for a package update with no known new kernel."""
+    kernels: Kernels | None = None
+    """Set for a package update."""
     granted_at: datetime | None = None
     granted_serial: Serial | None = None
     """The pool's latest serial at the grant. The reboot serves the requests up to it."""
@@ -215,6 +224,8 @@ class Outcome(Model, frozen=True):
     booted: Word = ""
     """The digest or version that the host last reported."""
     explanation: Annotated[str, Meta(max_length=1024)] = ""
+    unknown_kernel: bool = False
+    """Nobody knows which kernel this package update tried."""
     during_removal: bool = False
     """Its Node was deleted, or was being removed."""
     serial: Serial | None = None
@@ -382,6 +393,9 @@ class HostSpec(Model, frozen=True):
     """Unset if the reference that the host reports names the index, or if no pool has seen the index."""
     sentinel: Sentinel | None = None
     """The pool's `packages.sentinel`."""
+    asking: Asking | None = None
+    quick_requests: Count = 0
+    """How often in a row it has asked again, with no new kernel, soon after a package update."""
     desired: Desired | None = None
     attempt: Attempt | None = None
     grant: Grant | None = None
@@ -443,7 +457,11 @@ class HostSpec(Model, frozen=True):
 
     @property
     def broken_by_update(self) -> bool:
-        return self.hold is not None and self.hold.cause in (Cause.UPDATE, Cause.ROLLBACK)
+        return self.hold is not None and self.hold.cause in (
+            Cause.UPDATE,
+            Cause.ROLLBACK,
+            Cause.PACKAGE_UPDATE,
+        )
 
 
 class Claim(Model, frozen=True):

@@ -34,6 +34,7 @@ PULL_SECRETS_ROLE = "haulout-pull-secrets"
 
 # Other projects' names.
 ZONE_LABEL = "topology.kubernetes.io/zone"
+ARCHITECTURE_LABEL = "kubernetes.io/arch"
 ETCD_LABEL = "node-role.kubernetes.io/etcd"
 CONTROL_PLANE_LABELS = (
     "node-role.kubernetes.io/control-plane",

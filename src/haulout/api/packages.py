@@ -1,12 +1,16 @@
 """Hosts whose own package manager installs updates, and then asks for a reboot."""
 
+from datetime import datetime
 from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from haulout.api.meta import Count, Model, Word
+from haulout.api.meta import Count, Model, Name, Word
+from haulout.api.serials import Serial
 
 LISTED_PACKAGES = 32
+LISTED_HOSTS = 20
+SUMMARIZED_PACKAGES = 5
 
 
 class Sentinel(Model, frozen=True):
@@ -45,3 +49,45 @@ class PackageReport(Model, frozen=True):
     """The package manager. The host is rebooted only while it is Idle."""
     manager_detail: Annotated[str, Meta(max_length=1024)] = ""
     """Unless it is Idle: what shows that, and what would end it."""
+
+
+class Asking(Model, frozen=True):
+    """A host's request for a reboot, from when the controller first saw it until the signal is gone."""
+
+    since: datetime
+    serial: Serial
+    """The pool's latest serial at that moment."""
+    boot: Word
+    kernel: Word = ""
+    """The host's next kernel. Once the request has had its reboot, the one that it had then."""
+    answered: bool = False
+    """It has had its reboot, and gets no other."""
+    retried: bool = False
+    """The host fell back and no longer asks by itself, but someone has asked for another try."""
+
+
+class Kernels(Model, frozen=True):
+    """The kernels before and after the reboot of a package host."""
+
+    running: Word
+    next: Word = ""
+    """Empty if the agent cannot tell."""
+
+
+class WaitingHost(Model, frozen=True):
+    name: Name
+    since: datetime
+    kernel: Word = ""
+    """The kernel that it would boot, if that is known and is not the one that it runs."""
+    packages: Annotated[tuple[Word, ...], Meta(max_length=SUMMARIZED_PACKAGES)] = ()
+    more_packages: Count = 0
+
+
+class RebootsNeeded(Model, frozen=True):
+    """The hosts of a `packages` pool that ask for a reboot."""
+
+    count: Count = 0
+    unknown_count: Count = 0
+    """How many other hosts cannot tell, or have not reported."""
+    hosts: Annotated[tuple[WaitingHost, ...], Meta(max_length=LISTED_HOSTS)] = ()
+    """The 20 that have waited longest, in that order."""

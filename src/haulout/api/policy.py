@@ -89,7 +89,7 @@ class QuarantineSpec(Model, frozen=True):
     digest: Word = ""
     """A bootc image. Exactly one of `digest`, `version` and `revision` is set."""
     version: Word = ""
-    """A Bottlerocket version."""
+    """A Bottlerocket version, or a kernel as `uname -r` prints it."""
     revision: Word = ""
     """A HostRevision: its release together with its files."""
     reason: Text = ""

@@ -21,7 +21,7 @@ from haulout.api.meta import (
     Truth,
     Word,
 )
-from haulout.api.packages import Packages
+from haulout.api.packages import Packages, RebootsNeeded
 from haulout.api.release import Files, Image
 from haulout.api.requester import Requester
 from haulout.api.selectors import Selector
@@ -362,7 +362,7 @@ class PoolStatus(Model, frozen=True):
     node_count: Count = 0
     """Members, without skipped nodes."""
     updated_count: Count = 0
-    """Hosts that are verified on the target."""
+    """Hosts that are verified on the target. In a `packages` pool, those that need no reboot."""
     updating_count: Count = 0
     """Hosts that are staging, staged or in a slot."""
     degraded_count: Count = 0
@@ -375,6 +375,7 @@ class PoolStatus(Model, frozen=True):
     """The first 20 hosts that are busy or stuck."""
     short_messages: Annotated[tuple[ShortMessage, ...], Meta(max_length=16)] = ()
     """For each condition that repeats what `hosts` says: its message without those parts."""
+    reboots_needed: RebootsNeeded | None = None
     pending: Pending | None = None
     upcoming: Upcoming | None = None
     requested: Annotated[tuple[Requested, ...], Meta(max_length=len(RequestKind))] = ()

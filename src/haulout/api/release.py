@@ -1,6 +1,7 @@
 """What a host runs: an OS release and files."""
 
 import hashlib
+import re
 from collections.abc import Iterable
 from typing import Annotated
 
@@ -11,6 +12,9 @@ from haulout.api import limits
 from haulout.api.meta import Model, Word
 
 Image = Annotated[str, Meta(max_length=512)]
+
+KERNEL_PATTERN = r"([3-9]|[1-9][0-9]+)\.[0-9][0-9A-Za-z._+~^-]{0,61}"
+"""As `uname -r` prints it. Bottlerocket's versions are lower, which tells the two apart."""
 
 
 class Release(Model, frozen=True):
@@ -77,3 +81,12 @@ def path_problem(path: str) -> str | None:
 def version_order(version: str) -> tuple[int, ...]:
     """A sort key for `MAJOR.MINOR.PATCH`; anything after a dash is ignored."""
     return tuple(int(part) if part.isdecimal() else 0 for part in version.partition("-")[0].split("."))
+
+
+def is_kernel(version: str) -> bool:
+    return re.fullmatch(KERNEL_PATTERN, version) is not None
+
+
+def kernel_order(kernel: str) -> tuple[int, ...]:
+    """A sort key for the kernels of one distribution: their numbers, up to the first word."""
+    return tuple(map(int, re.findall("[0-9]+", re.split("[A-Za-z]", kernel)[0])))

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from haulout.api.gate import API_VERSION_PATTERN, URL_PATTERN, GateSpec, PrometheusCheck, ResourceCheck
 from haulout.api.maintenance import MaintenanceSpec
 from haulout.api.meta import Model
+from haulout.api.packages import Packages, Sentinel
 from haulout.api.policy import DrainBehavior, PlatformConfigSpec, QuarantineSpec
 from haulout.api.pool import (
     DRIVERS,
@@ -20,7 +21,7 @@ from haulout.api.pool import (
     TemplateReference,
     Window,
 )
-from haulout.api.release import File
+from haulout.api.release import KERNEL_PATTERN, File
 from haulout.api.selectors import Requirement, Selector
 from haulout.api.state import HostRevision
 from haulout.api.text import DNS_LABEL, DNS_NAME
@@ -93,6 +94,17 @@ SPEC: Rules = {
     (Bottlerocket, "version"): [
         Rule(_matches(f"(latest|v?{VERSION})"), "must be a version such as 1.20.3, or latest")
     ],
+    (Packages, "sentinel"): [
+        Rule(
+            "(has(self.path) && self.path != '') != (has(self.command) && size(self.command) > 0)",
+            "set exactly one of path and command",
+        )
+    ],
+    (Sentinel, "path"): [
+        Rule("self == '' || self.startsWith('/')", "must be an absolute path"),
+        Rule(_matches(r"[\pL\pM\pN\pP\pS ]*"), "must not contain a control character"),
+    ],
+    (Sentinel, "command"): [Rule("size(self) == 0 || self[0] != ''", "must begin with a program")],
     (Disruption, "max_unavailable"): [_share(1)],
     (Disruption, "topology_key"): [Rule(_matches(f"({_LABEL_KEY})?"), "must be a label key")],
     (Rollout, "max_staging"): [_share(0)],
@@ -151,7 +163,10 @@ SPEC: Rules = {
         )
     ],
     (QuarantineSpec, "version"): [
-        Rule(_matches(VERSION), "must be a version such as 1.20.3, without a leading v")
+        Rule(
+            _matches(f"({VERSION}|{KERNEL_PATTERN})"),
+            "must be a version such as 1.20.3, without a leading v, or a kernel as `uname -r` prints it",
+        )
     ],
     (QuarantineSpec, "revision"): [Rule(_matches(DNS_NAME), "must be the name of a HostRevision")],
 }

@@ -10,6 +10,7 @@ from typing import Any
 from haulout.api.external.core import Node
 from haulout.api.external.installation import AccountPod
 from haulout.api.host import Goal, ManagedHost
+from haulout.api.packages import Kernels
 from haulout.api.policy import QuarantinedRelease
 from haulout.api.pool import HostPool
 from haulout.api.release import Release
@@ -21,6 +22,7 @@ from haulout.plan.core.reasons import some
 from haulout.plan.core.snapshot import Input, Snapshot
 from haulout.plan.disruption.staging import SILENT
 from haulout.plan.drivers import driver_for
+from haulout.plan.model.asking import new_kernel
 from haulout.plan.model.indexes import by_reported_digest, known_releases, pulled_index, pushed_digest
 from haulout.plan.model.member import Member, Memo
 from haulout.plan.model.quarantine import Quarantine, quarantines_in
@@ -51,7 +53,12 @@ class HostFacts:
 
     @property
     def staged(self) -> Release | None:
-        return self.host.status.agent.staged if self.host and self.host.status.agent else None
+        """For a package host, a kernel that it has installed and would boot next."""
+        agent = self.host.status.agent if self.host else None
+        if agent and agent.packages and agent.booted:
+            goal = new_kernel(Kernels(agent.booted.version, agent.packages.next_kernel))
+            return goal.release if goal else None
+        return agent.staged if agent else None
 
     @property
     def assigned(self) -> Release | None:
@@ -193,7 +200,7 @@ def rows(inventory: Inventory, pushed: Mapping[str, str], wanted: Wanted | None)
         )
         if wanted is None:
             yield Row(facts.node, facts.pool, runs, staged, facts.doubt)
-        elif facts.driver == ("bottlerocket" if wanted.version else "bootc"):
+        elif facts.driver == wanted.driver:
             match, doubt = _match(facts, runs, staged, wanted)
             if match:
                 yield Row(facts.node, facts.pool, runs, staged, doubt, match)

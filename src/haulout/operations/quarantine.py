@@ -55,7 +55,7 @@ def new_quarantine(wanted: Wanted, reason: str, taken: Collection[str]) -> Quara
     if wanted.revision:
         name, spec = f"revision-{wanted.revision}", QuarantineSpec(revision=wanted.revision)
     else:
-        driver = driver_for("bottlerocket" if wanted.version else "bootc")
+        driver = driver_for(wanted.driver)
         name, spec = driver.quarantine_for(Release(digest=wanted.digest, version=wanted.version))
     candidates = chain([name], (f"{name}-{number}" for number in count(2)))
     free = next(each for each in candidates if each not in taken)

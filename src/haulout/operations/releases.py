@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from haulout.api.images import ImageReference, parse_image
-from haulout.api.release import Release
+from haulout.api.pool import Driver
+from haulout.api.release import Release, is_kernel
 from haulout.api.text import is_name
 from haulout.manifests.validation import VERSION
 from haulout.plan.core.reasons import bounded, some
@@ -33,6 +34,11 @@ class Wanted:
         return self.digest or self.version or self.revision
 
     @property
+    def driver(self) -> Driver:
+        """The kind of host that could run it."""
+        return "packages" if is_kernel(self.version) else "bottlerocket" if self.version else "bootc"
+
+    @property
     def is_short(self) -> bool:
         algorithm, _, digits = self.digest.partition(":")
         return bool(self.digest) and len(digits) < _HEX_DIGITS[algorithm]
@@ -48,7 +54,7 @@ def parse_release(text: str) -> Wanted:
     """Raises ValueError."""
     if len(text) > _LONGEST:
         raise ValueError(f"{bounded(text, 40)!r} has more than {_LONGEST} characters")
-    if re.fullmatch(f"v?{VERSION}", text):
+    if re.fullmatch(f"v?{VERSION}", text) or is_kernel(text):
         return Wanted(version=text.removeprefix("v"))
     if match := re.fullmatch("(?:(sha256|sha512):)?([0-9a-f]+)", text.lower()):
         algorithm, digits = match[1] or "sha256", match[2]
@@ -64,7 +70,8 @@ def parse_release(text: str) -> Wanted:
     if is_name(text) and re.fullmatch(r".+-[0-9]+-[0-9a-f]+", text):
         return Wanted(revision=text)
     raise ValueError(
-        f"{text!r} is not a digest, a version such as 1.20.3, or an image such as quay.io/team/os@sha256:…"
+        f"{text!r} is not a digest, a version such as 1.20.3, a kernel as `uname -r` prints it, "
+        "or an image such as quay.io/team/os@sha256:…"
     )
 
 

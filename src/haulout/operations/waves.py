@@ -14,6 +14,7 @@ from haulout.plan.core.reasons import Reason
 from haulout.plan.disruption.allocation import Allocator, Candidates
 from haulout.plan.disruption.budget import turn
 from haulout.plan.disruption.room import Room
+from haulout.plan.disruption.trials import OTHER_PACKAGES
 from haulout.plan.model.availability import is_out
 from haulout.plan.model.causes import Need
 from haulout.plan.model.cluster import Pass
@@ -74,6 +75,8 @@ def play_waves(run: Pass, pool: Pool, needs: dict[str, Need]) -> tuple[list[list
                 run = dataclasses.replace(run)
             if need.goal and run.traits[need.cause].judges_release:
                 proven.add(need.goal.content)
+            if need.kernels:
+                proven.add(OTHER_PACKAGES)
             queue.remove(host)
         wave = next_wave()
     return waves, refused

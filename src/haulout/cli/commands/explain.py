@@ -62,7 +62,7 @@ def _member(snapshot: Snapshot, name: str) -> Member:
         if host and (attempt := host.spec.attempt):
             raise Failure(
                 f"the Node {name} has been deleted, and its host is at the step {attempt.step} of its "
-                f"{attempt.cause.lower()}; `haulout status {host.spec.pool}` follows that"
+                f"{attempt.cause.noun}; `haulout status {host.spec.pool}` follows that"
             )
         raise Failure(f'no node "{name}"')
     selectors = {pool.name: pool.spec.node_selector for pool in snapshot.read(HostPool)}

@@ -134,7 +134,7 @@ class Allocator:
         # Pools that do not act in this pass still hold what they hold.
         for member, pool_name, attempt in _stored_attempts(run):
             if pool_name not in self._pools:
-                cluster.take(member, attempt)
+                cluster.take(pool_name, member, attempt)
         unconfirmed = [
             (*holder, pool) for pool in self._pools.values() for holder in pool.count_held(in_the_way)
         ]

@@ -3,10 +3,11 @@
 import dataclasses
 from collections.abc import Container, Set
 
-from haulout.api.host import Attempt, Cause, Goal
+from haulout.api.host import Attempt, Cause
 from haulout.api.pool import hosts_in
-from haulout.plan.core.reasons import Category, Reason, Why, short
+from haulout.plan.core.reasons import Category, Reason, Why
 from haulout.plan.disruption.quorum import Quorum
+from haulout.plan.disruption.trials import Trials
 from haulout.plan.model.availability import is_out, is_out_for_a_while_only, is_out_only_by_us
 from haulout.plan.model.causes import Need
 from haulout.plan.model.cluster import Pass
@@ -14,7 +15,6 @@ from haulout.plan.model.host import Host
 from haulout.plan.model.member import Member
 from haulout.plan.model.pool import Pool
 from haulout.plan.model.remediations import has_been_fenced, keeps_slot
-from haulout.plan.pools.tolerance import is_proven
 
 _DEFAULT_CAP = "25%"
 _URGENCY = {cause: rank for rank, cause in enumerate(Cause)}
@@ -41,6 +41,12 @@ SLOW_START = Why(
     "SlowStart",
     "{release} has not yet succeeded anywhere, and {node} is trying it",
     "The other hosts follow if it succeeds there",
+    category=Category.MOVING,
+)
+ONE_AT_A_TIME = Why(
+    "SlowStart",
+    "{node} may be trying the same new kernel, since a host cannot tell which one it would boot",
+    "Such hosts go one at a time",
     category=Category.MOVING,
 )
 OTHER_DOMAIN = Why(
@@ -81,7 +87,8 @@ AFTER_MAINTENANCE = Why(
     category=Category.QUEUED,
 )
 _IN_SAME_POOL = {
-    why: dataclasses.replace(why, category=Category.QUEUED) for why in (SLOW_START, CONTROL_PLANE_BUSY)
+    why: dataclasses.replace(why, category=Category.QUEUED)
+    for why in (SLOW_START, ONE_AT_A_TIME, CONTROL_PLANE_BUSY)
 }
 _NONE: frozenset[str] = frozenset()
 
@@ -127,7 +134,7 @@ class ClusterSlots:
     def __init__(
         self, run: Pass, repairs_expected: set[str], assume_proven: Container[tuple[str, str]]
     ) -> None:
-        self._run, self._assume_proven = run, assume_proven
+        self._run = run
         self.repairs_expected = repairs_expected
         """The hosts whose repair will begin without a person."""
         self.quorum = Quorum(run, repairs_expected)
@@ -138,12 +145,7 @@ class ClusterSlots:
             name for pool in run.pools_and_stand_ins.values() for name in _switched_off(run, pool)
         }
         self._control_plane: set[str] = set()
-        self._trials: dict[str, set[str]] = {}
-
-    def _trial(self, need: Need | Attempt) -> Goal | None:
-        goal = need.goal if self._run.traits[need.cause].judges_release else None
-        proven = goal is None or goal.content in self._assume_proven or is_proven(self._run, goal)
-        return None if proven else goal
+        self._trials = Trials(run, assume_proven)
 
     def behind(self, why: Why, pool: Pool, node: str, **facts: object) -> Reason:
         ahead = self._run.nodes[node].host
@@ -152,17 +154,17 @@ class ClusterSlots:
         self.ahead[reason] = {node}
         return reason
 
-    def take(self, member: Member, need: Need | Attempt) -> None:
+    def take(self, pool: str, member: Member, need: Need | Attempt) -> None:
         self._holders.add(member.name)
         if member.control_plane:
             self._control_plane.add(member.name)
-        if trial := self._trial(need):
-            self._trials.setdefault(trial.release.id, set()).add(member.name)
+        self._trials.take(pool, member, need)
 
     def refusal(self, pool: Pool, host: Host, need: Need | Attempt, without: frozenset[str]) -> Reason | None:
         member = host.member
-        if (trial := self._trial(need)) and (trying := self._trials.get(trial.release.id)):
-            return self.behind(SLOW_START, pool, min(trying), release=short(trial.release.id))
+        if trial := self._trials.ahead_of(pool, host, need):
+            why = SLOW_START if trial.release else ONE_AT_A_TIME
+            return self.behind(why, pool, trial.node, release=trial.release)
         if member.control_plane and (busy := self._control_plane - without):
             return self.behind(CONTROL_PLANE_BUSY, pool, min(busy))
         if weak := self.quorum.refusal(member, without):
@@ -192,7 +194,7 @@ class PoolSlots:
         self.holders.add(host.name)
         self._unavailable.add(host.name)
         self._domains.setdefault(domain_of(self._pool, host.member), set()).add(host.name)
-        self._cluster.take(host.member, need)
+        self._cluster.take(self._pool.name, host.member, need)
         if has_been_fenced(self._run, host):
             self._fenced.add(host.name)
         self._shortage = None

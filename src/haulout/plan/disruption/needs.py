@@ -6,6 +6,7 @@ from haulout.api.host import Goal
 from haulout.api.pool import RequestKind
 from haulout.plan.core.reasons import Reason
 from haulout.plan.disruption.methods import METHODS
+from haulout.plan.model.asking import allow_another_reboot
 from haulout.plan.model.causes import Need
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.host import ByHost, Host
@@ -21,7 +22,7 @@ class Needs(NamedTuple):
     @property
     def change(self) -> Need | None:
         """The update or rollback among them."""
-        return next((need for need in self.needs if need.goal), None)
+        return next((need for need in self.needs if need.to_stage), None)
 
 
 def find_needs(run: Pass, pool: Pool) -> ByHost[Needs]:
@@ -34,6 +35,7 @@ def find_needs(run: Pass, pool: Pool) -> ByHost[Needs]:
             host.update(retry=False)  # It was asked for before the restore.
         if retries and asked_since(retries, host.name, host.stored.spec.seen_order):
             stopped = host.spec
+            allow_another_reboot(run, pool, host)
             _apply_retry(host, goal)
             if host.spec != stopped and not host.spec.attempt:
                 host.update(retried_serial=max(retries.get("", 0), retries.get(host.name, 0)))

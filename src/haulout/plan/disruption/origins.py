@@ -18,7 +18,9 @@ from haulout.plan.model.requests import accepted, latest
 def note_origins(run: Pass, pool: Pool, host: HostStep, need: Need) -> None:
     """For an attempt that has just got its slot."""
     assert host.spec.attempt is not None
-    served = [each for each in host.needs if need.goal and run.traits[each.cause].served_by_update]
+    served = [
+        each for each in host.needs if (need.goal or need.kernels) and run.traits[each.cause].served_by_update
+    ]
     origins = [
         origin for each in (need, *served) for origin in METHODS[each.cause].origins(run, pool, host, each)
     ]
@@ -54,11 +56,13 @@ def note_pause(run: Pass, pool: Pool, host: HostStep) -> None:
 def _helpers(run: Pass, pool: Pool, host: HostStep, need: Need) -> Iterator[Origin]:
     """What did not cause the attempt, but let it begin."""
     caused = need.request or (pool.target_order if need.goal else 0)
+    if need.kernels and host.spec.asking and not caused:
+        caused = host.spec.asking.serial
     for retry in accepted(pool, RequestKind.RETRY):
-        if retry.order == host.spec.retried_serial and retry.order > caused:
+        if retry.order == host.spec.retried_serial and (retry.order > caused or need.kernels):
             yield Origin("A retry was requested", retry.requester)
             break
-    if not (caused and run.traits[need.cause].planned):
+    if not ((caused or need.kernels) and run.traits[need.cause].planned):
         return
     expedites = accepted(pool, RequestKind.EXPEDITE)
     if expedites and is_expedited(run, pool, host, need):
@@ -71,7 +75,7 @@ def _helpers(run: Pass, pool: Pool, host: HostStep, need: Need) -> Iterator[Orig
 
 
 def _rollout(pool: Pool, host: HostStep, need: Need) -> int:
-    if need.goal:
+    if need.to_stage:
         return pool.target_order
     for_all = latest(pool, RequestKind.REBOOT).get("", 0)
-    return for_all if need.cause is Cause.REBOOT and for_all > host.spec.served_order else 0
+    return for_all if (need.cause is Cause.REBOOT or need.kernels) and for_all > host.spec.served_order else 0

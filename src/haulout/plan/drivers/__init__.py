@@ -7,8 +7,14 @@ from haulout.plan.drivers.base import PoolDriver
 from haulout.plan.drivers.bootc import BootcPools
 from haulout.plan.drivers.bottlerocket import BottlerocketPools
 from haulout.plan.drivers.external import ExternalPools
+from haulout.plan.drivers.packages import PackagePools
 
-_BOOTC, _BOTTLEROCKET, _EXTERNAL = BootcPools(), BottlerocketPools(), ExternalPools()
+_BOOTC, _BOTTLEROCKET, _PACKAGES, _EXTERNAL = (
+    BootcPools(),
+    BottlerocketPools(),
+    PackagePools(),
+    ExternalPools(),
+)
 
 
 def driver_for(name: Driver) -> PoolDriver:
@@ -17,6 +23,8 @@ def driver_for(name: Driver) -> PoolDriver:
             return _BOOTC
         case "bottlerocket":
             return _BOTTLEROCKET
+        case "packages":
+            return _PACKAGES
         case "external":
             return _EXTERNAL
     assert_never(name)

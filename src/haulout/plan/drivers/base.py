@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import Any
 
 from haulout.api.meta import LocalReference
+from haulout.api.packages import Sentinel
 from haulout.api.policy import QuarantineSpec
 from haulout.api.pool import PoolSpec
 from haulout.api.release import File, Release
@@ -14,6 +15,7 @@ from haulout.api.state import Followed
 from haulout.plan.core.fetches import Fetch
 from haulout.plan.core.reasons import Reason
 from haulout.plan.model.cluster import Pass
+from haulout.plan.model.host import Host
 from haulout.plan.model.pool import Pool
 
 
@@ -62,6 +64,21 @@ class PoolDriver(ABC):
     """Where the owner's files are in the spec. Empty if this kind of host takes no files."""
     changes_host_settings = False
     """Whether the agent must set something back when the host leaves, even with nothing staged."""
+    installs_own_updates = False
+    """Whether any reboot starts whatever kernel the host's own tools have installed."""
+    no_undo = ""
+    """Why a pool with no target has nothing to undo or approve, and what to do instead."""
+
+    def is_up_to_date(self, host: Host) -> bool:
+        """For a pool with no target."""
+        return True
+
+    def tally(self, up_to_date: int, hosts: int) -> str:
+        """For a pool with no target: a sentence that sums it up."""
+        return f"The pool has {hosts} nodes, which something else updates"
+
+    def sentinel(self, spec: PoolSpec) -> Sentinel | None:
+        return None
 
     def files(self, spec: PoolSpec) -> tuple[File, ...]:
         return ()

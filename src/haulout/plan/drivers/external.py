@@ -14,6 +14,7 @@ from haulout.plan.model.pool import Pool
 class ExternalPools(PoolDriver):
     has_agent = False
     has_target = False
+    no_undo = "an external pool has no revisions, because something else updates its nodes"
 
     def source(self, spec: PoolSpec) -> str:
         return ""

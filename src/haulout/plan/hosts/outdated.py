@@ -25,14 +25,17 @@ def hosts_to_taint(run: Pass, pool: Pool, plans: list[HostPlan]) -> set[str]:
     waiting = [
         plan
         for plan in plans
-        if plan.may_stage and not (plan.closed_for_pool or plan.host.spec.attempt or is_out(plan.host))
+        if (plan.may_stage or (plan.approved and plan.approved.kernels))
+        and not (plan.closed_for_pool or plan.host.spec.attempt or is_out(plan.host))
     ]
     if not (waiting and _is_moving(run, pool)):
         return set()
     # Slots are counted as full, so that the number stays the same from one host to the next.
     serving = sum(not is_out(host) or host.spec.attempt is not None for host in pool.members) - pool.budget
     limit = min(serving // 2, serving - _FEWEST_UNTAINTED)
-    first = nsmallest(max(limit, 0), waiting, key=lambda plan: turn(pool, plan.host, plan.change))
+    first = nsmallest(
+        max(limit, 0), waiting, key=lambda plan: turn(pool, plan.host, plan.change or plan.approved)
+    )
     return _at_most_half_of_each_label(pool, [plan.host for plan in first])
 
 
@@ -52,12 +55,12 @@ def _at_most_half_of_each_label(pool: Pool, hosts: list[Host]) -> set[str]:
 def _is_moving(run: Pass, pool: Pool) -> bool:
     for host in pool.members:
         attempt, outcome = host.spec.attempt, host.spec.last_outcome
-        if attempt and attempt.goal:
+        if attempt and (attempt.goal or attempt.kernels):
             if attempt.step is not Step.DRAINING or not run.reached(attempt.since, _SLOW_DRAIN_SECONDS):
                 return True
         elif (
             outcome
-            and outcome.release
+            and (outcome.release or run.traits[outcome.cause].applies_installed)
             and outcome.succeeded
             and not run.reached(outcome.at, _BETWEEN_SLOTS_SECONDS)
         ):

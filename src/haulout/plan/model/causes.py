@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from haulout.api.host import Cause, Goal
+from haulout.api.packages import Kernels
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,6 +20,8 @@ class Traits:
     """It stages a release or files, and the host must come back on them."""
     judges_release: bool
     """Its outcomes count for or against the release, and slow start applies to it."""
+    applies_installed: bool
+    """Its reboot applies what the host's own tools have installed. Its needs name the kernels."""
     goes_back: bool
     """It returns hosts to what they ran before, so other pools and other people's upgrades do not hold it."""
     served_by_update: bool
@@ -39,3 +42,9 @@ class Need(NamedTuple):
     """The host cannot serve, as after a failed update, so it waits neither for a window nor for health."""
     request: int = 0
     """For a one-off request: its serial."""
+    kernels: Kernels | None = None
+
+    @property
+    def to_stage(self) -> Goal | None:
+        """A package host has installed its kernel already."""
+        return None if self.kernels else self.goal

@@ -8,6 +8,7 @@ from haulout.api import names
 from haulout.api.external.core import Node
 from haulout.api.host import AgentReport, Goal, ManagedHost
 from haulout.api.marks import Marks, marks_of
+from haulout.api.packages import Kernels, PackageReport
 from haulout.api.pool import ReadinessGate
 from haulout.api.selectors import Selector
 
@@ -78,6 +79,16 @@ class Member:
         """Who blocks a reboot. The last word of a host that has since gone silent or rebooted is void."""
         current = self.same_boot and not self.unreachable
         return self.agent.inhibitor if self.agent and current else ""
+
+    @property
+    def packages(self) -> PackageReport | None:
+        return self.agent.packages if self.agent else None
+
+    @property
+    def kernels(self) -> Kernels | None:
+        """Set for a package host that has reported."""
+        booted = self.agent.booted if self.agent else None
+        return Kernels(booted.version, self.packages.next_kernel) if booted and self.packages else None
 
     @property
     def starting_until(self) -> datetime | None:

@@ -7,7 +7,7 @@ from datetime import datetime
 
 from haulout.api import names
 from haulout.api.external.core import Node
-from haulout.api.host import Step
+from haulout.api.host import Cause, Step
 from haulout.api.patch import Json
 from haulout.plan.core.actions import Patch
 from haulout.plan.model.cluster import Pass
@@ -50,7 +50,7 @@ def _patch(node: Node, wanted: dict[str, bool], cause: str, now: datetime | None
             continue
         assert now is not None
         stamp = now.strftime("%Y-%m-%dT%H:%M:%SZ")
-        message = f"Haulout has taken the node out of service for its {cause.lower()}"
+        message = f"Haulout has taken the node out of service for its {Cause(cause).noun}"
         change = {"type": type_, "status": status, "reason": reason, "message": message}
         changes.append(change | {"lastHeartbeatTime": stamp, "lastTransitionTime": stamp})
     return Patch(node, {"status": {"conditions": changes}}, "status", strategic=True) if changes else None

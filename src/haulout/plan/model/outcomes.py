@@ -38,6 +38,7 @@ def new_outcome(
         files_digest=goal.files_digest if goal else "",
         booted=agent.booted.id if agent and agent.booted else "",
         explanation=bounded(why, 1024),
+        unknown_kernel=bool(attempt.kernels and not (attempt.kernels.next or goal)),
         serial=pool.serial + 1,
     )
 

@@ -6,8 +6,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from haulout.api.host import Goal, ManagedHost
+from haulout.api.host import Cause, Goal, ManagedHost, Outcome
 from haulout.api.pool import HostPool, PendingChange, PoolSpec, Upcoming
+from haulout.api.release import Release
 from haulout.api.state import HistoryEntry, HostPoolState, HostRevision, StateSpec
 from haulout.plan.core.actions import Event, ObjectKey
 from haulout.plan.core.reasons import Reason
@@ -79,6 +80,12 @@ class Pool:
 
     def goal_of(self, revision: HostRevision) -> Goal:
         return self.state.goal_of(revision)
+
+    def goal_tried(self, outcome: Outcome) -> Goal | None:
+        if revision := self.revisions.get(outcome.revision):
+            return self.goal_of(revision)
+        is_kernel = outcome.cause is Cause.PACKAGE_UPDATE and outcome.release
+        return Goal(Release(version=outcome.release)) if is_kernel else None
 
     @property
     def past(self) -> Past:

@@ -30,6 +30,7 @@ def no_timer_is_running(snapshot: Snapshot, now: datetime) -> bool:
         or spec.spell
         or spec.hold
         or spec.offboarding_since
+        or (spec.asking and spec.pool in waiting_for_canary)
         or any(at > now - DAY for at in spec.repairs)
         for spec in (host.spec for host in hosts)
     )

@@ -10,6 +10,7 @@ from haulout.plan.pools.deletion import steer_deletion
 from haulout.plan.pools.departed import remember_departed
 from haulout.plan.pools.findings import Findings
 from haulout.plan.pools.health import diagnose
+from haulout.plan.pools.kernels import record_kernel_runs
 from haulout.plan.pools.membership import cordon_remarks, membership_faults
 from haulout.plan.pools.requests import Foresight, handle_requests, release_to_hurry
 from haulout.plan.pools.revisions import record_deployment
@@ -37,6 +38,7 @@ def decide_pool(run: Pass, pool: Pool, foresight: Foresight) -> PoolDecision:
         handle_requests(run, pool, found, foresight)
         attribute_changes(run, pool, before)
         record_deployment(run, pool, found)
+        record_kernel_runs(run, pool, found)
         steer_deletion(run, pool, found)
         diagnose(run, pool)
         found.faults += flapping(run, pool)

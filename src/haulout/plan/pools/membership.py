@@ -12,6 +12,7 @@ from haulout.api.state import StateSpec
 from haulout.plan.core.actions import key_of
 from haulout.plan.core.objects import has_finalizer, owned_meta
 from haulout.plan.core.reasons import Category, Reason, Why
+from haulout.plan.drivers import driver_for
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.health import symptom_of
 from haulout.plan.model.host import Host
@@ -142,6 +143,8 @@ def _add(run: Pass, pool: Pool, host: Host) -> None:
         host.symptom = symptom_of(host.member.node, pool.spec.health)
     pool.hosts.append(host)
     if not host.leaving:
+        if (sentinel := driver_for(pool.spec.driver).sentinel(pool.spec)) != host.spec.sentinel:
+            host.update(sentinel=sentinel)
         pool.members.append(host)
 
 

@@ -210,6 +210,8 @@ def _told(refusal: str, reasons: list[Reason]) -> str:
 
 
 def _undo(run: Pass, pool: Pool, found: Findings, request: Request) -> Request:
+    if no_undo := driver_for(pool.spec.driver).no_undo:
+        return replace(request, refusal=no_undo)
     name, refusal = plan_undo(pool.object, pool.state, pool.revisions, run.quarantines, request.subject)
     if not refusal:
         set_target(run, pool, found, pool.revisions[name], "Undo")

@@ -59,7 +59,7 @@ def record_deployment(run: Pass, pool: Pool, found: Findings) -> None:
     if target is None or pool.object.deleting:
         return
     goal = pool.goal_of(target)
-    soaking = _counts_as_soak(run, pool)
+    soaking = counts_as_soak(run, pool)
     pool.update(
         runs=_ended(run, state.runs, lambda last: soaking and last.release.id == goal.release.id),
         revision_runs=_ended(run, state.revision_runs, lambda last: soaking and last.revision == target.name),
@@ -99,7 +99,7 @@ def _ended(run: Pass, runs: tuple[Run, ...], goes_on: Callable[[Run], bool]) -> 
     )
 
 
-def _counts_as_soak(run: Pass, pool: Pool) -> bool:
+def counts_as_soak(run: Pass, pool: Pool) -> bool:
     """Whether time on the release counts as a soak. For a canary, a host that is down ends it too."""
     if not pool.members or any(map(_has_left_release, pool.members)):
         return False

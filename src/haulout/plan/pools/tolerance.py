@@ -10,6 +10,7 @@ from haulout.api import limits, names
 from haulout.api.host import Goal, Outcome, Result
 from haulout.api.meta import ManagedMeta
 from haulout.api.policy import EVIDENCE, QuarantinedRelease, QuarantineSpec
+from haulout.api.release import Release, is_kernel
 from haulout.api.state import StateSpec, Verdict
 from haulout.plan.core.actions import Create, Event
 from haulout.plan.core.objects import drop_finalizer, has_finalizer
@@ -23,6 +24,7 @@ from haulout.plan.model.node_pods import serves_all
 from haulout.plan.model.outcomes import new_outcome, verdict_on_deleted
 from haulout.plan.model.pool import Pool
 from haulout.plan.model.quarantine import Quarantine, record_content
+from haulout.plan.pools.kernels import has_run_everywhere
 
 _OUTCOMES_KEPT = 10
 _HOSTS_ASKED_FOR_PROOF = 3
@@ -55,10 +57,12 @@ def record_outcomes(run: Pass, pool: Pool) -> None:
 
 def _reviewed(run: Pass, pool: Pool, outcome: Outcome) -> Outcome:
     """A host whose Node was deleted during its reboot may register again, healthy and on the release."""
-    member, revision = run.nodes.get(outcome.host), pool.revisions.get(outcome.revision)
-    if not (outcome.during_removal and outcome.result is Result.NEVER_RETURNED and member and revision):
+    member = run.nodes.get(outcome.host)
+    if not (outcome.during_removal and outcome.result is Result.NEVER_RETURNED and member and member.agent):
         return outcome
-    if not member.runs(pool.goal_of(revision)) or member.failing(pool.spec.disruption.readiness_gates):
+    goal = pool.goal_tried(outcome)
+    arrived = member.runs(goal) if goal else not outcome.release
+    if not arrived or member.failing(pool.spec.disruption.readiness_gates):
         return outcome
     why = "its Node was deleted during the reboot, and has registered again"
     return replace(outcome, result=Result.INCONCLUSIVE, explanation=why)
@@ -162,7 +166,7 @@ def _proves(run: Pass, pool: Pool, host: Host, goal: Goal, files_digest: str | N
         agent is not None
         and goal.release.matches(agent.booted)
         and files_digest in (None, agent.files_digest)
-        and not (spec.attempt and spec.attempt.goal and spec.attempt.claimed_at)
+        and not (spec.attempt and (spec.attempt.goal or spec.attempt.kernels) and spec.attempt.claimed_at)
         and not (spec.grant or spec.hold or spec.retry)
         and not (spec.last_failure and _is_about(spec.last_failure, goal.release.id, files_digest))
         and not host.member.failing(pool.spec.disruption.readiness_gates)
@@ -176,10 +180,20 @@ def _proves(run: Pass, pool: Pool, host: Host, goal: Goal, files_digest: str | N
 
 
 def judge(run: Pass, pool: Pool) -> None:
-    """Quarantines the pool's target if it trips."""
-    if pool.target is None:
-        return
-    goal = pool.goal_of(pool.target)
+    """Quarantines each release that the pool is trying, if it trips."""
+    for goal in [pool.goal_of(pool.target)] if pool.target else _kernels_on_trial(run, pool):
+        _judge(run, pool, goal)
+
+
+def _kernels_on_trial(run: Pass, pool: Pool) -> list[Goal]:
+    """Not one that all of the pool has run. Failures on that halt the pool, as those of other packages do."""
+    failed = {e.release for e in pool.state.outcomes if e.failed and run.traits[e.cause].applies_installed}
+    awaited = {host.spec.asking.kernel for host in pool.members if host.spec.asking}
+    releases = (Release(version=kernel) for kernel in sorted(failed | awaited) if is_kernel(kernel))
+    return [Goal(release) for release in releases if not has_run_everywhere(pool, release)]
+
+
+def _judge(run: Pass, pool: Pool, goal: Goal) -> None:
     if run.quarantine_on(goal) or not any(
         outcome.failed for other in run.pools.values() for outcome in evidence(other, goal.release.id, None)
     ):
@@ -201,7 +215,31 @@ def judge(run: Pass, pool: Pool) -> None:
 
 
 def outcomes_of_rollout(pool: Pool, goal: Goal) -> list[Outcome]:
-    return [each for each in evidence(pool, *goal.content) if each.order > pool.target_order > 0]
+    outcomes = evidence(pool, *goal.content)
+    if driver_for(pool.spec.driver).has_target:
+        return [each for each in outcomes if each.order > pool.target_order > 0]
+    # Failures are kept for longer than successes, so older outcomes would not be a fair sample.
+    sample = latest_sample(pool)
+    return [each for each in outcomes if each.inconclusive or each in sample]
+
+
+def latest_sample(pool: Pool) -> list[Outcome]:
+    """The pool's latest successes and failures, of whatever release."""
+    decisive = [each for each in pool.state.outcomes if not each.inconclusive]
+    return decisive[-pool.spec.crash_tolerance.sample_size :]
+
+
+def unanswered_failures(run: Pass, pool: Pool) -> list[Outcome]:
+    """Recent failures that no quarantine has dealt with. One of an unknown kernel never grows old."""
+    sample = latest_sample(pool)
+    judged = {each.release for each in pool.state.verdicts}
+    return [
+        each
+        for each in pool.state.outcomes
+        if each.failed and (each.unknown_kernel or each in sample)
+        if not any(quarantine.release == each.release for quarantine in run.quarantines)
+        if each.release not in judged or each in evidence(pool, *each.content)
+    ]
 
 
 def _trip(run: Pass, pool: Pool, goal: Goal, failures: list[Outcome]) -> str | None:

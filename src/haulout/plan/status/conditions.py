@@ -8,6 +8,7 @@ from haulout.api.pool import Direction
 from haulout.plan.core.reasons import Category, Reason, Why, describe, sentences, some
 from haulout.plan.core.result import HostReport
 from haulout.plan.disruption.gates import repair as repair_gates
+from haulout.plan.disruption.gates.packages import HALTS
 from haulout.plan.disruption.gates.pool import PAUSED, ROLLBACK_FAILED
 from haulout.plan.disruption.steps.maintenance import overdue_requests
 from haulout.plan.drivers import driver_for
@@ -64,8 +65,10 @@ class Assessment:
         # Hosts that all run a quarantined release have nothing left to halt.
         behind = pool.state.target != pool.state.deployed or progress.updated < len(pool.members)
         halts = self._quarantine if behind and not pool.object.deleting else []
-        self._halted = bool(quarantine and behind) or any(
-            reason.why is ROLLBACK_FAILED for entry in progress.stuck for reason in entry.reasons
+        of_stuck = dict.fromkeys(reason for entry in progress.stuck for reason in entry.reasons)
+        self._host_halts = [reason for reason in of_stuck if reason.why in HALTS]
+        self._halted = bool((quarantine and behind) or self._host_halts) or any(
+            reason.why is ROLLBACK_FAILED for reason in of_stuck
         )
         needed = [run.traits[cause] for cause in {entry.cause for entry in unfinished} if cause]
         self._rolling_back = not progress.is_stuck and any(each.goes_back for each in needed)
@@ -91,7 +94,8 @@ class Assessment:
         told = set(self.reasons)
         hosts = [each for each in _of_hosts(progress.stuck if self._stalled else ()) if each[1] not in told]
         hosts = hosts or [each for each in _of_hosts(unfinished) if each[1] not in told]
-        if halts:  # A window or a canary is not why these hosts stay as they are.
+        hosts.sort(key=lambda each: each[1].why not in HALTS)
+        if halts or self._host_halts:  # A window or a canary is not why these hosts stay as they are.
             hosts = [
                 each for each in hosts if each[1].stalls or each[1] in progress.blockers.get(each[0], ())
             ] or hosts
@@ -137,8 +141,8 @@ class Assessment:
 
     def _tally(self) -> str:
         pool = self._pool
-        if not driver_for(pool.spec.driver).has_target:
-            return f"The pool has {len(pool.members)} nodes, which something else updates"
+        if not (driver := driver_for(pool.spec.driver)).has_target:
+            return driver.tally(self._progress.updated, len(pool.members))
         if self._rolling_back:
             return f"{self._progress.updated} of {len(pool.members)} hosts still run {pool.state.target}"
         return (
@@ -148,7 +152,8 @@ class Assessment:
     def _stall(self) -> ConditionValue:
         if not self._stalled:
             return ConditionValue("Stalled", False, "None")
-        reasons = (*self.reasons, *(reason for entry in self._progress.stuck for reason in entry.reasons))
+        of_hosts = (reason for entry in self._progress.stuck for reason in entry.reasons)
+        reasons = (*self.reasons, *self._host_halts, *of_hosts)
         code = next(reason.code for reason in reasons if reason.stalls)
         return ConditionValue("Stalled", True, code, self._why, self._without_listed(self._causes))
 
@@ -189,7 +194,7 @@ class Assessment:
         halted = Category.ROLLOUT_HALTED, "RolloutHalted"
         of_hosts = halted if self._halted else (Category.NODE_DEGRADED, "NodeDegraded")
         found = [(reason.category, reason.code, "", reason) for reason in self._decision.faults]
-        found += [(*halted, "", reason) for reason in self._quarantine]
+        found += [(*halted, "", reason) for reason in (*self._quarantine, *self._host_halts)]
         found += [(*of_hosts, name, reason) for name, reason in self._progress.degraded]
         if not found:
             return ConditionValue("Degraded", False, "Healthy")
@@ -242,9 +247,8 @@ class Assessment:
             message = f"These nodes are in maintenance: {some(lent)}."
             return ConditionValue("UpgradeReady", False, "MaintenanceInProgress", message)
         if self._is_rolling():
-            return ConditionValue(
-                "UpgradeReady", False, "RolloutInProgress", f"The pool is rolling out {pool.state.target}."
-            )
+            doing = f"rolling out {pool.state.target}" if pool.state.target else "rebooting its hosts"
+            return ConditionValue("UpgradeReady", False, "RolloutInProgress", f"The pool is {doing}.")
         return ConditionValue("UpgradeReady", True, "AllHealthy")
 
     def _repair_held(self) -> ConditionValue:

@@ -146,7 +146,7 @@ def _standing(run: Pass, request: HostMaintenance, member: Member | None) -> _St
         if phase is not Phase.WAITING:
             return _Standing(phase, report.reasons, report.stuck)
         if attempt and attempt.cause is not Cause.MAINTENANCE:
-            return _Standing(phase, (BUSY(cause=attempt.cause.lower()), *report.reasons), report.stuck)
+            return _Standing(phase, (BUSY(cause=attempt.cause.noun), *report.reasons), report.stuck)
         # A host that is stuck in its update or its repair may still be free for maintenance.
         if waits := report.maintenance_waits:
             return _Standing(phase, waits, any(reason.stalls for reason in waits))

@@ -10,6 +10,7 @@ from haulout.plan.core.result import HostReport
 from haulout.plan.disruption.gates.evaluate import is_prepared
 from haulout.plan.disruption.gates.host import REFUSED, UNHEALTHY
 from haulout.plan.drivers import driver_for
+from haulout.plan.model.asking import has_failed_next_kernel
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.failures import failure_reason
 from haulout.plan.model.host import Host, HostPlan
@@ -104,7 +105,9 @@ def survey(run: Pass, pool: Pool, plans: list[HostPlan]) -> Progress:
     driver, asked = driver_for(pool.spec.driver), Disruptions(pool)
     for plan in plans:
         host, spec = plan.host, plan.host.spec
-        verified = not host.leaving and (host.is_verified(goal) if goal else not driver.has_target)
+        verified = not host.leaving and (
+            host.is_verified(goal) if goal else not driver.has_target and driver.is_up_to_date(host)
+        )
         blockers, waits = _with_general_reasons(run, pool, host, plan.reasons, has_agent=driver.has_agent)
         if (
             spec.error_since
@@ -121,7 +124,7 @@ def survey(run: Pass, pool: Pool, plans: list[HostPlan]) -> Progress:
             reasons = (_just_now(pool, host),)
 
         need = spec.attempt or plan.approved or (plan.needs[0] if plan.needs else None)
-        host_goal = plan.change.goal if plan.change else goal
+        host_goal = plan.change.goal if plan.change else goal or (need.goal if need else None)
         report = HostReport(
             host.name,
             _state(plan, goal, verified),
@@ -138,7 +141,9 @@ def survey(run: Pass, pool: Pool, plans: list[HostPlan]) -> Progress:
         if spec.attempt:
             progress.in_slots.append(report)
         progress.updated += verified
-        progress.updating += not verified and bool(spec.desired or (spec.attempt and spec.attempt.goal))
+        progress.updating += not verified and bool(
+            spec.desired or (spec.attempt and (spec.attempt.goal or spec.attempt.kernels))
+        )
         if blockers:
             progress.blockers[host.name] = blockers
         if reasons and (spec.hold or spec.unhealthy):
@@ -204,8 +209,10 @@ def _state(plan: HostPlan, goal: Goal | None, verified: bool) -> str:
         return "Leaving"
     if spec.unhealthy:
         return "Unhealthy"
-    if spec.hold or (
-        goal and not verified and spec.last_failure and spec.last_failure.content == goal.content
+    if (
+        spec.hold
+        or has_failed_next_kernel(host)
+        or (goal and not verified and spec.last_failure and spec.last_failure.content == goal.content)
     ):
         return "Failed"
     if any(need.cause is Cause.MAINTENANCE for need in plan.needs):
@@ -214,4 +221,6 @@ def _state(plan: HostPlan, goal: Goal | None, verified: bool) -> str:
         return "Staged" if is_prepared(host, plan.change) else "Staging"
     if verified and not plan.change:
         return "UpToDate"
+    if host.member.packages:
+        return "Outdated" if spec.asking else "Unknown"
     return "Outdated" if host.member.agent and host.member.agent.booted else "Unknown"

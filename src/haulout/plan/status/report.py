@@ -30,6 +30,7 @@ from haulout.plan.model.requests import CANCELLABLE
 from haulout.plan.pools.unreadable import PoolOutline
 from haulout.plan.status.conditions import Assessment, ConditionValue
 from haulout.plan.status.progress import Progress, survey
+from haulout.plan.status.reboots_needed import reboots_needed
 
 _HOSTS_SHOWN = 20
 
@@ -128,6 +129,7 @@ def _figures(pool: Pool, decision: PoolDecision, progress: Progress) -> PoolStat
         degraded_count=len(progress.degraded),
         skipped_count=pool.skipped,
         hosts=tuple(islice(notable, _HOSTS_SHOWN)),
+        reboots_needed=reboots_needed(pool),
         pending=Pending(state.pending, state.pending_since, decision.pending_changes, caveat)
         if pool.pending and state.pending_since
         else None,

@@ -41,7 +41,8 @@ def check_gates(run: Pass, pool: Pool, decision: PoolDecision, needs: ByHost[Nee
             result = results[host.name]
             if not (run.traits[need.cause].served_by_update and _will_update(host, need, result)):
                 results[host.name] = gates.check(host, need, result)
-            if need.cause is Cause.MAINTENANCE:
+            # A plain reboot would apply the installed updates too, past whatever holds them.
+            if need.cause is Cause.MAINTENANCE or need.kernels:
                 break  # What comes after it waits for it, whatever its own gates say.
     return results
 
@@ -92,13 +93,13 @@ class _Gates:
                 own, shared = (own, shared + reasons) if gate.routine else (own + reasons, shared)
                 holds_staging = holds_staging or gate.blocks is Blocks.STAGING
 
-        is_open = not (own or shared) and (not need.goal or is_prepared(host, need))
+        is_open = not (own or shared) and (not need.to_stage or is_prepared(host, need))
         # A claimed reboot is past the gates, so they are no longer why it waits.
         past = traits.planned and host.spec.attempt is not None and host.spec.attempt.claimed_at is not None
         new = tuple(reason for reason in own if reason not in earlier.reasons.blockers)
         return GateResult(
             approved=earlier.approved or (need if is_open else None),
-            may_stage=earlier.may_stage or (need.goal is not None and not holds_staging),
+            may_stage=earlier.may_stage or (need.to_stage is not None and not holds_staging),
             reasons=earlier.reasons if past else earlier.reasons.plus(new, shared),
             repair_blockers=earlier.repair_blockers if traits.planned else own,
             repair_expected=earlier.repair_expected if traits.planned else not any(r.stalls for r in own),
@@ -122,6 +123,8 @@ class _Gates:
 
     def _is_expedited(self, host: Host, need: Need) -> bool:
         """A request lasts until the target is deployed. A later one is for the hosts that were there."""
+        if need.kernels and not need.request and (asking := host.spec.asking):
+            return any(each.order > asking.serial for each in self._expedites)
         # It never covers a reboot that is requested, or a rollback that begins, after it.
         if need.request:
             return any(each.order >= need.request for each in self._expedites)

@@ -80,8 +80,8 @@ def canary_not_soaked(gate: GateInput, need: Need) -> Iterator[Reason]:
 
 def inconclusive(gate: GateInput, need: Need) -> Iterator[Reason]:
     """Without this, a release that can never be judged would reach every host."""
-    outcomes = outcomes_of_rollout(gate.pool, need.goal) if need.goal else []
-    since_success = takewhile(lambda each: not each.succeeded, reversed(_since_retry(gate.pool, outcomes)))
+    outcomes = outcomes_of_rollout(gate.pool, need.goal) if need.goal else gate.pool.state.outcomes
+    since_success = takewhile(lambda each: not each.succeeded, reversed(since_retry(gate.pool, outcomes)))
     unclear = [each for each in since_success if each.inconclusive]
     if len(unclear) >= MOST_INCONCLUSIVE:
         last = unclear[0]
@@ -93,17 +93,13 @@ def hosts_lost(gate: GateInput, need: Need) -> Iterator[Reason]:
     pool = gate.pool
     began = need.request or pool.target_order
     lost = [
-        each
-        for each in _since_retry(pool, pool.state.lost)
-        if each.cause is need.cause and each.order > began
+        each for each in since_retry(pool, pool.state.lost) if each.cause is need.cause and each.order > began
     ]
     if len(lost) >= pool.spec.crash_tolerance.failure_threshold and not need.out_of_service:
-        yield HOSTS_LOST(
-            nodes=frozenset(each.host for each in lost), cause=need.cause.lower(), pool=pool.name
-        )
+        yield HOSTS_LOST(nodes=frozenset(each.host for each in lost), cause=need.cause.noun, pool=pool.name)
 
 
-def _since_retry(pool: Pool, outcomes: Iterable[Outcome]) -> list[Outcome]:
+def since_retry(pool: Pool, outcomes: Iterable[Outcome]) -> list[Outcome]:
     retried = max(latest(pool, RequestKind.RETRY).values(), default=0)
     return [each for each in outcomes if each.order > retried]
 

@@ -3,7 +3,7 @@
 Rows name traits and not causes, so a new cause is held by every gate that fits it.
 """
 
-from haulout.plan.disruption.gates import health, host, pool, repair
+from haulout.plan.disruption.gates import health, host, packages, pool, repair
 from haulout.plan.disruption.gates.base import Blocks, HostGate, PoolGate
 from haulout.plan.model.causes import Traits
 
@@ -34,6 +34,10 @@ def _judged(traits: Traits) -> bool:
     return traits.judges_release
 
 
+def _installed(traits: Traits) -> bool:
+    return traits.applies_installed
+
+
 def _rollbacks(traits: Traits) -> bool:
     return traits.goes_back
 
@@ -54,20 +58,28 @@ GATES: tuple[PoolGate | HostGate, ...] = (
     PoolGate(STAGING, _rollouts, False, pool.paused),
     PoolGate(SLOT, _judged, False, pool.inconclusive),
     PoolGate(SLOT, _rollouts, False, pool.hosts_lost),
+    PoolGate(SLOT, _installed, False, packages.too_many_failed),
+    PoolGate(SLOT, _installed, False, packages.reboots_do_not_help),
+    PoolGate(SLOT, _installed, True, packages.canary_not_soaked),
     PoolGate(STAGING, _changes, True, pool.canary_not_soaked),
     PoolGate(SLOT, _rollouts, True, pool.unknown_time_zone),
     PoolGate(SLOT, _rollouts, True, pool.outside_window),
+    HostGate(SLOT, _rollouts, False, packages.kernel_quarantined, routine=True),
+    HostGate(SLOT, _repairs, False, packages.kernel_quarantined),
     HostGate(STAGING, _rollouts, False, host.maintenance_has_it, routine=True),
     HostGate(SLOT, _repairs, False, host.maintenance_has_it),
     HostGate(SLOT, _rollouts, True, host.upgrade_running, routine=True),
     HostGate(SLOT, _planned, False, host.workloads_recovering, routine=True),
     HostGate(SLOT, _rollouts, False, health.closed, routine=True),
     HostGate(STAGING, _changes, False, host.failed_before),
+    HostGate(SLOT, _installed, False, host.failed_before),
     HostGate(STAGING, _reboots, False, host.cordoned_by_another),
     HostGate(STAGING, _rollouts, False, host.agent_refuses),
     HostGate(SLOT, _planned, False, host.being_removed),
     HostGate(SLOT, _rollouts, False, host.not_healthy),
     HostGate(SLOT, _rollouts, False, host.inhibited),
+    HostGate(SLOT, _rollouts, False, packages.manager_busy),
+    HostGate(SLOT, _installed, False, packages.signal_unknown),
     HostGate(SLOT, _planned, False, host.backing_off),
     HostGate(SLOT, _lends, False, host.may_still_reboot),
     HostGate(SLOT, _repairs, False, repair.out_of_steps),
@@ -77,6 +89,7 @@ GATES: tuple[PoolGate | HostGate, ...] = (
     HostGate(SLOT, _repairs, False, repair.mass_failure),
     HostGate(SLOT, _repairs, False, repair.own_update),
     HostGate(SLOT, _repairs, False, repair.upgrade_or_inhibitor),
+    HostGate(SLOT, _repairs, False, packages.manager_holds_repair),
     HostGate(SLOT, _reboots, False, host.managed_elsewhere),
     HostGate(SLOT, _reboots, False, host.fenced_by_another),
     HostGate(SLOT, _all, False, host.remediation_left_over),

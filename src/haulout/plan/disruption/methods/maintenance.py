@@ -45,6 +45,7 @@ MAINTENANCE = Method(
     planned=True,
     changes_release=False,
     judges_release=False,
+    applies_installed=False,
     goes_back=False,
     served_by_update=False,
 )

@@ -44,6 +44,7 @@ REBOOT = Method(
     planned=True,
     changes_release=False,
     judges_release=False,
+    applies_installed=False,
     goes_back=False,
     served_by_update=True,
 )

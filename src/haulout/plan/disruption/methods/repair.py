@@ -57,6 +57,7 @@ REPAIR = Method(
     planned=False,
     changes_release=False,
     judges_release=False,
+    applies_installed=False,
     goes_back=False,
     served_by_update=False,
 )

@@ -44,6 +44,7 @@ ROLLBACK = Method(
     planned=True,
     changes_release=True,
     judges_release=False,
+    applies_installed=False,
     goes_back=True,
     served_by_update=False,
 )

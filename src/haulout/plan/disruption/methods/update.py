@@ -53,6 +53,7 @@ UPDATE = Method(
     planned=True,
     changes_release=True,
     judges_release=True,
+    applies_installed=False,
     goes_back=False,
     served_by_update=False,
 )

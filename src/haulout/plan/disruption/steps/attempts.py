@@ -51,9 +51,9 @@ def begin(run: Pass, host: HostStep, need: Need) -> None:
     step, uid = TRANSITIONS[None, Trigger.SLOT_GIVEN], host.stored.metadata.uid
     assert step is not None
     attempt_id = fresh_id(host.stored, "attempt")
-    host.update(attempt=Attempt(attempt_id, need.cause, step, run.now, run.now, uid, need.goal))
+    host.update(attempt=Attempt(attempt_id, need.cause, step, run.now, run.now, uid, need.goal, need.kernels))
     to = f" to {short(need.goal.release.id)}" if need.goal else ""
-    host.record_event("SlotGiven", f"The host has a slot for its {need.cause.lower()}{to}")
+    host.record_event("SlotGiven", f"The host has a slot for its {need.cause.noun}{to}")
 
 
 def fire(run: Pass, host: HostStep, trigger: Trigger, **changes: Any) -> None:
@@ -103,7 +103,8 @@ def grant(
     if not run.traits[host.spec.attempt.cause].reboots:
         raise ValueError(f"the cause {host.spec.attempt.cause} never reboots a host")
     boot, uid = host.member.agent.boot, host.stored.metadata.uid
-    host.update(grant=Grant(fresh_id(host.stored, "grant"), boot, uid, desired, soft, revert))
+    kernel = host.member.packages.next_kernel if host.member.packages else None
+    host.update(grant=Grant(fresh_id(host.stored, "grant"), boot, uid, desired, soft, revert, kernel))
     if revert:  # The agent may claim the grant while no controller is there to see it.
         host.update(revert_until=_revert_deadline(run, revert))
     fire(
@@ -129,7 +130,7 @@ def claim_if_taken(run: Pass, host: HostStep, attempt: Attempt) -> bool:
     host.update(revert_until=given.revert and _revert_deadline(run, given.revert))
     if attempt.goal:
         host.update(verified_on="", drifted_at=None)
-    host.record_event("Rebooting", f"The agent is rebooting the host for its {attempt.cause.lower()}")
+    host.record_event("Rebooting", f"The agent is rebooting the host for its {attempt.cause.noun}")
     return True
 
 
@@ -138,6 +139,7 @@ def is_for(attempt: Attempt, need: Need | None) -> bool:
         need is not None
         and need.cause is attempt.cause
         and (need.goal and need.goal.content) == (attempt.goal and attempt.goal.content)
+        and need.kernels == attempt.kernels
     )
 
 

@@ -29,7 +29,7 @@ def end(
     if outcome.succeeded:
         host.update(last_failure=None if run.traits[attempt.cause].judges_release else spec.last_failure)
         to = f" to {short(goal.release.id)}" if goal else ""
-        host.record_event(result, f"The host has passed its soak after its {attempt.cause.lower()}{to}")
+        host.record_event(result, f"The host has passed its soak after its {attempt.cause.noun}{to}")
     else:
         host.update(hold=Hold(attempt.cause), last_failure=outcome if goal and final else spec.last_failure)
         if goal and not final and host.member.runs(goal):

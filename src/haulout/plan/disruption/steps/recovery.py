@@ -87,8 +87,7 @@ def why_unfit_to_return(run: Pass, pool: Pool, host: HostStep) -> str | None:
         return checks.problem
     if not checks.pods:
         return "" if checks.known else None
-    tried = pool.revisions.get(outcome.revision) if outcome else None
-    shared = shared_trouble(run, pool, host, checks.pods, pool.goal_of(tried) if tried else None)
+    shared = shared_trouble(run, pool, host, checks.pods, pool.goal_tried(outcome) if outcome else None)
     if shared is None:
         return None
     return next((text for name, text in checks.pods.items() if name not in shared), "")

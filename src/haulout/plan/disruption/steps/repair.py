@@ -181,6 +181,8 @@ def _begin(run: Pass, pool: Pool, host: HostStep, attempt: Attempt, step: Repair
         fire(run, host, Trigger.REMEDIATION_DUE)
     elif not _can_reboot(host):
         _escalate(run, host, attempt, "it has no agent that could reboot it")
+    elif host.member.packages and host.member.packages.manager != "Idle":
+        _escalate(run, host, attempt, "its package manager was not idle when its agent last reported")
     else:
         grant(run, pool, host)
 

@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 from msgspec.structs import replace
 
 from haulout.api.host import AgentReport, Attempt, Result, Revert, kernel_boot
+from haulout.api.packages import Kernels
 from haulout.plan.core.reasons import Why
 from haulout.plan.disruption.backoff import back_off
 from haulout.plan.disruption.steps.attempts import HostStep, fire
@@ -12,6 +13,7 @@ from haulout.plan.disruption.steps.ending import end, end_unhealthy, runs_instea
 from haulout.plan.disruption.steps.remediation import CLEAN_UP_SECONDS, LETTING_GO
 from haulout.plan.disruption.transitions import Trigger
 from haulout.plan.drivers import driver_for
+from haulout.plan.model.asking import new_kernel
 from haulout.plan.model.checks import PODS_UNKNOWN, Checks, run_checks
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.node_pods import have_all_restarted
@@ -42,6 +44,11 @@ def rebooting(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> None:
     given, agent = host.spec.grant, host.member.agent
     if given and given.revert and _outage_explains_revert(run, attempt, given.revert):
         attempt = replace(attempt, outage_ended_at=run.snapshot.api_regained_at)
+        host.update(attempt=attempt)
+    if attempt.kernels and not attempt.goal and agent and given and agent.boot != given.boot:
+        # Whatever other kernel the host has come up on is the release on trial.
+        booted = agent.booted.version if agent.booted else ""
+        attempt = replace(attempt, goal=new_kernel(Kernels(attempt.kernels.running, booted)))
         host.update(attempt=attempt)
     # The pods are read throughout, so that they are known when the host returns.
     deadline, checks = _deadline(run, pool, attempt), run_checks(run, pool, host)

@@ -1,0 +1,90 @@
+"""Follows a package host's signal, so that each request for a reboot gets one and no more."""
+
+from datetime import timedelta
+
+from msgspec.structs import replace
+
+from haulout.api.host import AgentReport, Goal
+from haulout.api.packages import Asking, Kernels
+from haulout.api.release import Release
+from haulout.plan.model.cluster import Pass
+from haulout.plan.model.host import Host
+from haulout.plan.model.pool import Pool
+
+QUICK_HOURS = 12
+"""Less than the time between two runs of a daily upgrade."""
+MOST_QUICK_REQUESTS = 2
+
+
+def new_kernel(kernels: Kernels | None) -> Goal | None:
+    """The kernel that a reboot would start, if it is known and is not the one that is running."""
+    is_new = kernels is not None and kernels.next not in ("", kernels.running)
+    return Goal(Release(version=kernels.next)) if kernels and is_new else None
+
+
+def has_failed_next_kernel(host: Host) -> bool:
+    failure, goal = host.spec.last_failure, new_kernel(host.member.kernels)
+    return failure is not None and goal is not None and failure.content == goal.content
+
+
+def follow_signal(run: Pass, pool: Pool, host: Host) -> None:
+    """Keeps `spec.asking` in step with the agent's report. An Unknown answer changes nothing."""
+    agent, report, kernels, asking = (
+        host.member.agent,
+        host.member.packages,
+        host.member.kernels,
+        host.spec.asking,
+    )
+    if agent is None or report is None or kernels is None:
+        return
+    if report.reboot_needed == "No" and asking:
+        same = (asking.boot, asking.kernel) == (agent.boot, kernels.next)
+        host.update(asking=asking if asking.retried and same else None)
+    if report.reboot_needed != "Yes":
+        return
+    if asking is None:
+        # The agent's own record of its claim outlasts a ManagedHost that was lost or restored.
+        _begin(run, pool, host, agent, kernels, answered=report.never_cleared and bool(_rebooted_from(agent)))
+    elif asking.boot != agent.boot and (report.never_cleared or _rebooted_from(agent) == asking.boot):
+        host.update(asking=replace(asking, boot=agent.boot, answered=True, retried=False))
+    elif asking.boot != agent.boot:
+        _begin(run, pool, host, agent, kernels, answered=False)
+    elif asking.kernel != kernels.next and not (asking.answered or agent.may_reboot):
+        host.update(asking=replace(asking, kernel=kernels.next))
+
+    # A kernel that has been installed since is a new request, though the signal cannot show that.
+    asking = host.spec.asking
+    if asking and asking.answered and new_kernel(kernels) and kernels.next != asking.kernel:
+        _begin(run, pool, host, agent, kernels, answered=False)
+
+
+def _rebooted_from(agent: AgentReport) -> str:
+    """The boot that Haulout last ended, if it has ended."""
+    claim = agent.claim
+    return claim.boot if claim and not claim.renounced and claim.boot != agent.boot else ""
+
+
+def _begin(
+    run: Pass, pool: Pool, host: Host, agent: AgentReport, kernels: Kernels, *, answered: bool
+) -> None:
+    """Something that raises the signal a while after every boot must not keep the host rebooting."""
+    spec = host.spec
+    latest = spec.last_outcome
+    is_quick = bool(spec.attempt and spec.attempt.kernels and spec.attempt.claimed_at) or (
+        latest is not None
+        and run.traits[latest.cause].applies_installed
+        and run.now < latest.at + timedelta(hours=QUICK_HOURS)
+    )
+    count = spec.quick_requests + 1 if is_quick and not new_kernel(kernels) else 0
+    asking = Asking(run.now, pool.serial, agent.boot, kernels.next, answered or count > MOST_QUICK_REQUESTS)
+    host.update(asking=asking, quick_requests=count)
+
+
+def allow_another_reboot(run: Pass, pool: Pool, host: Host) -> None:
+    """For a retry, before the host's failure is forgotten."""
+    agent, kernels, asking = host.member.agent, host.member.kernels, host.spec.asking
+    fell_back = has_failed_next_kernel(host)
+    if agent and kernels and (fell_back or (asking and asking.answered)):
+        since = asking.since if asking else run.now
+        again = Asking(since, pool.serial, agent.boot, kernels.next, retried=fell_back)
+        host.update(asking=again, quick_requests=0)
