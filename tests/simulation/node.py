@@ -3,11 +3,13 @@
 from haulout.agent.agent import Agent, Pace
 from haulout.agent.drivers.bootc import BootcDriver
 from haulout.agent.drivers.bottlerocket import BottlerocketDriver
+from haulout.agent.drivers.packages import PackagesDriver
 from haulout.api import names
 from haulout.api.host import ManagedHost
 from haulout.manifests import rbac
 from haulout.sandbox.hosts.bootc import BootcMachine
 from haulout.sandbox.hosts.machine import Power, Why
+from haulout.sandbox.hosts.packages import PackageMachine
 from tests.simulation.kubelet import Kubelet
 from tests.simulation.ledger import Author
 from tests.simulation.link import Link, Mishap
@@ -164,6 +166,8 @@ class AgentProcess:
         machine, files = node.machine, _MortalFiles(node.machine.files, link)
         if isinstance(machine, BootcMachine):
             driver = BootcDriver(_MortalCommands(machine, link), files)
+        elif isinstance(machine, PackageMachine):
+            driver = PackagesDriver(_MortalCommands(machine, link), files, clock)
         else:
             driver = BottlerocketDriver(_MortalHttp(machine, link), files, clock)
         self._agent = Agent(link, names.DEFAULT_NAMESPACE, driver, files, clock, _PACE)
@@ -223,6 +227,7 @@ class _MortalFiles:
     def __init__(self, files, link):
         self._files, self._link = files, link
         self.read, self.names = files.read, files.names
+        self.stat, self.is_locked = files.stat, files.is_locked
 
     def write(self, path, entry):
         _on_the_host(self._link, f"write {path}", lambda: self._files.write(path, entry))

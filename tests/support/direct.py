@@ -4,6 +4,7 @@ from haulout.agent.agent import Agent, Pace
 from haulout.agent.drivers.base import Driver
 from haulout.agent.drivers.bootc import BootcDriver
 from haulout.agent.drivers.bottlerocket import BottlerocketDriver
+from haulout.agent.drivers.packages import PackagesDriver
 from haulout.agent.filesystem import FileSystem
 from haulout.agent.ports import TIMED_OUT, Completed, Job, Reply
 from haulout.api import names
@@ -12,10 +13,12 @@ from haulout.sandbox.hosts.bootc import BootcMachine
 from haulout.sandbox.hosts.bottlerocket import BottlerocketMachine
 from haulout.sandbox.hosts.commands import execute
 from haulout.sandbox.hosts.machine import Machine
+from haulout.sandbox.hosts.packages import PackageMachine
+from haulout.sandbox.hosts.systemd import SystemdMachine
 
 
 class DirectCommands:
-    def __init__(self, machine: BootcMachine) -> None:
+    def __init__(self, machine: SystemdMachine) -> None:
         self.machine = machine
 
     async def run(self, *argv: str) -> Completed:
@@ -40,6 +43,8 @@ def driver_for(machine: Machine, files: FileSystem | None = None) -> Driver:
     files = files or machine.files
     if isinstance(machine, BootcMachine):
         return BootcDriver(DirectCommands(machine), files)
+    if isinstance(machine, PackageMachine):
+        return PackagesDriver(DirectCommands(machine), files, machine.clock)
     assert isinstance(machine, BottlerocketMachine)
     return BottlerocketDriver(DirectHttp(machine), files, machine.clock)
 

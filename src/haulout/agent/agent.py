@@ -110,6 +110,7 @@ class Agent:
         return error is None and self._record.value.rejected is None
 
     async def _observe(self) -> None:
+        self._driver.configure(self._host.spec if self._host else None)
         await self._driver.observe()
         if self._record.value.boot != self._driver.facts.boot and not self._driver.facts.foreign:
             await boots.notice_boot(self._record, self._driver, self._disk)
@@ -196,6 +197,7 @@ class Agent:
             armed=ours and facts.armed is not None,
             offered=facts.offered,
             inhibitor=facts.inhibitor,
+            packages=facts.packages,
             claim=claim.reported if claim else None,
             error=steadied(error or refusal or self._preparation.error, self._shown_error),
             released=self._released and not live and bool(self._host and self._host.spec.offboarding_since),

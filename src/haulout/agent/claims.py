@@ -55,6 +55,7 @@ class Claims:
             or host.spec.offboarding_since
             or (live and live.phase is not Phase.ASKED)
             or await self._driver.shutting_down()
+            or await self._driver.objection(grant)
         ):
             return None
         return Taken(grant, desired.goal if desired and grant.desired else None)
@@ -118,6 +119,9 @@ class Claims:
             await self._driver.label(files.unlabelled(self._disk, claim.files))
         if await self._driver.activate(release, soft=claim.grant.soft):
             self._change(phase=Phase.ASKING)
+            # After the write, which may be slow, so that as little as possible can happen in between.
+            if objection := await self._driver.objection(claim.grant):
+                raise HostFailure(objection)
             log.info("rebooting", grant=claim.grant.id, release=release and release.id)
             await self._driver.reboot()
             self.waiting_since = self._clock()

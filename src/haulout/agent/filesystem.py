@@ -1,14 +1,16 @@
 """The host's files, by the paths that the host itself uses."""
 
 import errno
+import fcntl
 import os
 import posixpath
 import stat
+import struct
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 from msgspec import Struct
 
@@ -17,6 +19,9 @@ from haulout.api import limits
 _MAX_LINKS = 40
 _LABEL = "security.selinux"
 _SCRATCH = ".haulout.tmp"
+_FLOCK = struct.Struct("hhqqi0q")
+WRITE_LOCK = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0)
+"""Linux's `struct flock`, for the whole of a file."""
 
 
 class Entry(Struct, frozen=True, omit_defaults=True):
@@ -29,10 +34,23 @@ class Entry(Struct, frozen=True, omit_defaults=True):
     """The SELinux context."""
 
 
+class Stat(NamedTuple):
+    stamp: str
+    """It changes when the file is written. It tells nothing about which of two writes came first."""
+    link: str = ""
+    """A link's target."""
+
+
 class FileSystem(Protocol):
     """No method follows a link: use `resolve` first. Failures are OSError."""
 
     def read(self, path: str) -> Entry | None: ...
+
+    def stat(self, path: str) -> Stat | None:
+        """Reads no content, so the file may be of any size."""
+
+    def is_locked(self, path: str) -> bool:
+        """Whether a process holds an fcntl lock on the file. It takes none itself."""
 
     def write(self, path: str, entry: Entry) -> None:
         """Puts a file or link in place atomically and durably, making any missing directories."""
@@ -48,16 +66,15 @@ def resolve(files: FileSystem, path: str) -> str:
     resolved, ahead, links = "/", path.split("/")[::-1], 0
     while ahead:
         candidate = posixpath.normpath(posixpath.join(resolved, ahead.pop()))
-        entry = files.read(candidate)
-        if entry is None or entry.kind != "link":
+        found = files.stat(candidate)
+        if found is None or not found.link:
             resolved = candidate
             continue
         links += 1
         if links > _MAX_LINKS:
             raise OSError(errno.ELOOP, os.strerror(errno.ELOOP), path)
-        target = os.fsdecode(entry.data)
-        ahead += target.split("/")[::-1]
-        if target.startswith("/"):
+        ahead += found.link.split("/")[::-1]
+        if found.link.startswith("/"):
             resolved = "/"
     return resolved
 
@@ -74,6 +91,29 @@ class HostRoot:
                 return _read(parent, name)
         except FileNotFoundError:
             return None
+
+    def stat(self, path: str) -> Stat | None:
+        with suppress(FileNotFoundError), self._parent(path) as (parent, name):
+            found = os.lstat(name, dir_fd=parent)
+            link = os.readlink(name, dir_fd=parent) if stat.S_ISLNK(found.st_mode) else ""
+            return Stat(f"{found.st_size}@{found.st_mtime_ns}", link)
+        return None
+
+    def is_locked(self, path: str) -> bool:
+        """/proc/locks would not do: on btrfs and overlayfs, its device numbers are not those of `stat`."""
+        with suppress(FileNotFoundError), self.opened(path, os.O_RDONLY) as descriptor:
+            kind, *_ = _FLOCK.unpack(fcntl.fcntl(descriptor, fcntl.F_GETLK, WRITE_LOCK))
+            return bool(kind != fcntl.F_UNLCK)
+        return False
+
+    @contextmanager
+    def opened(self, path: str, flags: int) -> Iterator[int]:
+        with self._parent(path) as (parent, name):
+            descriptor = os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=parent)
+        try:
+            yield descriptor
+        finally:
+            os.close(descriptor)
 
     def write(self, path: str, entry: Entry) -> None:
         with self._parent(path, create=True) as (parent, name):

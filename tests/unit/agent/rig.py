@@ -9,6 +9,7 @@ import msgspec
 from haulout.agent.agent import Agent, Pace
 from haulout.agent.drivers.bootc import BootcDriver
 from haulout.agent.drivers.bottlerocket import BottlerocketDriver
+from haulout.agent.drivers.packages import PackagesDriver
 from haulout.api import names
 from haulout.api.host import Desired, Goal, Grant, HostSpec, ManagedHost
 from haulout.api.meta import ObjectMeta
@@ -18,6 +19,7 @@ from haulout.api.state import HostRevision, OwnerInputs, RevisionSpec
 from haulout.sandbox.hosts.bootc import BootcMachine, Generation
 from haulout.sandbox.hosts.bottlerocket import BottlerocketMachine, Update
 from haulout.sandbox.hosts.machine import Fate
+from haulout.sandbox.hosts.packages import Distribution, PackageMachine
 from tests.support.catalog import Catalog
 from tests.support.direct import DirectCommands, DirectHttp
 from tests.support.memory_api import MemoryApi
@@ -28,8 +30,10 @@ REPOSITORY = "registry.example/os"
 EPOCH = datetime(2026, 1, 1, tzinfo=UTC)
 BOOTC_KINDS = [generation.name for generation in Generation if generation is not Generation.NO_LOCK]
 KINDS = [*BOOTC_KINDS, "BOTTLEROCKET"]
+"""The hosts that Haulout updates."""
+PACKAGE_KINDS = [distribution.name for distribution in Distribution]
 READS = {"GET", "status", "show", "is-active", "is-system-running", "list-jobs", "journalctl", "busctl"}
-READS |= {"--help", "--version"}
+READS |= {"--help", "--version", "apt-config"}
 """A command or request with one of these words changes nothing."""
 
 
@@ -71,17 +75,21 @@ class Tapped:
 class Rig:
     def __init__(self, kind="BOOTC_1_16", *, etc=None, **options):
         self.time = 0.0
-        self.bootc = kind != "BOTTLEROCKET"
+        self.packages = kind in PACKAGE_KINDS
+        self.bootc = kind != "BOTTLEROCKET" and not self.packages
         self.catalog, self.updates, self.numbers = Catalog(), {}, itertools.count(1)
         self.installed = self.publish(etc=etc) if etc else self.publish()
         if self.bootc:
             source = (self.catalog.look_up, f"{REPOSITORY}:stable")
             self.machine = BootcMachine(NODE, self.clock, *source, generation=Generation[kind], **options)
+        elif self.packages:
+            options["distribution"] = Distribution[kind]
+            self.machine = PackageMachine(NODE, self.clock, self.installed.id, **options)
         else:
             self.machine = BottlerocketMachine(NODE, self.clock, self.updates, self.installed.id, **options)
         self.machine.listeners.append(lambda machine: machine.running or self.kill())
         self.api = MemoryApi()
-        self.api.put(managed_host("bootc" if self.bootc else "bottlerocket"))
+        self.api.put(managed_host("bootc" if self.bootc else "packages" if self.packages else "bottlerocket"))
         self.reports = []
         """Every report that was written."""
         self.api.observers.append(self._note_report)
@@ -201,6 +209,8 @@ class Rig:
         disk = tapped(self.machine.files, "write", "remove")
         if self.bootc:
             driver = BootcDriver(tapped(DirectCommands(self.machine), "run", "start"), disk)
+        elif self.packages:
+            driver = PackagesDriver(tapped(DirectCommands(self.machine), "run", "start"), disk, self.clock)
         else:
             driver = BottlerocketDriver(tapped(DirectHttp(self.machine), "request"), disk, self.clock)
         return Agent(tapped(self.api, "patch"), names.DEFAULT_NAMESPACE, driver, disk, self.clock, Pace())

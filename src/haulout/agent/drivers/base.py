@@ -1,12 +1,16 @@
 """What the agent asks of a host."""
 
+# ruff: noqa: B027
+
+from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from haulout.agent.failures import HostFailure
 from haulout.agent.filesystem import FileSystem
-from haulout.api.host import Revert
+from haulout.api.host import Grant, HostSpec, Revert
+from haulout.api.packages import PackageReport
 from haulout.api.release import Release
 from haulout.registry.credentials import Credentials
 
@@ -31,6 +35,7 @@ class Facts:
     """Work goes on in the background."""
     inhibitor: str = ""
     """Who blocks a shutdown."""
+    packages: PackageReport | None = None
 
 
 @dataclass(frozen=True)
@@ -52,56 +57,76 @@ class Fallback(NamedTuple):
     """The host lost the release before it could try it, and the release itself was not the cause."""
 
 
-class Driver(Protocol):
-    """One kind of host.
+class Driver(ABC):
+    """One kind of host. It must observe and reboot; the other verbs default to a host that stages nothing.
 
     No method waits. One that returns False has left work in the background: observe and call it again.
     All but `reboot` can be repeated, also by a new driver after a crash. Failures are HostFailure or OSError.
     """
 
+    def configure(self, spec: HostSpec | None) -> None:
+        """Hands over the pool's settings before each `observe`. None while they are not known."""
+
+    @abstractmethod
     async def observe(self) -> None:
         """Reads the host. It comes first in every step."""
 
     @property
+    @abstractmethod
     def facts(self) -> Facts:
         """What was observed, and what the verbs have changed since."""
 
+    async def objection(self, grant: Grant) -> str:
+        """Why the host must not reboot now, read afresh. Asked before the claim and before the reboot."""
+        return ""
+
+    @abstractmethod
+    async def reboot(self) -> None:
+        """Raises only if the host refused."""
+
+    @abstractmethod
+    async def shutting_down(self) -> bool: ...
+
     async def stage(self, release: Release, credentials: FetchCredentials) -> bool:
         """Does all that can be done ahead, such that no reboot would apply it."""
+        raise HostFailure(f"this kind of host cannot be updated to {release.id}")
 
     async def secure(self, release: Release) -> bool:
         """If a reboot would apply the staged `release`, ends that. It undoes `activate`."""
+        return True
 
     async def disarm(self, release: Release) -> bool:
         """Stops staging `release` and removes it, as far as the host can. Anything else stays."""
+        return True
 
     async def install_safeguards(self, update: Update) -> None:
         """Leaves on the host what it needs to undo the update with no agent. No file is written yet."""
 
-    async def remove_safeguards(self) -> None: ...
+    async def remove_safeguards(self) -> None:
+        """Removes those that are there."""
 
     async def awaits_confirmation(self) -> bool:
         """Whether the safeguards will undo the update unless this boot is confirmed."""
+        return False
 
     async def confirm_boot(self) -> str:
         """Tells the safeguards that the agent runs. If they have undone the update, returns their account."""
+        return ""
 
     async def label(self, paths: tuple[str, ...]) -> None:
         """Gives new files and directories the SELinux labels that the host's policy has for them."""
 
     async def activate(self, release: Release | None, *, soft: bool) -> bool:
         """Makes the next boot start the staged `release`, or with None, what runs now."""
-
-    async def reboot(self) -> None:
-        """Raises only if the host refused."""
-
-    async def shutting_down(self) -> bool: ...
+        return True
 
     async def explain(self, release: Release) -> Fallback:
         """The host's own account of why it does not run `release`."""
+        return Fallback("")
 
     async def reject(self, release: Release) -> bool:
         """After a boot that did not start `release`, sees to it that the next one starts what runs now."""
+        return True
 
     async def look_for_updates(self) -> None:
         """Keeps `Facts.offered` current."""

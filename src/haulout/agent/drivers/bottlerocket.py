@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from haulout.agent.drivers.base import Facts, Fallback, FetchCredentials, Update, kernel_boot_id
+from haulout.agent.drivers.base import Driver, Facts, Fallback, FetchCredentials, kernel_boot_id
 from haulout.agent.drivers.bottlerocket_api import BottlerocketApi, Image, UpdateStatus
 from haulout.agent.failures import HostFailure
 from haulout.agent.filesystem import FileSystem
@@ -50,7 +50,7 @@ class _Memory(Struct, frozen=True, omit_defaults=True):
     """Remembered, because every boot empties the status."""
 
 
-class BottlerocketDriver:
+class BottlerocketDriver(Driver):
     def __init__(self, http: Http, disk: FileSystem, clock: Clock) -> None:
         self._api = BottlerocketApi(http)
         self._disk = disk
@@ -154,21 +154,6 @@ class BottlerocketDriver:
     async def reject(self, release: Release) -> bool:
         """A new image gets one attempt, so the boot loader has already given it up."""
         return True
-
-    async def install_safeguards(self, update: Update) -> None:
-        """The API offers no way to leave anything on the host."""
-
-    async def remove_safeguards(self) -> None:
-        """There are none."""
-
-    async def awaits_confirmation(self) -> bool:
-        return False
-
-    async def confirm_boot(self) -> str:
-        return ""
-
-    async def label(self, paths: tuple[str, ...]) -> None:
-        """A Bottlerocket pool has no files."""
 
     async def look_for_updates(self) -> None:
         due = self._clock() >= self._refresh_at or self._memory.value.waves_lifted

@@ -19,6 +19,7 @@ from haulout.cli.connect import Context, Failure, Kubeconfig, Namespace, run, un
 class DriverName(StrEnum):
     BOOTC = "bootc"
     BOTTLEROCKET = "bottlerocket"
+    PACKAGES = "packages"
 
 
 def _import_structlog_without_rich() -> None:
@@ -57,17 +58,21 @@ def agent_command(
         from haulout.agent.drivers.base import Driver
         from haulout.agent.drivers.bootc import BootcDriver
         from haulout.agent.drivers.bottlerocket import BottlerocketDriver
+        from haulout.agent.drivers.packages import PackagesDriver
         from haulout.agent.filesystem import HostRoot
         from haulout.kube.client import connect
 
         logs.configure()
         disk, wake = HostRoot(host_root), asyncio.Event()
+        commands = Subprocesses(os.environ, wake.set, enter_host=enter_host)
         host_driver: Driver
         match driver:
             case DriverName.BOOTC:
-                host_driver = BootcDriver(Subprocesses(os.environ, wake.set, enter_host=enter_host), disk)
+                host_driver = BootcDriver(commands, disk)
             case DriverName.BOTTLEROCKET:
                 host_driver = BottlerocketDriver(UnixHttp(host_root / "run/api.sock"), disk, time.monotonic)
+            case DriverName.PACKAGES:
+                host_driver = PackagesDriver(commands, disk, time.monotonic)
             case _:
                 assert_never(driver)
         # Under a name of its own, the time of its report is kept apart from the controller's writes.

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import IntEnum
 
@@ -11,8 +10,9 @@ from haulout.agent.ports import Clock, Completed
 from haulout.api.images import parse_image
 from haulout.sandbox.hosts import safeguards
 from haulout.sandbox.hosts.images import Image, LookUp, PullError
-from haulout.sandbox.hosts.machine import Fate, Machine, Timing, Why
+from haulout.sandbox.hosts.machine import Fate, Timing, Why
 from haulout.sandbox.hosts.memory import replace_tree
+from haulout.sandbox.hosts.systemd import Process, SystemdMachine
 
 AUTH_FILES = ("/run/ostree/auth.json", "/etc/ostree/auth.json", "/usr/lib/ostree/auth.json")
 NEXT_ROOT = "/run/nextroot"
@@ -59,21 +59,7 @@ class Deployment:
         return {path: Entry(text.encode()) for path, text in self.image.etc.items()}
 
 
-@dataclass
-class Process:
-    result: Completed | None = None
-    on_exit: list[Callable[[], None]] = field(default_factory=list)
-
-    def exit(self, result: Completed) -> None:
-        if self.result is None:
-            self.result = result
-            for callback in self.on_exit:
-                callback()
-
-
-class BootcMachine(Machine):
-    """`commands.execute` runs its programs."""
-
+class BootcMachine(SystemdMachine):
     def __init__(
         self,
         name: str,
@@ -97,10 +83,6 @@ class BootcMachine(Machine):
         self.layered = False
         self.read_only = False
         self.composefs = False
-        self.active_units: set[str] = set()
-        """Services and timers that are running, such as another updater's."""
-        self.inhibitors: list[tuple[str, str, str, str]] = []
-        """What each one inhibits, who holds it, why, and its mode. A boot ends them."""
         self.has_greenboot = False
         """An image whose fate is GREENBOOT has it in any case."""
         self.root_only_keys = False
@@ -121,14 +103,11 @@ class BootcMachine(Machine):
         """The boot loader's, the default first."""
         self.pulls: list[str] = []
         """The reference of each request to the registry."""
-        self.commands: list[tuple[str, ...]] = []
         self.journal: list[tuple[int, str, str]] = []
         """The index of the boot, the unit and the line."""
-        self.units: dict[str, Process] = {}
         self.sysroot_holder: Process | None = None
         self.next_root: Deployment | None = None
         """What is mounted for a soft reboot."""
-        self.full_reboot_requested = False
         self.greenboot_pending = False
         self.greenboot_expects = ""
         """The digest that was staged at the last shutdown, locked or not, until a health check passes."""
@@ -168,14 +147,6 @@ class BootcMachine(Machine):
         """As ostree judges it, which does not look at SELinux."""
         same_kernel = deployment.image.kernel == self.booted.image.kernel
         return self.generation >= Generation.BOOTC_1_7 and same_kernel
-
-    @property
-    def is_inhibited(self) -> bool:
-        return any("shutdown" in what and mode == "block" for what, _, _, mode in self.inhibitors)
-
-    def request_reboot(self) -> bool:
-        """As since systemd 257, a block inhibitor binds root too."""
-        return not self.is_inhibited and super().request_reboot()
 
     def log(self, unit: str, text: str) -> None:
         self.journal += [(len(self.boots) - 1, unit, line) for line in text.splitlines()]

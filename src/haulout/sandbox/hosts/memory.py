@@ -1,9 +1,13 @@
 """A host's file system in memory."""
 
 import errno
+import fcntl
+import itertools
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-from haulout.agent.filesystem import Entry, FileSystem
+from haulout.agent.filesystem import WRITE_LOCK, Entry, FileSystem, HostRoot, Stat
 
 _DIRECTORY = Entry(mode=0o755, kind="directory")
 
@@ -11,6 +15,9 @@ _DIRECTORY = Entry(mode=0o755, kind="directory")
 class MemoryFiles:
     def __init__(self) -> None:
         self._entries: dict[str, Entry] = {"": _DIRECTORY}
+        self._stamps: dict[str, int] = {}
+        self._writes = itertools.count(1)
+        self.locks: set[str] = set()
 
     def read(self, path: str) -> Entry | None:
         path = path.rstrip("/")
@@ -21,10 +28,18 @@ class MemoryFiles:
                 raise _error(errno.ENOTDIR, path)
         return entry
 
+    def stat(self, path: str) -> Stat | None:
+        if (entry := self.read(path)) is None:
+            return None
+        return Stat(str(self._stamps.get(path, 0)), os.fsdecode(entry.data) if entry.kind == "link" else "")
+
+    def is_locked(self, path: str) -> bool:
+        return path in self.locks
+
     def write(self, path: str, entry: Entry) -> None:
         if self.read(path) == _DIRECTORY:
             raise _error(errno.EISDIR, path)
-        self._entries[path] = entry
+        self._entries[path], self._stamps[path] = entry, next(self._writes)
         while (path := path.rpartition("/")[0]) not in self._entries:
             self._entries[path] = _DIRECTORY
 
@@ -41,6 +56,23 @@ class MemoryFiles:
 
 def _error(code: int, path: str) -> OSError:
     return OSError(code, os.strerror(code), path)
+
+
+@contextmanager
+def locked(files: FileSystem, path: str) -> Iterator[None]:
+    """Holds a file's lock. On a real file it is a real one, which an agent in another process sees."""
+    if isinstance(files, HostRoot):
+        with files.opened(path, os.O_RDWR) as descriptor:
+            # The ordinary kind would end whenever this process closed the file anywhere.
+            fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, WRITE_LOCK)
+            yield
+    else:
+        assert isinstance(files, MemoryFiles)
+        files.locks.add(path)
+        try:
+            yield
+        finally:
+            files.locks.remove(path)
 
 
 def read_tree(files: FileSystem, directory: str) -> dict[str, Entry]:

@@ -9,10 +9,10 @@ from http import HTTPStatus
 from pathlib import Path
 
 from haulout.agent.ports import NoReply
-from haulout.sandbox.hosts.bootc import BootcMachine
 from haulout.sandbox.hosts.bottlerocket import BottlerocketMachine
-from haulout.sandbox.hosts.commands import PROGRAMS, execute
+from haulout.sandbox.hosts.commands import execute, programs_of
 from haulout.sandbox.hosts.machine import Machine
+from haulout.sandbox.hosts.systemd import SystemdMachine
 
 Handler = Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]]
 
@@ -69,12 +69,12 @@ async def serve(machine: Machine, root: Path) -> AsyncIterator[dict[str, str]]:
     programs = root / "usr/bin"
     programs.mkdir(parents=True, exist_ok=True)
     handler: Handler
-    if isinstance(machine, BootcMachine):
+    if isinstance(machine, SystemdMachine):
         socket, handler = root / "run/sim.sock", partial(_run_program, machine)
         python = root / "usr/python"  # A `#!` line cannot hold a path that is long or has spaces.
         python.unlink(missing_ok=True)
         python.symlink_to(Path(sys.executable).resolve())
-        for name in PROGRAMS:
+        for name in programs_of(machine):
             (programs / name).write_text(_PROGRAM.format(python=python, socket=str(socket), name=name))
             (programs / name).chmod(0o755)
     else:
@@ -108,7 +108,7 @@ async def serve(machine: Machine, root: Path) -> AsyncIterator[dict[str, str]]:
 
 
 async def _run_program(
-    machine: BootcMachine, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    machine: SystemdMachine, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
 ) -> None:
     in_container, *argv = (await reader.read()).decode().split("\0")
     if not argv:

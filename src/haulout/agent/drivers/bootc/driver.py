@@ -4,7 +4,7 @@ import re
 
 from msgspec import Struct
 
-from haulout.agent.drivers.base import Facts, Fallback, FetchCredentials, Update, kernel_boot_id
+from haulout.agent.drivers.base import Driver, Facts, Fallback, FetchCredentials, Update, kernel_boot_id
 from haulout.agent.drivers.bootc import fallbacks
 from haulout.agent.drivers.bootc.auth import AuthFile
 from haulout.agent.drivers.bootc.ostree import LOCK, Deployment, Ostree
@@ -43,7 +43,7 @@ class _Memory(Struct, frozen=True, omit_defaults=True):
     """A pull of this reference gave the image that the host was already running."""
 
 
-class BootcDriver:
+class BootcDriver(Driver):
     def __init__(self, commands: Commands, disk: FileSystem) -> None:
         self._commands = commands
         self._disk = disk
@@ -185,9 +185,6 @@ class BootcDriver:
             await self._cancel_switch()
             await self._unqueue_rollback()
         return finished and self._job is None
-
-    async def look_for_updates(self) -> None:
-        """The controller asks the registry."""
 
     async def leave(self) -> None:
         self._authorized = None

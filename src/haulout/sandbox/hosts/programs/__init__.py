@@ -1,1 +1,1 @@
-"""The programs of a simulated bootc host. A flag that its generation lacks is a usage error."""
+"""The programs of simulated hosts. A flag that a bootc host's generation lacks is a usage error."""

@@ -7,7 +7,7 @@ from haulout.agent.filesystem import resolve
 from haulout.agent.ports import Completed
 from haulout.sandbox.hosts.bootc import Deployment, Generation, Signature
 from haulout.sandbox.hosts.images import PullError
-from haulout.sandbox.hosts.programs.call import Call, Failed
+from haulout.sandbox.hosts.programs.call import Failed, SysrootCall
 
 _VERSIONS = {Generation.BOOTC_1_7: "1.7.0", Generation.BOOTC_1_16: "1.16.3"}
 _POLICIES = ("/etc/containers/policy.json", "/usr/share/containers/policy.json")
@@ -28,7 +28,7 @@ _CONFLICTS = {
 }
 
 
-class Bootc(Call):
+class Bootc(SysrootCall):
     def bootc(self) -> Completed | None:
         machine, flags = self.machine, self.flags
         verb = self.words[0] if self.words else ""

@@ -1,20 +1,24 @@
 """One running program."""
 
 from collections.abc import Callable, Sequence
+from typing import Generic, TypeVar
 
 from haulout.agent.ports import Completed
-from haulout.sandbox.hosts.bootc import BootcMachine, Process
+from haulout.sandbox.hosts.bootc import BootcMachine
 from haulout.sandbox.hosts.images import PullError
+from haulout.sandbox.hosts.systemd import Process, SystemdMachine
+
+M = TypeVar("M", bound=SystemdMachine)
 
 
 class Failed(Exception):
     """Exit 1."""
 
 
-class Call:
+class Call(Generic[M]):
     """A program is a method of its name. It returns its result, or None when it ends later."""
 
-    def __init__(self, machine: BootcMachine, argv: Sequence[str]) -> None:
+    def __init__(self, machine: M, argv: Sequence[str]) -> None:
         self.machine = machine
         self.process = Process()
         self.argv = argv
@@ -40,6 +44,13 @@ class Call:
         if result is not None:
             self.process.exit(result)
 
+    def usage(self) -> Completed:
+        return Completed(2, err=f"error: unexpected arguments: {' '.join(self.argv)}\n")
+
+
+class SysrootCall(Call[BootcMachine]):
+    """A program that takes the lock of ostree's sysroot."""
+
     def later(self, seconds: float, handler: Callable[[], Completed | None]) -> Completed | None:
         if not seconds:
             return handler()
@@ -53,6 +64,3 @@ class Call:
             return handler()
         holder.on_exit.append(lambda: self.machine.after(0, lambda: self.proceed(handler)))
         return None
-
-    def usage(self) -> Completed:
-        return Completed(2, err=f"error: unexpected arguments: {' '.join(self.argv)}\n")

@@ -4,10 +4,10 @@ from msgspec.structs import replace
 
 from haulout.agent.ports import Completed
 from haulout.sandbox.hosts.bootc import NEXT_ROOT, Deployment, Generation
-from haulout.sandbox.hosts.programs.call import Call, Failed
+from haulout.sandbox.hosts.programs.call import Failed, SysrootCall
 
 
-class Ostree(Call):
+class Ostree(SysrootCall):
     def ostree(self) -> Completed | None:
         if self.machine.composefs or not self.machine.is_bootc:
             raise Failed("loading sysroot: No such file or directory")
