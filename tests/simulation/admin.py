@@ -24,6 +24,7 @@ DRAIN_TIMEOUT = 120
 _DEFAULTS = {
     "bootc": {"bootc": {"image": FIRST_IMAGE, "pollIntervalSeconds": 600}},
     "bottlerocket": {"bottlerocket": {"version": FIRST_VERSION}},
+    "packages": {"packages": {}},
     "external": {"external": {}},
 }
 _QUICK = {
@@ -108,6 +109,13 @@ class Admin:
         self.meanings["latest"].add(version)
         self._world.ledger.remark(ADMIN, f"publishes Bottlerocket {version} ({fate})")
         return version
+
+    def publish_kernel(self, fate=Fate.GOOD):
+        kernel = f"6.12.{next(self._numbers) + 1}+deb13-amd64"
+        self.fates[kernel] = fate
+        self.meanings[kernel].add(kernel)
+        self._world.ledger.remark(ADMIN, f"publishes the kernel {kernel} ({fate})")
+        return kernel
 
     def release_of(self, source):
         """What an image with a tag of its own, or a version, stands for."""

@@ -2,9 +2,11 @@
 
 from haulout.sandbox.hosts.bootc import BootcMachine
 from haulout.sandbox.hosts.machine import Power
+from haulout.sandbox.hosts.packages import PackageMachine
 from tests.simulation.ledger import Author
 
 CLOUD = Author("cloud")
+_DRIVERS = {BootcMachine: "bootc", PackageMachine: "packages"}
 
 
 class Cloud:
@@ -30,5 +32,5 @@ class Cloud:
             world.ledger.as_(CLOUD).remove("Node", node.name)
             world.wake_pods()
             if len(self.destroyed) <= self._replacements and not world.catalog.outage:
-                driver = "bootc" if isinstance(machine, BootcMachine) else "bottlerocket"
+                driver = _DRIVERS.get(type(machine), "bottlerocket")
                 self._watch(world.add_node(f"{node.name}-again", driver, dict(node.kubelet.labels)))

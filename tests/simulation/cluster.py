@@ -3,9 +3,11 @@
 from haulout.api import names
 from haulout.plan.core.snapshot import Settings
 from haulout.sandbox.hosts.bootc import Generation
+from haulout.sandbox.hosts.packages import Distribution
 from tests.simulation.admin import FIRST_IMAGE, STABLE, health
 from tests.simulation.cloud import Cloud
 from tests.simulation.daemon_sets import Daemon
+from tests.simulation.packages import hide_next_kernel
 from tests.simulation.remediator import STYLES
 from tests.simulation.themes import MAINTENANCE, ORDERLY, REPAIRS
 from tests.simulation.workloads import App, surging
@@ -13,8 +15,8 @@ from tests.simulation.workloads import App, surging
 _GENERATIONS = (Generation.BOOTC_1_1, Generation.BOOTC_1_7, Generation.BOOTC_1_16, Generation.BOOTC_1_16)
 
 
-def build_cluster(world, rng, theme):
-    """Returns the names of its pools."""
+def build_cluster(world, rng, theme, *, packages=False):
+    """Returns the names of its pools. With `packages`, most of them have package hosts."""
     orderly = theme is ORDERLY
     world.admin.tag(FIRST_IMAGE, STABLE)
     if rng.random() < 0.2:
@@ -23,6 +25,8 @@ def build_cluster(world, rng, theme):
     drivers, control_plane_share = {}, rng.choice((0.1, 0.1, 0.1, 0.8))
     for name, size in zip("abc", sizes, strict=False):
         driver = rng.choice(("bootc", "bootc", "bootc", "bottlerocket", "external" if drivers else "bootc"))
+        if packages and (not drivers or rng.random() < 0.7):
+            driver = "packages"
         spec = _spec(rng, driver, theme)
         if drivers.get("a") == driver != "external" and not orderly and rng.random() < 0.4:
             spec["rollout"]["after"] = [{"pool": "a", "soakSeconds": 60}]
@@ -46,11 +50,17 @@ def _add_node(world, rng, name, pool, driver, control_plane_share):
     labels = {"pool": pool, names.ZONE_LABEL: rng.choice("xy")}
     if rng.random() < control_plane_share:
         labels |= {names.ETCD_LABEL: "", names.LOAD_BALANCER_LABEL: ""}
-    options = {} if driver == "bottlerocket" else {"generation": rng.choice(_GENERATIONS)}
-    machine = world.add_node(name, driver, labels, **options).machine
+    if driver == "packages":
+        options = {"distribution": rng.choice((Distribution.DEBIAN, *Distribution))}
+    else:
+        options = {} if driver == "bottlerocket" else {"generation": rng.choice(_GENERATIONS)}
+    node = world.add_node(name, driver, labels, **options)
+    machine = node.machine
     if rng.random() < 0.1:
         world.admin.patch_node(name, {"metadata": {"annotations": {names.AUTOSCALER_SHIELDS[0]: "false"}}})
-    if driver != "bottlerocket":
+    if driver == "packages":
+        hide_next_kernel(node, machine.distribution != Distribution.BARE_DEBIAN and rng.random() < 0.2)
+    elif driver != "bottlerocket":
         machine.has_greenboot = rng.random() < 0.3
 
 

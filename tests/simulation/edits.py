@@ -4,6 +4,7 @@ from haulout.api import names
 from haulout.api.host import ManagedHost
 from haulout.api.pool import HostPool
 from haulout.sandbox.hosts.machine import KUBELET_POISON, POISON, Fate
+from tests.simulation import packages
 from tests.simulation.admin import FIRST_IMAGE, FIRST_VERSION, OWN_KINDS, REPOSITORY, STABLE, files
 from tests.simulation.borrower import borrow
 from tests.simulation.faults import some_node
@@ -16,6 +17,8 @@ def _release(world, rng, pool, fate):
         world.run(
             spec.bootc.poll_interval_seconds - world.timeline.seconds % spec.bootc.poll_interval_seconds
         )
+    elif spec.packages:
+        packages.install_kernel(world, packages.hosts_of(world, *rng.choice(([pool], []))), fate)
     elif not spec.external:
         source = admin.publish(fate) if spec.bootc else admin.publish_version(fate)
         if spec.bootc and rng.random() < 0.3:
@@ -31,12 +34,18 @@ def good_release(world, rng, pool):
 
 
 def bad_release(world, rng, pool):
-    _release(world, rng, pool, rng.choice([fate for fate in Fate if fate is not Fate.GOOD]))
+    fates = [fate for fate in Fate if fate is not Fate.GOOD]
+    _release(world, rng, pool, rng.choice(packages.BAD_FATES if world.pool(pool).spec.packages else fates))
+
+
+def _newest(world):
+    kernels = [node.machine.menu[0] for node in packages.hosts_of(world)]
+    return [next(reversed(world.updates)), *sorted(world.admin.meanings[world.admin.newest_image]), *kernels]
 
 
 def release_bad_on_one_host(world, rng, pool):
     good_release(world, rng, pool)
-    newest = [next(reversed(world.updates)), *sorted(world.admin.meanings[world.admin.newest_image])]
+    newest = _newest(world)
     fate = rng.choice((Fate.BOOT_LOADER, Fate.HANG, Fate.UNHEALTHY, Fate.KUBELET))
     machine = some_node(world, rng).machine
     machine.fates |= {release: fate for release in newest if all(b.release != release for b in machine.boots)}
@@ -44,19 +53,23 @@ def release_bad_on_one_host(world, rng, pool):
 
 def release_that_breaks_a_daemon(world, rng, pool):
     good_release(world, rng, pool)
-    newest = [next(reversed(world.updates)), *sorted(world.admin.meanings[world.admin.newest_image])]
+    newest = _newest(world)
     booted = {boot.release for node in world.nodes.values() for boot in node.machine.boots}
     for daemon in world.daemon_sets.daemons.values():
         daemon.broken_on |= set(newest) - booted
 
 
 def revert(world, rng, pool):
-    if not (spec := world.pool(pool).spec).external:
+    if (spec := world.pool(pool).spec).packages:
+        packages.remove_newest_kernel(packages.hosts_of(world, pool))
+    elif not spec.external:
         world.admin.move(pool, FIRST_IMAGE if spec.bootc else FIRST_VERSION)
 
 
 def owner_files(world, rng, pool):
-    if world.pool(pool).spec.bootc:
+    if world.pool(pool).spec.packages:
+        packages.install(packages.hosts_of(world, pool))
+    elif world.pool(pool).spec.bootc:
         world.admin.edit(
             pool, bootc={"files": rng.choice((files(owner="1"), files(owner="2", shared="o"), None))}
         )
@@ -134,7 +147,10 @@ def budget(world, rng, pool):
 
 def quarantine(world, rng, pool):
     status = world.pool(pool).status
-    if status.target_digest or status.target_version:
+    if hosts := packages.hosts_of(world, pool):
+        spec = {"version": rng.choice(hosts).machine.next_release}
+        world.admin.put("QuarantinedRelease", f"by-hand-{world.ledger.revision}", spec)
+    elif status.target_digest or status.target_version:
         spec = (
             {"digest": status.target_digest} if status.target_digest else {"version": status.target_version}
         )

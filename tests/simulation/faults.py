@@ -1,8 +1,8 @@
 """What goes wrong in a random run. Each takes the world and a random generator."""
 
 from haulout.api import names
-from haulout.sandbox.hosts.bootc import BootcMachine
 from haulout.sandbox.hosts.machine import Power
+from haulout.sandbox.hosts.systemd import SystemdMachine
 from tests.simulation.link import Mishap
 
 _WATCHED = (
@@ -130,7 +130,7 @@ def cluster_wide_outage(world, rng):
 
 def inhibitor(world, rng):
     node = some_node(world, rng)
-    if isinstance(node.machine, BootcMachine):
+    if isinstance(node.machine, SystemdMachine):
         node.inhibit("backup")
         world.timeline.after(rng.uniform(5, 300), lambda: node.inhibit(None))
 

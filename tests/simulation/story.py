@@ -2,7 +2,7 @@
 
 import random
 
-from tests.simulation import faults
+from tests.simulation import faults, packages
 from tests.simulation.cluster import build_cluster
 from tests.simulation.promises import Breach
 from tests.simulation.themes import ANYTHING, ORDERLY, THEMES
@@ -20,6 +20,11 @@ class Story:
         # Not stored: a worker would get a copy, and themes are told apart by identity.
         return THEMES[self.seed % len(THEMES)]
 
+    @property
+    def has_packages(self):
+        """Seeds 90 to 99 of each hundred, so that package hosts meet every theme."""
+        return self.seed // len(THEMES) % 10 == 9
+
     def __str__(self):
         return f"seed {self.seed}"
 
@@ -36,7 +41,7 @@ class Story:
         rng, world = random.Random(f"story {self.seed}"), World(self.seed)
         self.worlds.append(world)
         world.ledger.remark("story", f"seed {self.seed}, on the theme of {self.theme.name}")
-        pools = build_cluster(world, rng, self.theme)
+        pools = build_cluster(world, rng, self.theme, packages=self.has_packages)
         if self.theme is not ORDERLY:
             world.gates.add_at_random(random.Random(f"gates {self.seed}"))
         return world, rng, pools
@@ -53,6 +58,8 @@ class Story:
             theme, roll = self.theme if rng.random() < 0.8 else ANYTHING, rng.random()
             if roll < 0.4:
                 _edit(world, rng, theme.edits, pools)
+            elif self.has_packages and rng.random() < 0.3:
+                _strike(world, rng, packages.FAULTS)
             else:
                 _strike(world, rng, theme.faults if roll < 0.7 else faults.HARMLESS)
         _wait(world, rng)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from haulout.api.host import Step
 from haulout.sandbox.hosts.machine import Fate, Timing
+from tests.simulation import packages
 from tests.simulation.admin import FIRST_IMAGE, files, health
 from tests.simulation.link import Mishap
 from tests.simulation.promises import Breach
@@ -59,6 +60,11 @@ def bottlerocket_rollout(world):
     world.roll_out("w")
 
 
+def kernel_update(world):
+    _pool(world, 1, "packages")
+    packages.install_kernel(world, packages.hosts_of(world))
+
+
 def trip_and_rollback(world):
     _pool(world, 3, crashTolerance={"failureThreshold": 1, "onTrip": "Rollback"})
     release = world.admin.release_of(world.roll_out("w"))
@@ -99,6 +105,7 @@ def _deletion(threshold):
 SCENARIOS: dict[str, Callable] = {
     "bootc rollout": bootc_rollout,
     "bottlerocket rollout": bottlerocket_rollout,
+    "kernel update": kernel_update,
     "surge": surge,
     "surge that is undone": surge_that_is_undone,
     "trip and rollback": trip_and_rollback,

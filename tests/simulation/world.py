@@ -13,6 +13,7 @@ from haulout.plan.core.snapshot import Settings
 from haulout.sandbox.hosts.bootc import BootcMachine
 from haulout.sandbox.hosts.bottlerocket import BottlerocketMachine
 from haulout.sandbox.hosts.machine import Fate, Timing
+from haulout.sandbox.hosts.packages import PackageMachine
 from tests.simulation.admin import FIRST_IMAGE, FIRST_VERSION, Admin
 from tests.simulation.clocks import Clocks
 from tests.simulation.controller import Controller
@@ -101,6 +102,8 @@ class World:
         )
         if driver == "bottlerocket":
             machine = BottlerocketMachine(name, clock, self.updates, FIRST_VERSION, timing=timing, **options)
+        elif driver == "packages":
+            machine = PackageMachine(name, clock, timing=timing, **options)
         else:
             machine = BootcMachine(name, clock, self.catalog.look_up, image, timing=timing, **options)
         node = self.nodes[name] = SimNode(self, machine, labels or {})

@@ -26,6 +26,14 @@ groups:
         annotations:
           summary: A rollout has waited for the owner of pool {{ $labels.pool }} for over a week.
           runbook_url: "docs/monitoring.md#hauloutrolloutpendinglong"
+      - alert: HauloutRebootNeededLong
+        expr: max without (instance, pod) (haulout_pool_reboot_needed_age_seconds) > 7 * 86400
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: A host of pool {{ $labels.pool }} has waited for a reboot for over a week.
+          runbook_url: "docs/monitoring.md#hauloutrebootneededlong"
       - alert: HauloutDrainBlocked
         expr: >-
           max without (instance, pod)

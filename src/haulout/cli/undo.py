@@ -8,6 +8,7 @@ from haulout.cli.cluster import IS_IT_RUNNING, belongings, get_pool, until
 from haulout.cli.connect import Failure
 from haulout.kube.interface import Api
 from haulout.operations.undo import UndoPreview, preview_undo
+from haulout.plan.drivers import driver_for
 from haulout.plan.model.quarantine import quarantine_from
 from haulout.plan.model.undo import plan_undo
 
@@ -21,6 +22,8 @@ async def read_undo(api: Api, name: str, to: str, seconds: float) -> UndoPreview
         )
 
     pool = await get_pool(api, name)
+    if why := driver_for(pool.spec.driver).no_undo:
+        raise Failure(f"{name} cannot be undone: {why}")
     # Which revision is the previous one depends on what the latest edit makes the target.
     seen = pool if to else await until(api, pool, seconds, observed)
     if seen is None:

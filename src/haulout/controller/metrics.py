@@ -13,6 +13,7 @@ from haulout.api.external.core import Lease
 from haulout.api.gate import RESULTS, HealthGate
 from haulout.api.host import Cause, HostSpec, ManagedHost, Result, Step
 from haulout.api.maintenance import HostMaintenance, Phase
+from haulout.api.packages import RebootsNeeded
 from haulout.api.policy import QuarantinedRelease, UpgradeSignal
 from haulout.api.pool import HostPool, PoolStatus
 from haulout.controller.release_counts import hosts_by_release
@@ -53,6 +54,14 @@ class _Pool(NamedTuple):
         return (self.now - self.status.pending.since).total_seconds() if self.status.pending else 0
 
     @property
+    def reboots_needed(self) -> RebootsNeeded:
+        return self.status.reboots_needed or RebootsNeeded()
+
+    @property
+    def longest_wait_for_reboot(self) -> float:
+        return max(((self.now - host.since).total_seconds() for host in self.reboots_needed.hosts), default=0)
+
+    @property
     def longest_drain(self) -> float:
         drains = [host.attempt for host in self.hosts if host.attempt and host.attempt.step is Step.DRAINING]
         seconds = (
@@ -73,6 +82,15 @@ _POOL_GAUGES: dict[str, tuple[str, Callable[[_Pool], float]]] = {
     "halted": ("1 if a quarantine has halted the rollout.", lambda pool: pool.halted),
     "pending_rollout": ("1 if a rollout waits for the owner.", lambda pool: pool.status.pending is not None),
     "pending_rollout_age_seconds": ("How long that rollout has waited.", lambda pool: pool.pending_age),
+    "reboot_needed_hosts": ("Package hosts that ask for a reboot.", lambda pool: pool.reboots_needed.count),
+    "reboot_needed_age_seconds": (
+        "How long the first of them has waited.",
+        lambda pool: pool.longest_wait_for_reboot,
+    ),
+    "reboot_unknown_hosts": (
+        "Package hosts that cannot tell whether they need a reboot, or have not reported.",
+        lambda pool: pool.reboots_needed.unknown_count,
+    ),
     "longest_drain_seconds": (
         "The age of the oldest running drain, without its waits for pods to complete.",
         lambda pool: pool.longest_drain,

@@ -9,7 +9,7 @@ from haulout.plan.drivers import driver_for
 from haulout.plan.model.indexes import pushed_digest, pushed_digests
 
 RELEASES_PER_POOL = 20
-_DIGEST_OR_VERSION = re.compile(r"sha(256|512):[0-9a-f]{64,128}|[0-9][0-9A-Za-z.-]{0,63}")
+_DIGEST_OR_VERSION = re.compile(r"sha(256|512):[0-9a-f]{64,128}|[0-9][0-9A-Za-z._+~^-]{0,63}")
 
 
 def hosts_by_release(snapshot: Snapshot) -> Counter[tuple[str, str, str]]:

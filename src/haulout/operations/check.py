@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -34,6 +34,7 @@ from haulout.plan.core.snapshot import Input, Snapshot, T
 from haulout.plan.drain import rule_problem
 
 OLDEST_KUBERNETES = (1, 30)
+_LONG_WAIT = timedelta(days=7)
 # By the last part of their images' names.
 _RIVALS = {
     "kured": "kured",
@@ -60,6 +61,25 @@ UNSIGNED = Why("PolicyMissing", "No admission policy checks the names of request
 NO_AGENT = Why("AgentMissing", "No agent pod is ready on {nodes}", "Check the agents' DaemonSets")
 SILENT_AGENT = Why("AgentSilent", "The agent has never reported on {nodes}", "Read the agent's log")
 REFUSING_AGENT = Why("AgentRefusing", "The agent refuses {nodes}: {message}")
+NO_SIGNAL = Why(
+    "RebootNeedUnknown",
+    "The agent cannot tell whether {nodes} needs a reboot: {signal}",
+    "Install the program that it needs, or set the pool's `packages.sentinel`",
+)
+MANAGER_NOT_IDLE = Why(
+    "PackageManagerNotIdle",
+    "The package manager's state on {nodes} is {state}, which holds reboots: {detail}",
+)
+NO_NEXT_KERNEL = Why(
+    "NextKernelUnknown",
+    "The agent cannot tell which kernel {nodes} would boot, so such hosts reboot one at a time",
+)
+STILL_ASKING = Why(
+    "StillAsking", "{nodes} still asks for a reboot after having one", "`haulout explain {node}` tells more"
+)
+WAITED_LONG = Why(
+    "RebootOverdue", "{nodes} has waited over a week for a reboot", "`haulout explain {node}` tells why"
+)
 OVERLAP = Why("PoolsOverlap", "The pools {pools} each select {nodes}", "Narrow their selectors")
 EMPTY_POOL = Why("PoolEmpty", "The pool {pool} selects no node")
 BAD_RULE = Why("InvalidDrainRule", "{problem}", "Correct or delete DrainRule {rule}")
@@ -213,6 +233,29 @@ def _agents(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
         yield Finding(REFUSING_AGENT(nodes=frozenset(nodes), message=message))
 
 
+def _packages(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
+    found: dict[Reason, set[str]] = defaultdict(set)
+    for host in _hosts_with_agents(snapshot):
+        report, asking = host.status.agent and host.status.agent.packages, host.spec.asking
+        if report is None or host.spec.attempt:
+            continue
+        if report.reboot_needed == "Unknown":
+            found[NO_SIGNAL(signal=report.signal)].add(host.name)
+        if report.manager not in ("Idle", "Running"):
+            found[MANAGER_NOT_IDLE(state=report.manager, detail=report.manager_detail)].add(host.name)
+        if not report.next_kernel:
+            found[NO_NEXT_KERNEL()].add(host.name)
+        if asking and asking.answered:
+            found[STILL_ASKING()].add(host.name)
+        elif asking and facts.now - asking.since > _LONG_WAIT:
+            found[WAITED_LONG()].add(host.name)
+    for reason, nodes in found.items():
+        severity = Severity.PROBLEM if reason.why in (NO_SIGNAL, MANAGER_NOT_IDLE) else Severity.WARNING
+        yield Finding(
+            reason.why(None, **dict(reason.facts), nodes=frozenset(nodes), node=min(nodes)), severity
+        )
+
+
 def _pools(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
     pools = _known(snapshot.read(HostPool))
     selected = defaultdict(set)
@@ -285,6 +328,7 @@ _CHECKS: dict[str, Callable[[Snapshot, Facts], Iterator[Finding]]] = {
     "controller": _controller,
     "permissions": _permissions,
     "agents": _agents,
+    "packages": _packages,
     "pools": _pools,
     "drains": _drains,
     "maintenance": _maintenance,

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from haulout.api.external.workloads import PodDisruptionBudget
 from haulout.api.host import Cause, HostStatus, ManagedHost
 from haulout.api.meta import Object
+from haulout.api.packages import RebootsNeeded
 from haulout.api.policy import DrainRule, QuarantinedRelease
 from haulout.api.pool import HostPool, PendingChange, Requested, Upcoming
 from haulout.api.state import HostPoolState, HostRevision
@@ -24,6 +25,7 @@ from haulout.plan.core.result import Plan, PoolReport
 from haulout.plan.core.snapshot import Snapshot
 from haulout.plan.disruption.gates.evaluate import check_gates
 from haulout.plan.disruption.gates.health import held_for_node
+from haulout.plan.disruption.gates.packages import HALTS
 from haulout.plan.disruption.needs import find_needs
 from haulout.plan.drain import Forecast
 from haulout.plan.drivers import driver_for
@@ -65,6 +67,7 @@ class PoolPreview:
     """What is wrong with the pool, whether or not anything reboots."""
     pending_caveat: str = ""
     requested: tuple[Requested, ...] = ()
+    reboots_needed: RebootsNeeded | None = None
     upcoming: Upcoming | None = None
     upcoming_starts_at: datetime | None = None
     """When its soak is over and a window is open."""
@@ -196,6 +199,7 @@ def _preview(real: Snapshot, run: Pass, pool: Pool, report: PoolReport) -> PoolP
         faults=list(dict.fromkeys((*report.reasons, *membership_faults(pool)))),
         pending_caveat=report.status.pending.caveat if report.status.pending else "",
         requested=report.status.requested,
+        reboots_needed=report.status.reboots_needed,
         upcoming=report.status.upcoming,
         upcoming_starts_at=_start_of(pool, report.status.upcoming),
         samples=len(seconds),
@@ -260,12 +264,16 @@ def _needs(run: Pass, pool: Pool, result: PoolPreview) -> dict[str, Need]:
     for host in pool.members:
         for need in found[host.name].needs:
             blockers, waits = Reasons(found[host.name].blockers).plus(*gates[host.name].reasons)
+            blockers += tuple(reason for reason in waits if reason.why in HALTS)
+            waits = tuple(reason for reason in waits if reason.why not in HALTS)
             holds.update(dict.fromkeys((*waits, *held_for_node(run, pool, host, need))))
             unfit = bool(host.symptom or host.member.removing)
             if own := [reason for reason in blockers if reason.stalls or unfit]:
                 result.stuck.append((host.name, own[0]))
             elif not (need.goal and run.quarantine_on(need.goal)):
                 needs[host.name] = need
+        if host.member.packages and not found[host.name].needs:
+            result.stuck += [(host.name, reason) for reason in found[host.name].blockers[:1]]
     result.holds = [reason for reason in holds if reason not in result.faults]
     result.unreported = [host.name for host in unreported if host.name in needs]
     return needs

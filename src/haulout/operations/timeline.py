@@ -9,7 +9,7 @@ from functools import cached_property
 from statistics import median
 from typing import NamedTuple
 
-from haulout.api.history import HostWithHistory
+from haulout.api.history import GIVEN_BACK, HostWithHistory
 from haulout.api.host import Cause, Step
 from haulout.operations.disruptions import HostDisruption, disruptions_of
 
@@ -77,11 +77,12 @@ class PhaseSummary(NamedTuple):
 @dataclass(frozen=True)
 class Timeline:
     revision: str
-    """Empty for a requested reboot of the pool."""
+    """Empty for a requested reboot of the pool, and for package updates."""
     start: datetime
     seconds: float
     lanes: tuple[Lane, ...]
     """In the order of their first slots."""
+    of_packages: bool = False
 
     @property
     def under_way(self) -> bool:
@@ -102,14 +103,9 @@ class Timeline:
 def timeline(hosts: Iterable[HostWithHistory], now: datetime, revision: str = "") -> Timeline | None:
     """Of the latest rollout, or of the latest of that revision. None if no host remembers one."""
     everything = [each for host in hosts for each in disruptions_of(host, now)]
-    wanted = (
-        each.entry.rollout
-        for each in everything
-        if not revision or (each.entry.cause is Cause.UPDATE and each.entry.revision == revision)
-    )
-    if not (rollout := max(wanted, default=0)):
+    if not (own := _latest_rollout(everything, revision)):
         return None
-    own = [each for each in everything if each.entry.rollout == rollout]
+    included = {(each.node, each.entry.number) for each in own}
     start, end = min(each.entry.started_at for each in own), max(each.end for each in own)
     seconds = max(0.0, (end - start).total_seconds())
 
@@ -117,14 +113,14 @@ def timeline(hosts: Iterable[HostWithHistory], now: datetime, revision: str = ""
         return min(max(0.0, (time - start).total_seconds()), seconds)
 
     def stretches(each: HostDisruption) -> Iterable[Stretch]:
-        phases = _PHASES if each.entry.rollout == rollout else {}
+        phases = _PHASES if (each.node, each.entry.number) in included else {}
         for span in each.spans:
             began = offset(span.start)
             yield Stretch(phases.get(span.step, Phase.OTHER), began, max(began, offset(span.end)))
 
     by_node = defaultdict(list)
     for each in everything:
-        if each.entry.rollout == rollout or (each.entry.started_at < end and each.end > start):
+        if (each.node, each.entry.number) in included or (each.entry.started_at < end and each.end > start):
             by_node[each.node].append(each)
     lanes = [
         Lane(node, tuple(its), tuple(stretch for each in its for stretch in stretches(each)))
@@ -133,4 +129,31 @@ def timeline(hosts: Iterable[HostWithHistory], now: datetime, revision: str = ""
     lanes.sort(key=lambda lane: (lane.stretches[0].start, lane.node))
     revisions = Counter(each.entry.revision for each in own if each.entry.cause is Cause.UPDATE)
     named = revision or max(revisions, key=revisions.__getitem__, default=own[0].entry.revision)
-    return Timeline(named, start, seconds, tuple(lanes))
+    return Timeline(named, start, seconds, tuple(lanes), of_packages=not own[0].entry.rollout)
+
+
+def _latest_rollout(everything: list[HostDisruption], revision: str) -> list[HostDisruption]:
+    wanted = (
+        each.entry.rollout
+        for each in everything
+        if not revision or (each.entry.cause is Cause.UPDATE and each.entry.revision == revision)
+    )
+    rollout = max(wanted, default=0)
+    numbered = [each for each in everything if rollout and each.entry.rollout == rollout]
+    candidates = (numbered, [] if revision else _latest_package_updates(everything))
+    return max(filter(None, candidates), key=lambda own: max(each.end for each in own), default=[])
+
+
+def _latest_package_updates(everything: list[HostDisruption]) -> list[HostDisruption]:
+    """Hosts ask one by one, so a round reaches back to where a host that is in it was last updated."""
+    asked = (
+        each for each in everything if each.entry.cause is Cause.PACKAGE_UPDATE and not each.entry.rollout
+    )
+    found: list[HostDisruption] = []
+    nodes: set[str] = set()
+    for each in sorted(asked, key=lambda each: each.entry.started_at, reverse=True):
+        if each.node in nodes and each.entry.result != GIVEN_BACK:
+            break
+        found.append(each)
+        nodes.add(each.node)
+    return found

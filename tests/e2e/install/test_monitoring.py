@@ -27,6 +27,8 @@ CASES = [
     ("PoolStalled", {"pool_stalled{}": "1x200", "pool_halted{}": "1x200"}, 14, False),
     ("PoolStalled", {"pool_stalled{pod='a'}": "1x10 stale", "pool_stalled{pod='b'}": "_x11 1x200"}, 14, True),
     ("RolloutPendingLong", {"pool_pending_rollout_age_seconds{}": "604200+60x200"}, 14, True),
+    ("RebootNeededLong", {"pool_reboot_needed_age_seconds{}": "604200+60x200"}, 14, True),
+    ("RebootNeededLong", {"pool_reboot_needed_age_seconds{}": "604200+60x12 0x200"}, 14, False),
     ("DrainBlocked", {"pool_longest_drain_seconds{}": "0+60x200"}, 34, True),
     ("DrainBlocked", {"pool_longest_drain_seconds{}": "0x200", "pool_given_back_hosts{}": "1x200"}, 4, True),
     (

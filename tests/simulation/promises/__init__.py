@@ -16,6 +16,7 @@ from tests.simulation.promises.judge import Breach, Granted
 from tests.simulation.promises.lent import Lent
 from tests.simulation.promises.once import Once
 from tests.simulation.promises.one_hand import OneHand
+from tests.simulation.promises.packages import PackageConsent, PackageContained, PackageOnce
 from tests.simulation.promises.settles import Settles
 
 __all__ = ["Breach", "Promises"]
@@ -38,6 +39,7 @@ class Promises:
         """What a leader had heard when it last found nothing to do."""
         self._world = world
         kinds = (Once, Budget, Drained, Contained, Gated, OneHand, Lent, Consent, Clean, Explained, Settles)
+        kinds += (PackageConsent, PackageOnce, PackageContained)
         self._judges = [kind(world, self) for kind in kinds if judged]
         self._listeners = {}
         world.ledger.listen("ManagedHost", self._host_written)

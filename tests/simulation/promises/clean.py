@@ -4,6 +4,7 @@ from haulout.api.host import ManagedHost
 from haulout.api.marks import marks_of
 from haulout.sandbox.hosts.bottlerocket import BottlerocketMachine
 from haulout.sandbox.hosts.machine import Power
+from haulout.sandbox.hosts.packages import PackageMachine
 from tests.simulation import remediator
 from tests.simulation.promises.judge import Judge
 
@@ -167,7 +168,9 @@ class Clean(Judge):
         machine, host = node.machine, self.world.host(node.name)
         if machine.power is not Power.UP or (host and node.agent is None):
             return
-        left = machine.next_release != machine.release and f"{machine.next_release} armed"
+        # A package host has installed its next kernel itself.
+        armed = machine.next_release != machine.release and not isinstance(machine, PackageMachine)
+        left = armed and f"{machine.next_release} armed"
         if isinstance(machine, BottlerocketMachine):
             # Its API cannot erase the spare partition, which is harmless.
             left = left or (not host and machine.settings["version-lock"] != "latest" and "our version lock")

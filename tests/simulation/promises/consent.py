@@ -5,6 +5,7 @@ from haulout.api.host import Cause, ManagedHost, Step
 from haulout.api.pool import HostPool, RequestKind
 from haulout.api.state import HostPoolState
 from haulout.sandbox.hosts.machine import Why
+from haulout.sandbox.hosts.packages import PackageMachine
 from tests.simulation.promises.judge import Judge, has_symptom, members
 
 
@@ -87,10 +88,12 @@ class Consent(Judge):
         if host.spec.attempt:
             self.forbid(lambda view: self._causeless(view, host))
             if host.spec.attempt.cause is Cause.REBOOT and not host.status.agent.unwanted_files:
-                self._reboot_tokens[host.spec.grant] = _standing(self.decided_on, host, RequestKind.REBOOT)
+                self._reboot_tokens[host.spec.grant] = standing_request(
+                    self.decided_on, host, RequestKind.REBOOT
+                )
                 self.forbid(
                     lambda view: (
-                        not _standing(view, host, RequestKind.REBOOT)
+                        not standing_request(view, host, RequestKind.REBOOT)
                         and f"{host.name} is granted a reboot that nobody asked for, or that was cancelled"
                     )
                 )
@@ -98,7 +101,7 @@ class Consent(Judge):
     def claimed(self, host, claim):
         token, heard = self._reboot_tokens.get(claim.grant), claim.digested
         if token and heard and any(each.token == token for each in _requests(heard, host)):
-            stands = _standing(heard, host, RequestKind.REBOOT) or host.status.agent.unwanted_files
+            stands = standing_request(heard, host, RequestKind.REBOOT) or host.status.agent.unwanted_files
             self.require(stands, f"{host.name} keeps its grant after the reboot was cancelled")
 
     def _host_written(self, entry):
@@ -107,11 +110,11 @@ class Consent(Judge):
             return
         attempt, served = new.spec.attempt, self.promises.requested_repairs
         if attempt and attempt.cause is Cause.REPAIR and new.spec.repaired_serial != old.spec.repaired_serial:
-            token = _standing(self.decided_on, new, RequestKind.REPAIR)
+            token = standing_request(self.decided_on, new, RequestKind.REPAIR)
             self.require(token not in served, f"one request repairs {new.name} a second time")
             self.forbid(
                 lambda view: (
-                    not _standing(view, new, RequestKind.REPAIR)
+                    not standing_request(view, new, RequestKind.REPAIR)
                     and f"{new.name} serves a repair that nobody asked for, or that was cancelled"
                 )
             )
@@ -123,7 +126,7 @@ class Consent(Judge):
             if not (pool and pool.spec.health and not pool.spec.health.paused):
                 return f"{host.name} is repaired, and its pool wants no repairs"
             attempt, served = host.spec.attempt, self.promises.requested_repairs
-            token = _standing(view, host, RequestKind.REPAIR)
+            token = standing_request(view, host, RequestKind.REPAIR)
             if attempt and (
                 attempt.id in served.values()
                 or (attempt.step is Step.DRAINING and token and token not in served)
@@ -140,7 +143,7 @@ class Consent(Judge):
         pool, state = view.get(HostPool, name), view.get(HostPoolState, name)
         if not (pool and state and state.spec.pool_uid == pool.metadata.uid):
             return f"{host.name} is granted a reboot by a pool that is gone or newly restored"
-        if attempt.goal is None:
+        if attempt.goal is None or attempt.cause is Cause.PACKAGE_UPDATE:
             return None
         target = self.revision(state.spec.target)
         if attempt.cause is Cause.UPDATE:
@@ -178,7 +181,9 @@ class Consent(Judge):
             machine.release,
             self.promises.files_in_effect(node),
         )
-        if (goal := attempt.goal) is None:
+        if isinstance(machine, PackageMachine):
+            pass  # Any reboot starts its next kernel. PackageConsent compares that with the grant.
+        elif (goal := attempt.goal) is None:
             self.require(unchanged, f"a plain reboot of {node.name} applies a release or files")
         else:
             files = _contents(self.revision(goal.revision).spec.files) if goal.files_digest else {}
@@ -229,6 +234,7 @@ class Consent(Judge):
         claim = self.promises.claims.get(node.name)
         granted = claim and claim.grant.boot == before.id
         new = all(boot.release != earlier.release for earlier in node.machine.boots[:-1])
+        new = new and not isinstance(node.machine, PackageMachine)
         self.require(granted or not new, f"{node.name} boots {boot.release} with no grant")
 
 
@@ -237,7 +243,7 @@ def _requests(view, host):
     return state.spec.requests if state else ()
 
 
-def _standing(view, host, kind):
+def standing_request(view, host, kind):
     """The token of the latest such request for the host, unless a cancel has followed it."""
     for request in reversed(_requests(view, host)):
         if (

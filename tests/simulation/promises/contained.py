@@ -5,6 +5,8 @@ from haulout.api.pool import HostPool
 from haulout.sandbox.hosts.machine import Fate
 from tests.simulation.promises.judge import Judge
 
+_PLANNED = (Cause.UPDATE, Cause.PACKAGE_UPDATE, Cause.REBOOT)
+
 
 class Contained(Judge):
     """No host starts on a quarantined release, and while paused only repairs and maintenance start.
@@ -28,7 +30,7 @@ class Contained(Judge):
     def booted(self, node):
         claim, (before, boot) = self.promises.claims.get(node.name), node.machine.boots[-2:]
         bad = self.world.admin.fates.get(boot.release) in (Fate.HANG, Fate.UNHEALTHY)
-        if not (bad and claim and claim.grant.boot == before.id and claim.attempt.cause is Cause.UPDATE):
+        if not (bad and claim and claim.grant.boot == before.id and claim.attempt.cause in _PLANNED):
             return
         if before.release != boot.release and not claim.host.spec.hold:
             victims = self._victims[boot.release]

@@ -18,7 +18,7 @@ class Gated(Judge):
     promise = "gated"
 
     def slot_given(self, host, earlier):
-        if host.spec.attempt.cause in (Cause.UPDATE, Cause.REBOOT, Cause.ROLLBACK) and not host.spec.hold:
+        if host.spec.attempt.cause not in (Cause.REPAIR, Cause.MAINTENANCE) and not host.spec.hold:
             for name in self.ledger.by_object["HealthGate"]:
                 self.forbid(lambda view, name=name: self._objection(view, host, view.get(HealthGate, name)))
 

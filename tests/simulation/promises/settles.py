@@ -32,7 +32,9 @@ class Settles(Judge):
                 wanted = target.goal.release.id, {file.path: file.content for file in target.spec.files}
                 runs = machine.machine.release, self.promises.files_in_effect(machine)
                 self.require(runs == wanted, f"{pool.name} is Ready, and {node.name} runs {runs}")
-            self.require(target or pool.spec.external, f"{pool.name} is Ready without a target")
+            self.require(
+                target or pool.spec.external or pool.spec.packages, f"{pool.name} is Ready without a target"
+            )
 
     def _waits_on_others(self, pool, condition):
         """It may wait without end for what is not a person's to give: another pool, or an update wave."""

@@ -39,11 +39,22 @@ def test_the_sentinel_reaches_the_hosts():
 
 
 @any_kernel
-@pytest.mark.parametrize("never_cleared", [True, False], ids=["kept", "raised at boot"])
-def test_a_signal_that_is_still_there_stops_until_a_retry(kernel, never_cleared):
-    board = PackageBoard(1).install("n1", kernel).reboot("n1", rebootNeeded="Yes", neverCleared=never_cleared)
+def test_a_signal_that_is_still_there_stops_until_a_retry(kernel):
+    board = PackageBoard(1).install("n1", kernel).reboot("n1", **STAYS)
     assert (board.wait(86400).slots(), board.says("Stalled")) == ([], "True StillAsking")
     assert board.ask("retry", "a:n1").reboot("n1", **STAYS).wait(86400).slots() == []
+
+
+def test_a_new_request_under_a_signal_that_never_went_gets_its_reboot():
+    board = PackageBoard(1).install("n1").reboot("n1", **STAYS)
+    assert board.tell("n1", neverCleared=False).slots() == ["n1"]
+
+
+def test_a_host_that_asks_anew_in_each_boot_is_rebooted_three_times():
+    board = PackageBoard(1).install("n1")
+    while board.slots() and len(board.reboots) < 9:
+        board.reboot("n1", rebootNeeded="Yes")
+    assert (len(board.reboots), board.wait(7 * 86400).says("Stalled")) == (3, "True StillAsking")
 
 
 def test_a_lost_managed_host_does_not_earn_another_reboot():

@@ -14,6 +14,7 @@ from haulout.cli.pending_rollouts import read_pending, why_unknown
 from haulout.cli.signing import StatedReason, signer
 from haulout.cli.views.pending_diff import PendingRollout, quarantine_message
 from haulout.kube.interface import Api
+from haulout.plan.drivers import driver_for
 
 
 def approve_command(
@@ -47,6 +48,10 @@ def approve_command(
 
 def _approvable(pool: HostPool, expected: str | None) -> Pending:
     pending = pool.status.pending
+    if not driver_for(pool.spec.driver).has_target:
+        raise Failure(
+            f"{pool.name} has nothing to approve, because {pool.spec.driver} pools have no revisions"
+        )
     if why := why_unknown(pool):
         raise Failure(f"what {pool.name} has pending is unknown: {why}")
     if pending is None:

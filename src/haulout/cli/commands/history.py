@@ -7,21 +7,23 @@ from typing import Annotated
 import typer
 
 from haulout.api.history import HostWithHistory
+from haulout.api.host import Cause
 from haulout.api.policy import QuarantinedRelease
 from haulout.api.pool import HostPool
 from haulout.api.state import HostPoolState, HostRevision, StateSpec
 from haulout.cli.arguments import OnlyNode, pool_argument, revision_option
 from haulout.cli.cluster import belongings, get_pool, on_cluster
 from haulout.cli.connect import Context, Failure, Kubeconfig
-from haulout.cli.output import Format, Output, console, show, show_json, warn
+from haulout.cli.output import Format, Output, console, in_full, show, show_json, warn
 from haulout.cli.views.disruptions import act_json, disruption_json, render_acts, render_disruptions
-from haulout.cli.views.history import render_history, row_json
+from haulout.cli.views.history import render_history, render_package_updates, row_json
 from haulout.cli.views.timeline import MOST_ROWS, render_timeline, timeline_json
 from haulout.kube.interface import Api
 from haulout.operations.disruptions import acts_on, disruptions_of, has_unreadable
 from haulout.operations.history import history
 from haulout.operations.timeline import timeline
 from haulout.plan.core.reasons import some
+from haulout.plan.drivers import driver_for
 from haulout.plan.model.quarantine import quarantine_from
 
 _WIDTH_IN_A_PIPE = 80
@@ -43,7 +45,7 @@ def history_command(
 ) -> None:
     """Show what happened to a pool or a node, and who asked for it.
 
-    For a pool: its revisions and requests. For a node: its last 20 disruptions.
+    For a pool: its revisions or package updates, and requests. For a node: its last 20 disruptions.
     """
     if (revision or every_host) and not as_chart:
         raise typer.BadParameter("--revision and --all go with --timeline")
@@ -70,10 +72,21 @@ async def _show_pool(api: Api, pool: str, output: Format) -> None:
     others = {name: other for name in named if (other := await api.get(HostRevision, name))}
     active = [rule for each in quarantines if (rule := quarantine_from(each, revisions | others))]
     rows, acts = history(state, revisions, active), acts_on(state)
+    updates = [each for each in state.outcomes if each.cause is Cause.PACKAGE_UPDATE]
     if output is Format.JSON:
-        show_json({"pool": pool, "history": list(map(row_json, rows)), "actions": list(map(act_json, acts))})
+        show_json(
+            {
+                "pool": pool,
+                "history": list(map(row_json, rows)),
+                "packageUpdates": in_full(tuple(updates)),
+                "actions": list(map(act_json, acts)),
+            }
+        )
         return
-    show(render_history(rows) if rows else f"{pool} has no revisions.")
+    if driver_for(found.spec.driver).installs_own_updates:
+        show(render_package_updates(updates) if updates else f"{pool} has no package update on record.")
+    else:
+        show(render_history(rows) if rows else f"{pool} has no revisions.")
     if acts:
         show("", render_acts(acts))
 

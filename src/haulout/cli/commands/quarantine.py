@@ -27,7 +27,9 @@ _CONFLICTS = 5
 def quarantine_command(
     release: Annotated[
         str,
-        typer.Argument(metavar="RELEASE", help="A digest, an image by its digest, a version or a revision."),
+        typer.Argument(
+            metavar="RELEASE", help="A digest, an image by its digest, a version, a kernel or a revision."
+        ),
     ],
     reason: Annotated[
         str, typer.Option("--reason", metavar="TEXT", help="Why. Each pool that it holds shows this.")

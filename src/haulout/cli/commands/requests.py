@@ -194,9 +194,9 @@ def expedite_command(
 ) -> None:
     """Lift windows, `after` and upgrade holds, for what the pool is waiting to do now.
 
-    That is its present target, its rollback and its requested reboots. The budget, drains and
-    quarantines still hold. It says what it lifted, and fails if there is nothing to lift. If a followed tag
-    has a release that waits for its soak in another pool, it offers that release.
+    That is its present target, its rollback, and the reboots that people or hosts have asked for.
+    The budget, drains and quarantines still hold. It says what it lifted, and fails if there is nothing to
+    lift. If a followed tag has a release that waits for its soak in another pool, it offers that release.
     """
     if release == "":
         raise typer.BadParameter("the release is empty")

@@ -13,6 +13,7 @@ from haulout.cli.views.reasons import goal_text, reason_json, reason_text
 from haulout.operations.explain import Explanation
 from haulout.operations.freshness import Freshness
 from haulout.plan.core.reasons import short
+from haulout.plan.model.member import Member
 
 
 def _named(goal: Goal) -> str:
@@ -51,6 +52,8 @@ def explanation_json(explanation: Explanation) -> dict[str, object]:
         "runs": in_full(explanation.runs),
         "shouldRun": in_full(host and host.goal),
         "staged": in_full(member.agent and member.agent.staged),
+        "packages": in_full(member.packages),
+        "askingSince": member.host and member.host.spec.asking and member.host.spec.asking.since,
         "lastOutcome": in_full(member.host and member.host.spec.last_outcome),
         "maintenance": [request_json(each) for each in explanation.maintenance],
         "budget": report and {"max": report.budget, "unavailable": report.unavailable, "slots": report.slots},
@@ -66,6 +69,7 @@ def _facts(explanation: Explanation) -> Iterator[tuple[str, str]]:
         budget = f"{report.unavailable} unavailable of {report.budget} allowed"
         yield "Pool", f"{explanation.pool}: {budget}, {count(report.slots, 'slot')} held"
     yield from _reported_facts(explanation)
+    yield from _package_facts(explanation.member)
     for request in explanation.maintenance:
         yield "Maintenance", request_line(request)
     if member.host and (attempt := member.host.spec.attempt):
@@ -101,6 +105,20 @@ def _reported_facts(explanation: Explanation) -> Iterator[tuple[str, str]]:
             else ("Staged", ", and any reboot applies it")
         )
         yield label, short(release.id) + (armed if member.agent.armed else "")
+
+
+def _package_facts(member: Member) -> Iterator[tuple[str, str]]:
+    if (report := member.packages) is None:
+        return
+    yield "Next kernel", report.next_kernel or "unknown"
+    yield "Needs reboot", report.reboot_needed + (f": {report.signal}" if report.signal else "")
+    if member.host and (asking := member.host.spec.asking):
+        yield "First asked", ago(asking.since)
+    if report.packages:
+        yield (
+            "Packages",
+            ", ".join(report.packages) + f" and {report.more_packages} more" * bool(report.more_packages),
+        )
 
 
 def _age(freshness: Freshness) -> str:

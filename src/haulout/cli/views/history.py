@@ -1,9 +1,11 @@
 """What `haulout history` shows."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 from rich.console import Group, RenderableType
 
+from haulout.api.host import Outcome
 from haulout.api.state import HostRevision
 from haulout.cli.output import Columns, ago, in_full, indent, text
 from haulout.operations.history import Row
@@ -37,6 +39,17 @@ def render_history(rows: list[Row]) -> RenderableType:
             else ()
         ),
     )
+
+
+def render_package_updates(outcomes: Sequence[Outcome]) -> RenderableType:
+    table, failures = Columns("NODE", "WHEN", "KERNEL", "OUTCOME"), Columns()
+    for each in outcomes:
+        kernel = each.release or ("unknown" if each.unknown_kernel else "unchanged")
+        table.add(each.host, ago(each.at), kernel, text(each.result, "green" if each.succeeded else "red"))
+        if not each.succeeded:
+            failures.add(each.host, ago(each.at), f"It {story(each)}")
+    more = (text(""), text("Updates that did not succeed", "red"), indent(failures))
+    return Group(table, *(more if failures.row_count else ()))
 
 
 def _release(revision: HostRevision) -> str:

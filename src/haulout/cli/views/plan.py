@@ -8,6 +8,7 @@ from rich.text import Text
 
 from haulout.cli.output import Columns, count, duration, in_full, indent, text
 from haulout.cli.views.reasons import goal_text, reason_json, reason_text, requested_text
+from haulout.cli.views.reboots_needed import waiting_lines
 from haulout.operations.preview import PoolPreview, why_unknown
 from haulout.plan.core.reasons import Reason, short, some
 
@@ -35,6 +36,7 @@ def preview_json(pool: PoolPreview) -> dict[str, object]:
             "startsAt": pool.upcoming_starts_at,
         },
         "requested": in_full(pool.requested),
+        "rebootsNeeded": in_full(pool.reboots_needed),
         "joining": pool.joining,
         "leaving": pool.leaving,
         "waves": pool.waves,
@@ -57,6 +59,8 @@ def render_preview(pool: PoolPreview) -> RenderableType:
         verdict = text(f"reboots {reboots}, in {count(len(pool.waves), 'wave')}", "yellow")
     elif pool.stuck:
         verdict = text("reboots nothing until a person steps in", "yellow")
+    elif pool.reboots_needed and (unknown := pool.reboots_needed.unknown_count):
+        verdict = text(f"reboots nothing yet, but {count(unknown, 'host')} may turn out to ask", "yellow")
     elif pool.upcoming:
         verdict = text(f"reboots nothing yet, and {short(pool.upcoming.release)} is coming", "yellow")
     else:
@@ -88,6 +92,7 @@ def _rows(pool: PoolPreview) -> Iterator[tuple[str, str | Text]]:
         yield "Coming", f"{short(pool.upcoming.release)}, {when}"
     for requested in pool.requested:
         yield "Requested", requested_text(pool.name, requested)
+    yield from waiting_lines(pool.reboots_needed)
     if pool.joining:
         yield "Joining", ", ".join(pool.joining)
     if pool.leaving:

@@ -11,6 +11,7 @@ from haulout.api.pool import HostPool, PoolStatus
 from haulout.api.text import printable
 from haulout.cli.output import Columns, in_full, indent, text, timed
 from haulout.cli.views.reasons import requested_text
+from haulout.cli.views.reboots_needed import waiting_lines
 from haulout.plan.core.reasons import short, some
 
 _BAR = 24
@@ -159,6 +160,8 @@ def _facts(pool: HostPool) -> Iterator[tuple[str, str, str]]:
         yield "Paused", f"no rollout starts until `haulout resume {pool.name}`", "yellow"
     for requested in status.requested:
         yield "Requested", requested_text(pool.name, requested), "yellow"
+    for label, message in waiting_lines(status.reboots_needed):
+        yield label, message, "yellow"
     said = ""
     for label, message, style in _conditions(status):
         if message not in said:

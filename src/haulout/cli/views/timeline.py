@@ -39,7 +39,8 @@ class _Row(NamedTuple):
 
 
 def render_timeline(pool: str, timeline: Timeline, width: int, *, every_host: bool) -> RenderableType:
-    what = f"rollout of {timeline.revision}" if timeline.revision else "requested reboot"
+    unnamed = "package updates" if timeline.of_packages else "requested reboot"
+    what = f"rollout of {timeline.revision}" if timeline.revision else unnamed
     took = duration(timeline.seconds) + (" so far" if timeline.under_way else "")
     lanes = timeline.lanes
     parts: list[RenderableType] = [

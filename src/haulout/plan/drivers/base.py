@@ -67,7 +67,7 @@ class PoolDriver(ABC):
     installs_own_updates = False
     """Whether any reboot starts whatever kernel the host's own tools have installed."""
     no_undo = ""
-    """Why a pool with no target has nothing to undo or approve, and what to do instead."""
+    """Why a pool with no target has nothing to undo, and what to do instead."""
 
     def is_up_to_date(self, host: Host) -> bool:
         """For a pool with no target."""

@@ -44,24 +44,24 @@ def follow_signal(run: Pass, pool: Pool, host: Host) -> None:
         return
     if asking is None:
         # The agent's own record of its claim outlasts a ManagedHost that was lost or restored.
-        _begin(run, pool, host, agent, kernels, answered=report.never_cleared and bool(_rebooted_from(agent)))
-    elif asking.boot != agent.boot and (report.never_cleared or _rebooted_from(agent) == asking.boot):
+        _begin(run, pool, host, agent, kernels, answered=report.never_cleared and _was_rebooted(agent))
+    elif asking.boot != agent.boot and report.never_cleared:
         host.update(asking=replace(asking, boot=agent.boot, answered=True, retried=False))
     elif asking.boot != agent.boot:
         _begin(run, pool, host, agent, kernels, answered=False)
     elif asking.kernel != kernels.next and not (asking.answered or agent.may_reboot):
         host.update(asking=replace(asking, kernel=kernels.next))
 
-    # A kernel that has been installed since is a new request, though the signal cannot show that.
-    asking = host.spec.asking
-    if asking and asking.answered and new_kernel(kernels) and kernels.next != asking.kernel:
-        _begin(run, pool, host, agent, kernels, answered=False)
+    # Whatever the host has installed since is a new request, though its signal has never gone.
+    if (asking := host.spec.asking) and asking.answered:
+        has_new_kernel = new_kernel(kernels) and kernels.next != asking.kernel
+        if has_new_kernel or not (report.never_cleared or host.spec.quick_requests > MOST_QUICK_REQUESTS):
+            _begin(run, pool, host, agent, kernels, answered=False)
 
 
-def _rebooted_from(agent: AgentReport) -> str:
-    """The boot that Haulout last ended, if it has ended."""
-    claim = agent.claim
-    return claim.boot if claim and not claim.renounced and claim.boot != agent.boot else ""
+def _was_rebooted(agent: AgentReport) -> bool:
+    """Whether Haulout has ended an earlier boot."""
+    return agent.claim is not None and not agent.claim.renounced and agent.claim.boot != agent.boot
 
 
 def _begin(

@@ -1,0 +1,142 @@
+"""Package hosts, with the real agent behind the real planner."""
+
+import pytest
+
+from haulout.api.host import Step
+from haulout.api.policy import QuarantinedRelease
+from haulout.sandbox.hosts.machine import Fate
+from haulout.sandbox.hosts.packages import FIRST_KERNEL, Distribution, PackageMachine
+from tests.simulation.admin import health
+from tests.simulation.cloud import Cloud
+from tests.simulation.packages import hide_next_kernel, install, install_kernel, on_host, remove_newest_kernel
+from tests.simulation.verdicts import CLOSED
+from tests.simulation.workloads import App
+
+WIDE = {"maxUnavailable": "100%"}
+
+
+def kernels(world):
+    return [node.machine.kernel for node in world.nodes.values()]
+
+
+def quarantined(world):
+    return [each.spec.version for each in world.api.all(QuarantinedRelease)]
+
+
+def test_each_distribution_gets_one_drained_reboot_into_its_kernel(world, admin):
+    nodes = [
+        world.add_node(f"w-{each}", "packages", {"pool": "w"}, distribution=each) for each in Distribution
+    ]
+    admin.create_pool("w", "packages")
+    world.workloads.add(App("web", 2, 1))
+    world.settle(quiet=60)
+    assert world.verdict("w") == "Ready"
+    kernel = install_kernel(world, nodes)
+    world.finish()
+    assert (set(kernels(world)), set(world.reboots()), world.verdict("w")) == ({kernel}, {1}, "Ready")
+
+
+@pytest.mark.parametrize("fate", [Fate.HANG, Fate.BOOT_LOADER, Fate.UNHEALTHY, Fate.KUBELET])
+def test_a_bad_kernel_reaches_two_hosts_and_its_removal_frees_the_rest(world, fate):
+    nodes = world.settled_pool("w", 3, "packages", disruption=WIDE)
+    kernel = install_kernel(world, nodes, fate)
+    world.settle()
+    assert (world.reboots(), quarantined(world)) == ([1, 1, 0], [kernel])
+    assert "There is no rollback" in world.message("w", "Stalled")
+    remove_newest_kernel(nodes[2:])
+    world.finish()
+    assert (nodes[2].reboots, nodes[2].machine.kernel) == (1, FIRST_KERNEL)
+
+
+def test_an_unknown_kernel_that_does_not_boot_reaches_two_hosts_whose_nodes_are_deleted(world):
+    nodes = world.settled_pool("w", 4, "packages", disruption=WIDE)
+    Cloud(world)
+    for node in nodes:
+        hide_next_kernel(node)
+    install_kernel(world, nodes, Fate.HANG)
+    world.finish()
+    assert (sum(world.reboots()), world.reason("w", "Stalled")) == (2, "PackageUpdatesFailed")
+
+
+@pytest.mark.parametrize("step", [None, Step.DRAINING, Step.GRANTED])
+def test_a_package_manager_that_starts_at_any_step_is_left_to_finish(world, step):
+    (node,) = world.settled_pool("w", 1, "packages")
+    install([node])
+    world.run_to("w-1", step)
+    on_host(node, PackageMachine.hold_lock)
+    world.run(3600)
+    assert (node.machine.requests, world.cordoned()) == ([], [])
+    assert "A package manager is running" in world.message("w")
+    on_host(node, PackageMachine.release_lock)
+    world.finish()
+    assert (world.reboots(), world.verdict("w")) == ([1], "Ready")
+
+
+def test_a_signal_that_stays_earns_nothing_from_a_crash_a_lost_object_or_a_restore(world, admin):
+    (node,) = world.settled_pool("w", 1, "packages")
+    node.machine.signal_stays = True
+    install([node])
+    world.run_to("w-1", Step.DRAINING)
+    admin.pause("w")
+    world.run_to("w-1", None)
+    admin.pause("w", False)
+    backup = admin.back_up()
+    world.settle()
+    node.agent.link.die()
+    admin.delete("ManagedHost", "w-1")
+    world.settle()
+    world.restart_controller()
+    admin.lose(backup)
+    for manifest in backup:
+        admin.restore(manifest)
+    world.finish()
+    assert (world.reboots(), world.reason("w", "Stalled")) == ([1], "StillAsking")
+
+
+def test_a_repair_waits_for_the_quarantined_kernel_to_go(world, admin):
+    (node,) = world.settled_pool("w", 1, "packages", health=health("Reboot", "Template"), rollout=CLOSED)
+    admin.quarantine(install_kernel(world, [node]))
+    world.run(30)
+    node.sicken()
+    world.settle()
+    assert (len(node.machine.boots), world.reason("w", "Stalled")) == (1, "Quarantined")
+    remove_newest_kernel([node])
+    world.finish()
+    assert (world.reboots(), kernels(world), world.verdict("w")) == ([1], [FIRST_KERNEL], "Ready")
+
+
+def test_maintenance_is_the_way_to_fix_an_interrupted_package_manager(world, admin):
+    (node,) = world.settled_pool("w", 1, "packages")
+    install([node])
+    on_host(node, PackageMachine.interrupt)
+    world.settle()
+    assert world.reason("w", "Stalled") == "PackageManagerInterrupted"
+    admin.start_maintenance("w-1")
+    world.run_to("w-1", Step.IN_MAINTENANCE)
+    on_host(node, PackageMachine.finish_interrupted)
+    node.machine.reboot()
+    world.run(100)
+    admin.end_maintenance("w-1")
+    world.finish()
+    assert (world.reboots(), world.verdict("w")) == ([0], "Ready")
+
+
+def test_a_host_where_kured_runs_is_refused(world):
+    (node,) = world.settled_pool("w", 1, "packages")
+    on_host(node, PackageMachine.run_kured)
+    world.settle()
+    install([node])
+    world.finish()
+    assert (world.most_in_slots(), world.reason("w", "Stalled")) == (0, "AgentRefused")
+
+
+def test_a_deletion_lets_the_reboot_finish_and_leaves_the_nodes_as_they_were(world, admin):
+    nodes = [world.add_node(f"w-{number}", "packages", {"pool": "w"}) for number in (1, 2)]
+    before = world.appearance()
+    admin.create_pool("w", "packages")
+    kernel = install_kernel(world, nodes)
+    world.run_to("w-1", Step.SOAKING)
+    admin.delete("HostPool", "w")
+    world.finish()
+    assert (kernels(world), world.pool("w")) == ([kernel, FIRST_KERNEL], None)
+    assert world.appearance() == before
