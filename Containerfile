@@ -9,7 +9,7 @@ COPY src src
 RUN ./install-runtime.sh /opt/haulout
 
 FROM ${BASE}
-# The bootc agent reaches its host through nsenter, which Debian's base system has.
+# The bootc and packages agents reach their host through nsenter, which Debian's base system has.
 RUN nsenter --version
 COPY --from=build /opt/haulout /opt/haulout
 ENV PATH=/opt/haulout/bin:$PATH

@@ -259,6 +259,25 @@ spec:
                     x-kubernetes-validations:
                     - rule: self.matches(r'^(latest|v?[0-9]+\.[0-9]+\.[0-9]+(-[0-9A-Za-z.-]+)?)$')
                       message: must be a version such as 1.20.3, or latest
+              packages:
+                description: Hosts whose own tools install updates. Haulout reboots those that ask for it.
+                type: object
+                properties:
+                  sentinel:
+                    description: 'What says that a host needs a reboot. Set exactly one field. Unset: the distribution''s own signal.'
+                    type: object
+                    properties:
+                      path:
+                        description: An absolute path on the host. A reboot is needed while it exists.
+                        type: string
+                        maxLength: 512
+                      command:
+                        description: A program and its arguments, run as root on the host with no shell. Exit code 0 means that a reboot is needed, and 1 that none is. Anything else is an error.
+                        type: array
+                        maxItems: 32
+                        items:
+                          type: string
+                          maxLength: 4096
               external:
                 description: 'Nodes that something else updates: no agent and no rollouts, only repairs.'
                 type: object
@@ -688,10 +707,10 @@ spec:
                     maximum: 2147483647
                     default: 300
             x-kubernetes-validations:
-            - rule: '[has(self.bootc), has(self.bottlerocket), has(self.external)].exists_one(x, x)'
-              message: set exactly one of bootc, bottlerocket and external
-            - rule: has(self.bootc) == has(oldSelf.bootc) && has(self.bottlerocket) == has(oldSelf.bottlerocket) && has(self.external) == has(oldSelf.external)
-              message: a pool cannot change between bootc, bottlerocket and external; create another pool
+            - rule: '[has(self.bootc), has(self.bottlerocket), has(self.packages), has(self.external)].exists_one(x, x)'
+              message: set exactly one of bootc, bottlerocket, packages and external
+            - rule: has(self.bootc) == has(oldSelf.bootc) && has(self.bottlerocket) == has(oldSelf.bottlerocket) && has(self.packages) == has(oldSelf.packages) && has(self.external) == has(oldSelf.external)
+              message: a pool cannot change between bootc, bottlerocket, packages and external; create another pool
             - rule: '!has(self.bootc) || !has(self.bootc.revertAfterSeconds) || self.bootc.revertAfterSeconds < self.disruption.rebootTimeoutSeconds'
               message: bootc.revertAfterSeconds must be below disruption.rebootTimeoutSeconds
             - rule: '!has(self.external) || !has(self.health) || self.health.repairs.exists(step, step.action == ''Template'')'
@@ -2253,6 +2272,7 @@ spec:
                 - bootc
                 - bottlerocket
                 - external
+                - packages
               nodeUID:
                 type: string
                 maxLength: 320
@@ -2292,7 +2312,7 @@ spec:
                 - release
                 properties:
                   release:
-                    description: 'One build of an operating system: a bootc image or a Bottlerocket version.'
+                    description: 'One build of an operating system: a bootc image, a Bottlerocket version or a kernel.'
                     type: object
                     properties:
                       image:
@@ -2310,7 +2330,7 @@ spec:
                           type: string
                           maxLength: 320
                       version:
-                        description: A Bottlerocket version, without a leading `v`.
+                        description: A Bottlerocket version, without a leading `v`, or a kernel as `uname -r` prints it.
                         type: string
                         maxLength: 320
                   filesDigest:
@@ -2335,6 +2355,21 @@ spec:
                     description: The digest that the host reports for it.
                     type: string
                     maxLength: 320
+              sentinel:
+                description: What says that a host needs a reboot. Set exactly one field. The pool's `packages.sentinel`.
+                type: object
+                properties:
+                  path:
+                    description: An absolute path on the host. A reboot is needed while it exists.
+                    type: string
+                    maxLength: 512
+                  command:
+                    description: A program and its arguments, run as root on the host with no shell. Exit code 0 means that a reboot is needed, and 1 that none is. Anything else is an error.
+                    type: array
+                    maxItems: 32
+                    items:
+                      type: string
+                      maxLength: 4096
               desired:
                 description: What the agent is to stage. It disarms whatever else it staged.
                 type: object
@@ -2354,7 +2389,7 @@ spec:
                     - release
                     properties:
                       release:
-                        description: 'One build of an operating system: a bootc image or a Bottlerocket version.'
+                        description: 'One build of an operating system: a bootc image, a Bottlerocket version or a kernel.'
                         type: object
                         properties:
                           image:
@@ -2372,7 +2407,7 @@ spec:
                               type: string
                               maxLength: 320
                           version:
-                            description: A Bottlerocket version, without a leading `v`.
+                            description: A Bottlerocket version, without a leading `v`, or a kernel as `uname -r` prints it.
                             type: string
                             maxLength: 320
                       filesDigest:
@@ -2452,7 +2487,7 @@ spec:
                     - release
                     properties:
                       release:
-                        description: 'One build of an operating system: a bootc image or a Bottlerocket version.'
+                        description: 'One build of an operating system: a bootc image, a Bottlerocket version or a kernel.'
                         type: object
                         properties:
                           image:
@@ -2470,7 +2505,7 @@ spec:
                               type: string
                               maxLength: 320
                           version:
-                            description: A Bottlerocket version, without a leading `v`.
+                            description: A Bottlerocket version, without a leading `v`, or a kernel as `uname -r` prints it.
                             type: string
                             maxLength: 320
                       filesDigest:
@@ -2709,6 +2744,10 @@ spec:
                         format: int64
                         minimum: 0
                         maximum: 2147483647
+                  kernel:
+                    description: 'For a package host: the `nextKernel` that was allowed. The agent does not reboot into another.'
+                    type: string
+                    maxLength: 320
               revertUntil:
                 description: Until then the host may revert its latest update, unless its agent has reported the new boot.
                 type: string
@@ -3190,7 +3229,7 @@ spec:
                     type: string
                     maxLength: 320
                   booted:
-                    description: 'One build of an operating system: a bootc image or a Bottlerocket version.'
+                    description: 'One build of an operating system: a bootc image, a Bottlerocket version or a kernel.'
                     type: object
                     properties:
                       image:
@@ -3208,7 +3247,7 @@ spec:
                           type: string
                           maxLength: 320
                       version:
-                        description: A Bottlerocket version, without a leading `v`.
+                        description: A Bottlerocket version, without a leading `v`, or a kernel as `uname -r` prints it.
                         type: string
                         maxLength: 320
                   filesDigest:
@@ -3219,7 +3258,7 @@ spec:
                     description: This boot began with the files of an update that failed. Only another reboot ends their effect.
                     type: boolean
                   staged:
-                    description: 'One build of an operating system: a bootc image or a Bottlerocket version.'
+                    description: 'One build of an operating system: a bootc image, a Bottlerocket version or a kernel.'
                     type: object
                     properties:
                       image:
@@ -3237,7 +3276,7 @@ spec:
                           type: string
                           maxLength: 320
                       version:
-                        description: A Bottlerocket version, without a leading `v`.
+                        description: A Bottlerocket version, without a leading `v`, or a kernel as `uname -r` prints it.
                         type: string
                         maxLength: 320
                   staging:
@@ -3262,6 +3301,53 @@ spec:
                     description: Who holds a systemd inhibitor that blocks a shutdown, and why.
                     type: string
                     maxLength: 1024
+                  packages:
+                    description: What the agent of such a host has read. Set on the hosts of a `packages` pool.
+                    type: object
+                    required:
+                    - rebootNeeded
+                    properties:
+                      rebootNeeded:
+                        type: string
+                        enum:
+                        - 'No'
+                        - Unknown
+                        - 'Yes'
+                      signal:
+                        description: Which file or command gave the answer, and if that is Unknown, why.
+                        type: string
+                        maxLength: 1024
+                      neverCleared:
+                        description: It is Yes, and nothing shows that the request is newer than this boot.
+                        type: boolean
+                      packages:
+                        description: The packages that asked for the reboot, where the host says so.
+                        type: array
+                        maxItems: 32
+                        items:
+                          type: string
+                          maxLength: 320
+                      morePackages:
+                        type: integer
+                        format: int64
+                        minimum: 0
+                        maximum: 2147483647
+                      nextKernel:
+                        description: The kernel that a reboot would start, as `uname -r` would print it. Empty if the agent cannot tell.
+                        type: string
+                        maxLength: 320
+                      manager:
+                        description: The package manager. The host is rebooted only while it is Idle.
+                        type: string
+                        enum:
+                        - Idle
+                        - Interrupted
+                        - Running
+                        - Unknown
+                      managerDetail:
+                        description: 'Unless it is Idle: what shows that, and what would end it.'
+                        type: string
+                        maxLength: 1024
                   claim:
                     description: The latest grant that the agent took. It stays until the next claim.
                     type: object
@@ -3445,7 +3531,7 @@ spec:
                     type: string
                     maxLength: 512
                   release:
-                    description: 'One build of an operating system: a bootc image or a Bottlerocket version.'
+                    description: 'One build of an operating system: a bootc image, a Bottlerocket version or a kernel.'
                     type: object
                     properties:
                       image:
@@ -3463,7 +3549,7 @@ spec:
                           type: string
                           maxLength: 320
                       version:
-                        description: A Bottlerocket version, without a leading `v`.
+                        description: A Bottlerocket version, without a leading `v`, or a kernel as `uname -r` prints it.
                         type: string
                         maxLength: 320
                   files:
@@ -3667,7 +3753,7 @@ spec:
                     type: array
                     maxItems: 20
                     items:
-                      description: 'One build of an operating system: a bootc image or a Bottlerocket version.'
+                      description: 'One build of an operating system: a bootc image, a Bottlerocket version or a kernel.'
                       type: object
                       properties:
                         image:
@@ -3685,7 +3771,7 @@ spec:
                             type: string
                             maxLength: 320
                         version:
-                          description: A Bottlerocket version, without a leading `v`.
+                          description: A Bottlerocket version, without a leading `v`, or a kernel as `uname -r` prints it.
                           type: string
                           maxLength: 320
               deletion:
@@ -3794,7 +3880,7 @@ spec:
                       type: string
                       maxLength: 512
                     release:
-                      description: 'One build of an operating system: a bootc image or a Bottlerocket version.'
+                      description: 'One build of an operating system: a bootc image, a Bottlerocket version or a kernel.'
                       type: object
                       properties:
                         image:
@@ -3812,7 +3898,7 @@ spec:
                             type: string
                             maxLength: 320
                         version:
-                          description: A Bottlerocket version, without a leading `v`.
+                          description: A Bottlerocket version, without a leading `v`, or a kernel as `uname -r` prints it.
                           type: string
                           maxLength: 320
                     since:
@@ -3844,7 +3930,7 @@ spec:
                       type: string
                       maxLength: 512
                     release:
-                      description: 'One build of an operating system: a bootc image or a Bottlerocket version.'
+                      description: 'One build of an operating system: a bootc image, a Bottlerocket version or a kernel.'
                       type: object
                       properties:
                         image:
@@ -3862,7 +3948,7 @@ spec:
                             type: string
                             maxLength: 320
                         version:
-                          description: A Bottlerocket version, without a leading `v`.
+                          description: A Bottlerocket version, without a leading `v`, or a kernel as `uname -r` prints it.
                           type: string
                           maxLength: 320
                     since:
@@ -5225,8 +5311,8 @@ spec:
       tolerations:
         - operator: Exists
       hostPID: true
-      # bootc needs the host's resolver and routes, and an image that breaks the pod network must not
-      # silence the agent that can roll it back. It opens no port.
+      # bootc needs the host's resolver and routes, and an image or a kernel that breaks the pod network
+      # must not silence the agent. It opens no port.
       hostNetwork: true
       containers:
         - name: agent
@@ -5357,6 +5443,80 @@ spec:
           hostPath:
             path: /var/lib/haulout
             type: DirectoryOrCreate
+---
+# Source: haulout/templates/agents.yaml
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: haulout-agent-packages
+  namespace: "haulout-system"
+  labels:
+    app.kubernetes.io/name: haulout
+    app.kubernetes.io/component: agent-packages
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: haulout
+      app.kubernetes.io/component: agent-packages
+  updateStrategy:
+    rollingUpdate:
+      maxUnavailable: 25%
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: haulout
+        app.kubernetes.io/component: agent-packages
+        app.kubernetes.io/version: "0.1.0"
+    spec:
+      serviceAccountName: haulout-agent
+      priorityClassName: "system-node-critical"
+      imagePullSecrets: []
+      nodeSelector:
+        haulout.dev/managed: packages
+      tolerations:
+        - operator: Exists
+      hostPID: true
+      # bootc needs the host's resolver and routes, and an image or a kernel that breaks the pod network
+      # must not silence the agent. It opens no port.
+      hostNetwork: true
+      containers:
+        - name: agent
+          image: "localhost/haulout:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args:
+            - agent
+            - --driver=packages
+            - --namespace=haulout-system
+            - --node-name=$(NODE_NAME)
+            - --host-root=/host
+            - --enter-host
+          env:
+            - name: NODE_NAME
+              valueFrom:
+                fieldRef:
+                  fieldPath: spec.nodeName
+          resources:
+            limits:
+              memory: 256Mi
+            requests:
+              cpu: 10m
+              memory: 64Mi
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            runAsUser: 0
+            runAsGroup: 0
+            readOnlyRootFilesystem: true
+            privileged: true
+          volumeMounts:
+            - name: host
+              mountPath: /host
+              mountPropagation: HostToContainer
+      volumes:
+        - name: host
+          hostPath:
+            path: /
+            type: Directory
 
 ---
 # Source: haulout/templates/controller.yaml

@@ -65,7 +65,7 @@ controller:
 
 agent:
   # One DaemonSet each. It runs only on the nodes of pools with that driver.
-  drivers: [bootc, bottlerocket]
+  drivers: [bootc, bottlerocket, packages]
   priorityClassName: system-node-critical
   resources:
     requests:

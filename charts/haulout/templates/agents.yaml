@@ -1,6 +1,7 @@
 {{- if .Values.controller.enabled }}
 {{- range $driver := .Values.agent.drivers }}
 {{- $component := print "agent-" $driver }}
+{{- $entersHost := ne $driver "bottlerocket" }}
 ---
 apiVersion: apps/v1
 kind: DaemonSet
@@ -28,10 +29,10 @@ spec:
         haulout.dev/managed: {{ $driver }}
       tolerations:
         - operator: Exists
-      {{- if eq $driver "bootc" }}
+      {{- if $entersHost }}
       hostPID: true
-      # bootc needs the host's resolver and routes, and an image that breaks the pod network must not
-      # silence the agent that can roll it back. It opens no port.
+      # bootc needs the host's resolver and routes, and an image or a kernel that breaks the pod network
+      # must not silence the agent. It opens no port.
       hostNetwork: true
       {{- end }}
       containers:
@@ -43,7 +44,7 @@ spec:
             - --namespace={{ $.Release.Namespace }}
             - --node-name=$(NODE_NAME)
             - --host-root=/host
-            {{- if eq $driver "bootc" }}
+            {{- if $entersHost }}
             - --enter-host
             {{- end }}
           env:
@@ -58,7 +59,7 @@ spec:
             runAsUser: 0
             runAsGroup: 0
             readOnlyRootFilesystem: true
-      {{- if eq $driver "bootc" }}
+      {{- if $entersHost }}
             privileged: true
           volumeMounts:
             - name: host

@@ -3,7 +3,11 @@
 EXAMPLES: dict[str, tuple[str, ...]] = {
     "": ("haulout demo", "haulout status --watch", "haulout explain node-7", "haulout plan --help"),
     "demo": ("haulout demo", "haulout demo bad-image"),
-    "sandbox": ("haulout sandbox", "haulout sandbox --bottlerocket-hosts 3"),
+    "sandbox": (
+        "haulout sandbox",
+        "haulout sandbox --bottlerocket-hosts 3",
+        "haulout sandbox --package-hosts 4",
+    ),
     "status": ("haulout status", "haulout status workers --watch", "haulout status --all-contexts"),
     "wait": ("haulout wait workers --timeout 2h",),
     "hosts": ("haulout hosts", "haulout hosts --release sha256:e22dd1b2c29d --all-contexts"),

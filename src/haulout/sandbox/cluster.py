@@ -20,7 +20,9 @@ from haulout.sandbox.control_plane import ControlPlane
 from haulout.sandbox.errors import SandboxError
 from haulout.sandbox.hosts.bootc import BootcMachine, Generation
 from haulout.sandbox.hosts.bottlerocket import BottlerocketMachine, Update
+from haulout.sandbox.hosts.distributions import Distribution
 from haulout.sandbox.hosts.machine import Fate, Machine, Timing
+from haulout.sandbox.hosts.packages import PackageMachine
 from haulout.sandbox.hosts.served import serve
 from haulout.sandbox.kubelet import Kubelet, kubelet
 from haulout.sandbox.node import SimulatedNode
@@ -92,7 +94,7 @@ class Sandbox:
         objects = [
             namespace,
             *rbac.manifests(names.DEFAULT_NAMESPACE),
-            *map(manifests.agents, ("bootc", "bottlerocket")),
+            *map(manifests.agents, ("bootc", "bottlerocket", "packages")),
         ]
         await asyncio.to_thread(self.plane.apply, *objects)
         self.kubelet.tasks.spawn(reflect(self.api, HostPool, self.pools, self._pools_changed))
@@ -103,14 +105,18 @@ class Sandbox:
         count: int,
         *,
         bottlerocket: bool = False,
+        distribution: Distribution | None = None,
         generation: Generation = Generation.BOOTC_1_16,
     ) -> list[str]:
-        """Nodes labelled `pool`, dealt out over the zones. Every fourth bootc host is arm64."""
+        """Nodes labelled `pool`, dealt out over the zones. Every fourth bootc host is arm64.
+
+        With a `distribution` they are package hosts.
+        """
         for index in range(len(self.machines), len(self.machines) + count):
             name = f"node-{index + 1:02}"
             root = self.supervisor.folder / "hosts" / name
             root.mkdir(parents=True)
-            architecture = "arm64" if index % 4 == 3 and not bottlerocket else "amd64"
+            architecture = "arm64" if index % 4 == 3 and not (bottlerocket or distribution) else "amd64"
             machine: Machine
             if bottlerocket:
                 machine = BottlerocketMachine(
@@ -121,6 +127,11 @@ class Sandbox:
                     files=HostRoot(root),
                     timing=TIMING,
                 )
+            elif distribution:
+                machine = PackageMachine(
+                    name, time.monotonic, distribution=distribution, files=HostRoot(root), timing=TIMING
+                )
+                self._stack.callback(machine.release_lock)
             else:
                 machine = BootcMachine(
                     name,
@@ -172,7 +183,7 @@ class Sandbox:
 
     async def create_pool(self, name: str, **spec: object) -> None:
         """It follows the sandbox's tag, unless `spec` names another image or driver."""
-        if not spec.keys() & {"bootc", "bottlerocket", "external"}:
+        if not spec.keys() & {"bootc", "bottlerocket", "packages", "external"}:
             spec["bootc"] = {"image": self.image}
         created = await self.api.create_manifest(manifests.pool(name, spec))
         self.witness.pools[name] = msgspec.convert(created, HostPool)

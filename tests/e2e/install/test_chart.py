@@ -75,6 +75,7 @@ def test_every_containers_arguments_parse(render, tmp_path):
         "controller": ("elsewhere", None),
         "agent-bootc": ("elsewhere", True),
         "agent-bottlerocket": ("elsewhere", False),
+        "agent-packages": ("elsewhere", True),
         "relay": (NAMESPACE, None),
     }
 
@@ -91,12 +92,13 @@ def test_the_notification_urls_are_a_mounted_file_that_may_be_missing(render):
 
 def test_agents_go_to_their_drivers_nodes_whatever_the_taints(render):
     specs = pod_specs(render())
-    for driver in ("bootc", "bottlerocket"):
+    for driver in ("bootc", "bottlerocket", "packages"):
         spec = specs[f"agent-{driver}"]
         assert spec["nodeSelector"] == {names.MANAGED_LABEL: driver}
         assert spec["tolerations"] == [{"operator": "Exists"}]
-        assert spec.get("hostNetwork", False) == (driver == "bootc")
-        assert spec["containers"][0]["securityContext"].get("privileged", False) == (driver == "bootc")
+        enters_host = driver != "bottlerocket"
+        assert spec.get("hostNetwork", False) == spec.get("hostPID", False) == enters_host
+        assert spec["containers"][0]["securityContext"].get("privileged", False) == enters_host
 
 
 def test_the_chart_and_the_sandbox_have_the_same_roles(render):

@@ -18,8 +18,9 @@ from haulout.api.release import Release, files_digest
 from haulout.api.state import HostRevision, OwnerInputs, RevisionSpec
 from haulout.sandbox.hosts.bootc import BootcMachine, Generation
 from haulout.sandbox.hosts.bottlerocket import BottlerocketMachine, Update
+from haulout.sandbox.hosts.distributions import Distribution
 from haulout.sandbox.hosts.machine import Fate
-from haulout.sandbox.hosts.packages import Distribution, PackageMachine
+from haulout.sandbox.hosts.packages import PackageMachine
 from tests.support.catalog import Catalog
 from tests.support.direct import DirectCommands, DirectHttp
 from tests.support.memory_api import MemoryApi

@@ -1,14 +1,16 @@
 """What holds for every driver, and for every generation of bootc."""
 
-from itertools import groupby
+from itertools import count, groupby
 
 import pytest
 
 from haulout.api.host import ErrorReason, ManagedHost
 from haulout.sandbox.hosts.machine import Fate, Timing, Why
-from tests.unit.agent.rig import EPOCH, KINDS, NODE, Rig, managed_host, started
+from tests.unit.agent.rig import EPOCH, KINDS, NODE, PACKAGE_KINDS, Killed, Rig, managed_host, started
 
 every_kind = pytest.mark.parametrize("kind", KINDS)
+every_host = pytest.mark.parametrize("kind", [*KINDS, *PACKAGE_KINDS])
+"""Also those that Haulout only reboots."""
 
 
 @every_kind
@@ -277,7 +279,7 @@ def test_a_host_that_is_leaving_claims_nothing(kind):
     assert rig.machine.next_release == rig.installed.id
 
 
-@every_kind
+@every_host
 def test_a_host_is_reported_as_soon_as_it_has_an_object(kind):
     rig = Rig(kind)
     rig.api.remove(ManagedHost, NODE)
@@ -287,3 +289,71 @@ def test_a_host_is_reported_as_soon_as_it_has_an_object(kind):
     assert rig.report.boot == rig.machine.boot
     assert rig.installed.matches(rig.report.booted)
     assert bool(rig.report.booted.version) != rig.bootc
+
+
+@every_host
+def test_a_plain_grant_is_one_reboot(kind):
+    rig = started(kind, timing=Timing(shutdown=100))
+    grant = rig.reboot()
+    rig.run(700)
+    assert (rig.machine.requests, rig.machine.release) == ([grant.boot], rig.installed.id)
+    assert (rig.report.claim.grant, rig.report.claim.boots_since, rig.report.error) == (grant.id, 1, None)
+
+
+@every_host
+def test_an_idle_host_is_not_written_about(kind):
+    rig = started(kind)
+    rig.run(200)
+    rig.kill()
+    rig.run(400)
+    assert rig.reports == []
+
+
+@every_host
+@pytest.mark.parametrize("flaw", [{"boot": "an-earlier-boot"}, {"host_uid": "from-a-backup"}])
+def test_a_plain_grant_for_something_else_is_not_claimed(kind, flaw):
+    rig = started(kind)
+    rig.grant(**flaw)
+    rig.run(120)
+    assert (rig.report.claim, rig.machine.requests) == (None, [])
+
+
+@every_host
+@pytest.mark.parametrize("trap", ["refuses_reboots", "ignores_reboots"])
+def test_a_plain_reboot_that_does_not_happen_is_renounced(kind, trap):
+    rig = started(kind)
+    setattr(rig.machine, trap, True)
+    rig.grant()
+    rig.until(lambda: rig.report.claim and rig.report.claim.renounced)
+    assert rig.report.claim.reboot_ignored == (trap == "ignores_reboots")
+    setattr(rig.machine, trap, False)
+    rig.run(120)
+    assert len(rig.machine.boots) == 1
+    rig.reboot()
+
+
+@every_host
+def test_an_idle_host_is_released(kind):
+    rig = started(kind)
+    rig.release()
+    assert (rig.report.error, rig.machine.requests) == (None, [])
+
+
+@pytest.mark.parametrize("kind", ["BOOTC_1_16", "DEBIAN", "DNF5"])
+def test_an_agent_killed_at_any_point_of_a_plain_reboot_asks_once(kind):
+    for point in count():
+        rig, moments = started(kind), count()
+
+        def tap(*_, point=point, moments=moments):
+            if next(moments) == point:
+                raise Killed
+
+        rig.tap = tap
+        grant = rig.reboot()
+        passed = next(moments)
+        rig.tap = lambda *_: None
+        rig.run(60)
+        assert rig.machine.requests == [grant.boot]
+        if passed <= point:
+            break
+    assert point > 10

@@ -343,6 +343,30 @@ def test_a_host_that_something_else_reboots_is_refused_until_that_ends(kind, swi
     assert runs_of(rig, "apt-config") <= 3
 
 
+@pytest.mark.parametrize(
+    ("files", "refused"),
+    [
+        ({"/etc/dnf/automatic.conf": "[commands]\n# reboot = when-needed\nreboot_command = x %s\n"}, False),
+        ({"/etc/dnf/automatic.conf": "[commands]\nreboot=when-changed\n"}, True),
+        ({"/etc/dnf/automatic.conf": "reboot = never\n"}, True),
+        ({"/etc/dnf/dnf5-plugins/automatic.conf": "[commands]\nreboot = when-needed\n"}, True),
+        (
+            {
+                "/usr/share/dnf5/dnf5-plugins/automatic.conf": "[commands]\nreboot = when-needed\n",
+                "/etc/dnf/automatic.conf": "[commands]\nreboot = never\n",
+            },
+            False,
+        ),
+    ],
+)
+def test_the_settings_of_dnf_automatic(files, refused):
+    rig = started("DNF5")
+    for path, text in files.items():
+        put(rig, path, text)
+    rig.run(35)
+    assert (rig.report.error is not None) == refused
+
+
 def test_locksmithd_is_refused():
     rig = started("DEBIAN")
     rig.machine.active_units.add("locksmithd.service")

@@ -56,9 +56,6 @@ def agent_command(
         from haulout.agent.agent import Agent, Pace
         from haulout.agent.channels import DeadSocket, Subprocesses, UnixHttp
         from haulout.agent.drivers.base import Driver
-        from haulout.agent.drivers.bootc import BootcDriver
-        from haulout.agent.drivers.bottlerocket import BottlerocketDriver
-        from haulout.agent.drivers.packages import PackagesDriver
         from haulout.agent.filesystem import HostRoot
         from haulout.kube.client import connect
 
@@ -66,12 +63,19 @@ def agent_command(
         disk, wake = HostRoot(host_root), asyncio.Event()
         commands = Subprocesses(os.environ, wake.set, enter_host=enter_host)
         host_driver: Driver
+        # Only one driver is loaded, to save memory on every node.
         match driver:
             case DriverName.BOOTC:
+                from haulout.agent.drivers.bootc import BootcDriver
+
                 host_driver = BootcDriver(commands, disk)
             case DriverName.BOTTLEROCKET:
+                from haulout.agent.drivers.bottlerocket import BottlerocketDriver
+
                 host_driver = BottlerocketDriver(UnixHttp(host_root / "run/api.sock"), disk, time.monotonic)
             case DriverName.PACKAGES:
+                from haulout.agent.drivers.packages import PackagesDriver
+
                 host_driver = PackagesDriver(commands, disk, time.monotonic)
             case _:
                 assert_never(driver)

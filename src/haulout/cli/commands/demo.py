@@ -19,6 +19,7 @@ from haulout.cli.output import Columns, Log, console, fail, indent, show, text, 
 from haulout.cli.views.board import Board
 from haulout.kube.interface import Listing
 from haulout.sandbox.errors import SandboxError
+from haulout.sandbox.hosts.distributions import Distribution
 
 if TYPE_CHECKING:
     from haulout.sandbox.cluster import Sandbox
@@ -75,6 +76,12 @@ def sandbox_command(
     bottlerocket_hosts: Annotated[
         int, typer.Option(min=0, max=12, help="Add this many Bottlerocket hosts, labelled pool=bottlerocket.")
     ] = 0,
+    package_hosts: Annotated[
+        int, typer.Option(min=0, max=12, help="Add this many package hosts, labelled pool=packages.")
+    ] = 0,
+    distribution: Annotated[
+        Distribution, typer.Option(help="What the package hosts run.")
+    ] = Distribution.DEBIAN,
 ) -> None:
     """Run the demo's cluster until interrupted, to try your own manifests with kubectl."""
 
@@ -84,9 +91,10 @@ def sandbox_command(
 
         await sandbox.add_hosts(POOL, HOSTS)
         await sandbox.add_hosts("bottlerocket", bottlerocket_hosts, bottlerocket=True)
+        with_packages = await sandbox.add_hosts("packages", package_hosts, distribution=distribution)
         await sandbox.begin()
         obey_annotations(sandbox, show)
-        _invite(sandbox, POOL)
+        _invite(sandbox, POOL, with_packages)
         # A crash leaves the rest running, and the logs there to read.
         try:
             while True:
@@ -153,7 +161,7 @@ def _view(sandbox: "Sandbox") -> Iterator["Say"]:
     sandbox.pool_listeners.remove(draw)
 
 
-def _invite(sandbox: "Sandbox", pool: str) -> None:
+def _invite(sandbox: "Sandbox", pool: str, package_hosts: list[str]) -> None:
     from haulout.sandbox import controls, manifests
     from haulout.sandbox.binaries import binary
     from haulout.sandbox.hosts.machine import Fate
@@ -197,5 +205,22 @@ def _invite(sandbox: "Sandbox", pool: str) -> None:
         f"Rehearse a failure with `kubectl annotate node node-03 {controls.ANNOTATION}=ACTION`:",
         indent(actions),
         "",
-        f"Logs are in {sandbox.supervisor.logs}. Ctrl-C removes everything.",
     )
+    if package_hosts:
+        _invite_to_packages(sandbox)
+    show(f"Logs are in {sandbox.supervisor.logs}. Ctrl-C removes everything.")
+
+
+def _invite_to_packages(sandbox: "Sandbox") -> None:
+    from haulout.sandbox import controls, manifests
+
+    example = sandbox.supervisor.folder / "packages.yaml"
+    pool = manifests.pool("packages", {"packages": {}, "disruption": {"rebootTimeoutSeconds": 30}})
+    example.write_text(yaml.safe_dump(pool, sort_keys=False))
+    show("Put the package hosts in a pool, and give them a new kernel:", "")
+    print(f"  kubectl apply -f {shlex.quote(str(example))}")
+    print(f"  kubectl annotate node -l {manifests.POOL_LABEL}=packages {controls.ANNOTATION}=install-kernel")
+    actions = Columns()
+    for action in controls.PACKAGE_ACTIONS.items():
+        actions.add(*action)
+    show("", "Their actions:", indent(actions), "")

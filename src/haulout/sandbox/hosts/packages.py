@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack
-from enum import StrEnum
 
 from haulout.agent.drivers.packages.boot_entries import version_key
 from haulout.agent.filesystem import Entry, FileSystem, resolve
 from haulout.agent.ports import Clock, Completed
 from haulout.sandbox.hosts import grub
+from haulout.sandbox.hosts.distributions import Distribution
 from haulout.sandbox.hosts.machine import Fate, Timing, Why
 from haulout.sandbox.hosts.memory import locked
 from haulout.sandbox.hosts.systemd import SystemdMachine
@@ -18,16 +18,6 @@ _MANAGER_PID, _KURED_PID = 4100, 4200
 
 Program = Callable[[list[str]], Completed | None]
 """Takes the arguments. None if it hangs."""
-
-
-class Distribution(StrEnum):
-    DEBIAN = "debian"
-    """With unattended-upgrades, whose hook writes the flag for a kernel."""
-    BARE_DEBIAN = "bare-debian"
-    """Nothing writes the flag."""
-    DNF4 = "dnf4"
-    DNF5 = "dnf5"
-    SUSE = "suse"
 
 
 _OS_RELEASE = {

@@ -7,7 +7,9 @@ from dataclasses import dataclass, field
 from haulout.agent.drivers.packages.boot_entries import read_entries, version_key
 from haulout.agent.drivers.packages.host_files import HostFiles
 
-_DIRECTORIES = ("/boot/grub", "/boot/grub2", "/boot/efi/EFI/redhat", "/boot/efi/EFI/centos")
+_DIRECTORIES = ("/boot/grub", "/boot/grub2")
+_EFI = "/boot/efi/EFI"
+"""RHEL 8 keeps the script in its vendor's directory there."""
 _DEFAULT = re.compile(r"\s*(?:set\s+)?default=(.*)")
 _VARIABLE = re.compile(r"\$\{?(\w+)\}?")
 _LINUX = ("linux", "linuxefi", "linux16", "$linux")
@@ -26,7 +28,8 @@ class _Item:
 
 def default_image(files: HostFiles) -> str:
     """The kernel's path as GRUB spells it. Empty if the script does not make that plain."""
-    directory = next((each for each in _DIRECTORIES if files.exists(f"{each}/grub.cfg")), None)
+    directories = (*_DIRECTORIES, *(f"{_EFI}/{vendor}" for vendor in files.names(_EFI)))
+    directory = next((each for each in directories if files.exists(f"{each}/grub.cfg")), None)
     if directory is None:
         return ""
     lines = f"{files.text(f'{directory}/grub.cfg')}\n{files.text(f'{directory}/custom.cfg')}".splitlines()

@@ -64,7 +64,7 @@ class HostFiles:
 
     def program_of(self, pid: str) -> str:
         """Empty if there is no such process."""
-        with suppress(ProcessLookupError):  # It ended in the middle of the read.
+        with suppress(ProcessLookupError):  # It may end in the middle of the read.
             if entry := self._disk.read(f"/proc/{pid}/comm"):
                 return entry.data.decode(errors="replace").strip()
         return ""

@@ -8,7 +8,10 @@ from haulout.agent.drivers.packages.host_files import HostFiles
 from haulout.agent.failures import HostFailure
 
 _RUNNING = "/proc/sys/kernel/osrelease"
-_IMAGE = re.compile(r"(?:vmlinu[xz]|[Ii]mage)-(\d+\.\d[\w.+~^-]{0,200})", re.ASCII)
+_IMAGE = re.compile(
+    r"(?!.*\.(?:old|bak|sig|dpkg-\w+)$)(?:vmlinu[xz]|[Ii]mage)-(\d+\.\d[\w.+~^-]{0,200}?)(?:\.efi\.signed)?",
+    re.ASCII,
+)
 _SNAPSHOTS = "/usr/sbin/transactional-update"
 """The next boot reads the boot menu of another snapshot."""
 

@@ -90,8 +90,10 @@ class Rebooters:
         if _LOCKSMITH in running:
             return f"locksmithd {_UNDRAINED}: run `systemctl mask --now {_LOCKSMITH}`"
         if _TRANSACTIONAL in running:
-            config = self._files.variables(f"/usr{_TRANSACTIONAL_CONFIG}", _TRANSACTIONAL_CONFIG)
-            if config.get("REBOOT_METHOD") not in ("none", "kured"):
+            vendor = f"/usr{_TRANSACTIONAL_CONFIG}"
+            snippets = (f"{vendor}.d/{name}" for name in self._files.names(f"{vendor}.d"))
+            config = self._files.variables(vendor, *snippets, _TRANSACTIONAL_CONFIG)
+            if config.get("REBOOT_METHOD") not in ("none", "kured", "notify"):
                 return (
                     "transactional-update reboots the host, by itself or through rebootmgr, without a drain: "
                     f"set REBOOT_METHOD=none in {_TRANSACTIONAL_CONFIG}"

@@ -5,8 +5,9 @@ import re
 from haulout.agent.drivers.packages.queries import SCRIPT
 from haulout.agent.filesystem import Entry
 from haulout.agent.ports import NOT_FOUND, Completed
+from haulout.sandbox.hosts.distributions import Distribution
 from haulout.sandbox.hosts.memory import read_tree
-from haulout.sandbox.hosts.packages import Distribution, PackageMachine
+from haulout.sandbox.hosts.packages import PackageMachine
 from haulout.sandbox.hosts.programs.manager import Manager
 
 
