@@ -271,6 +271,11 @@ spec:
                         description: An absolute path on the host. A reboot is needed while it exists.
                         type: string
                         maxLength: 512
+                        x-kubernetes-validations:
+                        - rule: self == '' || self.startsWith('/')
+                          message: must be an absolute path
+                        - rule: self.matches(r'^[\pL\pM\pN\pP\pS ]*$')
+                          message: must not contain a control character
                       command:
                         description: A program and its arguments, run as root on the host with no shell. Exit code 0 means that a reboot is needed, and 1 that none is. Anything else is an error.
                         type: array
@@ -278,6 +283,12 @@ spec:
                         items:
                           type: string
                           maxLength: 4096
+                        x-kubernetes-validations:
+                        - rule: size(self) == 0 || self[0] != ''
+                          message: must begin with a program
+                    x-kubernetes-validations:
+                    - rule: (has(self.path) && self.path != '') != (has(self.command) && size(self.command) > 0)
+                      message: set exactly one of path and command
               external:
                 description: 'Nodes that something else updates: no agent and no rollouts, only repairs.'
                 type: object
@@ -750,7 +761,7 @@ spec:
                 maximum: 2147483647
                 default: 0
               updatedCount:
-                description: Hosts that are verified on the target.
+                description: Hosts that are verified on the target. In a `packages` pool, those that need no reboot.
                 type: integer
                 format: int64
                 minimum: 0
@@ -820,6 +831,55 @@ spec:
                     message:
                       type: string
                       maxLength: 4096
+              rebootsNeeded:
+                description: The hosts of a `packages` pool that ask for a reboot.
+                type: object
+                properties:
+                  count:
+                    type: integer
+                    format: int64
+                    minimum: 0
+                    maximum: 2147483647
+                  unknownCount:
+                    description: How many other hosts cannot tell, or have not reported.
+                    type: integer
+                    format: int64
+                    minimum: 0
+                    maximum: 2147483647
+                  hosts:
+                    description: The 20 that have waited longest, in that order.
+                    type: array
+                    maxItems: 20
+                    items:
+                      type: object
+                      required:
+                      - name
+                      - since
+                      properties:
+                        name:
+                          type: string
+                          minLength: 1
+                          maxLength: 253
+                        since:
+                          type: string
+                          format: date-time
+                          maxLength: 35
+                          pattern: ^[1-9]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                        kernel:
+                          description: The kernel that it would boot, if that is known and is not the one that it runs.
+                          type: string
+                          maxLength: 320
+                        packages:
+                          type: array
+                          maxItems: 5
+                          items:
+                            type: string
+                            maxLength: 320
+                        morePackages:
+                          type: integer
+                          format: int64
+                          minimum: 0
+                          maximum: 2147483647
               pending:
                 description: A rollout that waits for the owner.
                 type: object
@@ -2076,12 +2136,12 @@ spec:
                 - rule: self.matches(r'^(sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128})$')
                   message: 'must be a whole digest: sha256: and 64 lower-case hex digits'
               version:
-                description: A Bottlerocket version.
+                description: A Bottlerocket version, or a kernel as `uname -r` prints it.
                 type: string
                 maxLength: 320
                 x-kubernetes-validations:
-                - rule: self.matches(r'^[0-9]+\.[0-9]+\.[0-9]+(-[0-9A-Za-z.-]+)?$')
-                  message: must be a version such as 1.20.3, without a leading v
+                - rule: self.matches(r'^([0-9]+\.[0-9]+\.[0-9]+(-[0-9A-Za-z.-]+)?|([3-9]|[1-9][0-9]+)\.[0-9][0-9A-Za-z._+~^-]{0,61})$')
+                  message: must be a version such as 1.20.3, without a leading v, or a kernel as `uname -r` prints it
               revision:
                 description: 'A HostRevision: its release together with its files.'
                 type: string
@@ -2122,6 +2182,7 @@ spec:
                       - Rollback
                       - Maintenance
                       - Update
+                      - PackageUpdate
                       - Reboot
                     result:
                       type: string
@@ -2164,6 +2225,10 @@ spec:
                     explanation:
                       type: string
                       maxLength: 1024
+                    unknownKernel:
+                      description: Nobody knows which kernel this package update tried.
+                      type: boolean
+                      default: false
                     duringRemoval:
                       description: Its Node was deleted, or was being removed.
                       type: boolean
@@ -2370,6 +2435,44 @@ spec:
                     items:
                       type: string
                       maxLength: 4096
+              asking:
+                description: A host's request for a reboot, from when the controller first saw it until the signal is gone.
+                type: object
+                required:
+                - since
+                - serial
+                - boot
+                properties:
+                  since:
+                    type: string
+                    format: date-time
+                    maxLength: 35
+                    pattern: ^[1-9]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                  serial:
+                    description: The pool's latest serial at that moment.
+                    type: integer
+                    format: int64
+                    minimum: 0
+                    maximum: 9007199254740991
+                  boot:
+                    type: string
+                    maxLength: 320
+                  kernel:
+                    description: The host's next kernel. Once the request has had its reboot, the one that it had then.
+                    type: string
+                    maxLength: 320
+                  answered:
+                    description: It has had its reboot, and gets no other.
+                    type: boolean
+                  retried:
+                    description: The host fell back and no longer asks by itself, but someone has asked for another try.
+                    type: boolean
+              quickRequests:
+                description: How often in a row it has asked again, with no new kernel, soon after a package update.
+                type: integer
+                format: int64
+                minimum: 0
+                maximum: 2147483647
               desired:
                 description: What the agent is to stage. It disarms whatever else it staged.
                 type: object
@@ -2453,6 +2556,7 @@ spec:
                     - Rollback
                     - Maintenance
                     - Update
+                    - PackageUpdate
                     - Reboot
                   step:
                     type: string
@@ -2481,7 +2585,7 @@ spec:
                     type: string
                     maxLength: 320
                   goal:
-                    description: A release and a set of files. Unset for a reboot, a repair or maintenance.
+                    description: A release and a set of files. Unset for a reboot, a repair or maintenance, and for a package update with no known new kernel.
                     type: object
                     required:
                     - release
@@ -2514,6 +2618,19 @@ spec:
                         maxLength: 320
                       revision:
                         description: The HostRevision that holds the files. Empty for what a host ran when it joined.
+                        type: string
+                        maxLength: 320
+                  kernels:
+                    description: The kernels before and after the reboot of a package host. Set for a package update.
+                    type: object
+                    required:
+                    - running
+                    properties:
+                      running:
+                        type: string
+                        maxLength: 320
+                      next:
+                        description: Empty if the agent cannot tell.
                         type: string
                         maxLength: 320
                   grantedAt:
@@ -2780,6 +2897,7 @@ spec:
                     - Rollback
                     - Maintenance
                     - Update
+                    - PackageUpdate
                     - Reboot
                   result:
                     type: string
@@ -2822,6 +2940,9 @@ spec:
                   explanation:
                     type: string
                     maxLength: 1024
+                  unknownKernel:
+                    description: Nobody knows which kernel this package update tried.
+                    type: boolean
                   duringRemoval:
                     description: Its Node was deleted, or was being removed.
                     type: boolean
@@ -2857,6 +2978,7 @@ spec:
                     - Rollback
                     - Maintenance
                     - Update
+                    - PackageUpdate
                     - Reboot
                   result:
                     type: string
@@ -2899,6 +3021,9 @@ spec:
                   explanation:
                     type: string
                     maxLength: 1024
+                  unknownKernel:
+                    description: Nobody knows which kernel this package update tried.
+                    type: boolean
                   duringRemoval:
                     description: Its Node was deleted, or was being removed.
                     type: boolean
@@ -2947,6 +3072,7 @@ spec:
                     - Rollback
                     - Maintenance
                     - Update
+                    - PackageUpdate
                     - Reboot
                   healthySince:
                     type: string
@@ -4100,6 +4226,7 @@ spec:
                       - Rollback
                       - Maintenance
                       - Update
+                      - PackageUpdate
                       - Reboot
                     result:
                       type: string
@@ -4142,6 +4269,9 @@ spec:
                     explanation:
                       type: string
                       maxLength: 1024
+                    unknownKernel:
+                      description: Nobody knows which kernel this package update tried.
+                      type: boolean
                     duringRemoval:
                       description: Its Node was deleted, or was being removed.
                       type: boolean
@@ -4181,6 +4311,7 @@ spec:
                       - Rollback
                       - Maintenance
                       - Update
+                      - PackageUpdate
                       - Reboot
                     result:
                       type: string
@@ -4223,6 +4354,9 @@ spec:
                     explanation:
                       type: string
                       maxLength: 1024
+                    unknownKernel:
+                      description: Nobody knows which kernel this package update tried.
+                      type: boolean
                     duringRemoval:
                       description: Its Node was deleted, or was being removed.
                       type: boolean
