@@ -110,6 +110,12 @@ def test_an_image_by_another_name(name):
     assert next_of({"/boot/grub/grub.cfg": script, f"/boot/{name}": link}) == OLD
 
 
+def test_a_script_on_the_efi_partition():
+    assert (
+        next_of({"/boot/efi/EFI/BOOT/x.efi": "", "/boot/efi/EFI/rocky/grub.cfg": header("1>1") + MENU}) == OLD
+    )
+
+
 def entries(partition, new=f"m-{NEW}"):
     return {
         f"{partition}/loader/entries/{name}.conf": f"title Linux {kernel}\nversion {kernel}\n{image}\n"

@@ -2,14 +2,12 @@
 
 import re
 import shlex
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from haulout.agent.drivers.packages.boot_entries import read_entries, version_key
 from haulout.agent.drivers.packages.host_files import HostFiles
 
-_DIRECTORIES = ("/boot/grub", "/boot/grub2")
-_EFI = "/boot/efi/EFI"
-"""RHEL 8 keeps the script in its vendor's directory there."""
 _DEFAULT = re.compile(r"\s*(?:set\s+)?default=(.*)")
 _VARIABLE = re.compile(r"\$\{?(\w+)\}?")
 _LINUX = ("linux", "linuxefi", "linux16", "$linux")
@@ -28,8 +26,7 @@ class _Item:
 
 def default_image(files: HostFiles) -> str:
     """The kernel's path as GRUB spells it. Empty if the script does not make that plain."""
-    directories = (*_DIRECTORIES, *(f"{_EFI}/{vendor}" for vendor in files.names(_EFI)))
-    directory = next((each for each in directories if files.exists(f"{each}/grub.cfg")), None)
+    directory = next((each for each in _directories(files) if files.exists(f"{each}/grub.cfg")), None)
     if directory is None:
         return ""
     lines = f"{files.text(f'{directory}/grub.cfg')}\n{files.text(f'{directory}/custom.cfg')}".splitlines()
@@ -40,6 +37,12 @@ def default_image(files: HostFiles) -> str:
     except ValueError:
         return ""
     return next(iter(item.images)) if len(item.images) == 1 else ""
+
+
+def _directories(files: HostFiles) -> Iterator[str]:
+    yield from ("/boot/grub", "/boot/grub2")
+    # RHEL 8 keeps the script on the EFI partition. Looking there may mount it, so that comes last.
+    yield from (f"/boot/efi/EFI/{vendor}" for vendor in files.names("/boot/efi/EFI"))
 
 
 def _default(lines: list[str], environment: dict[str, str]) -> str:
