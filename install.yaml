@@ -5445,8 +5445,8 @@ spec:
       tolerations:
         - operator: Exists
       hostPID: true
-      # bootc needs the host's resolver and routes, and an image that breaks the pod network must not
-      # silence the agent that can roll it back. It opens no port.
+      # bootc needs the host's resolver and routes, and an image or a kernel that breaks the pod network
+      # must not silence the agent. It opens no port.
       hostNetwork: true
       containers:
         - name: agent
@@ -5577,6 +5577,80 @@ spec:
           hostPath:
             path: /var/lib/haulout
             type: DirectoryOrCreate
+---
+# Source: haulout/templates/agents.yaml
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: haulout-agent-packages
+  namespace: "haulout-system"
+  labels:
+    app.kubernetes.io/name: haulout
+    app.kubernetes.io/component: agent-packages
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: haulout
+      app.kubernetes.io/component: agent-packages
+  updateStrategy:
+    rollingUpdate:
+      maxUnavailable: 25%
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: haulout
+        app.kubernetes.io/component: agent-packages
+        app.kubernetes.io/version: "0.1.0"
+    spec:
+      serviceAccountName: haulout-agent
+      priorityClassName: "system-node-critical"
+      imagePullSecrets: []
+      nodeSelector:
+        haulout.dev/managed: packages
+      tolerations:
+        - operator: Exists
+      hostPID: true
+      # bootc needs the host's resolver and routes, and an image or a kernel that breaks the pod network
+      # must not silence the agent. It opens no port.
+      hostNetwork: true
+      containers:
+        - name: agent
+          image: "localhost/haulout:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args:
+            - agent
+            - --driver=packages
+            - --namespace=haulout-system
+            - --node-name=$(NODE_NAME)
+            - --host-root=/host
+            - --enter-host
+          env:
+            - name: NODE_NAME
+              valueFrom:
+                fieldRef:
+                  fieldPath: spec.nodeName
+          resources:
+            limits:
+              memory: 256Mi
+            requests:
+              cpu: 10m
+              memory: 64Mi
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            runAsUser: 0
+            runAsGroup: 0
+            readOnlyRootFilesystem: true
+            privileged: true
+          volumeMounts:
+            - name: host
+              mountPath: /host
+              mountPropagation: HostToContainer
+      volumes:
+        - name: host
+          hostPath:
+            path: /
+            type: Directory
 
 ---
 # Source: haulout/templates/controller.yaml
