@@ -724,6 +724,8 @@ spec:
               message: a pool cannot change between bootc, bottlerocket, packages and external; create another pool
             - rule: '!has(self.bootc) || !has(self.bootc.revertAfterSeconds) || self.bootc.revertAfterSeconds < self.disruption.rebootTimeoutSeconds'
               message: bootc.revertAfterSeconds must be below disruption.rebootTimeoutSeconds
+            - rule: '!has(self.packages) || self.crashTolerance.onTrip != ''Rollback'''
+              message: a packages pool has no rollback, so crashTolerance.onTrip must be Halt
             - rule: '!has(self.external) || !has(self.health) || self.health.repairs.exists(step, step.action == ''Template'')'
               message: an external pool has no agent to reboot its nodes, so health.repairs needs a Template step
           status:

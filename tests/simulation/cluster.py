@@ -78,6 +78,8 @@ def _spec(rng, driver, theme):
         "crashTolerance": maybe(0.4, onTrip="Rollback") | maybe(0.2, failureThreshold=1, sampleSize=1),
         "deletion": {"thresholdPercent": rng.choice((0, 50, 50, 100))},
     }
+    if driver == "packages":
+        spec["crashTolerance"].pop("onTrip", None)
     if driver == "bootc":
         spec |= maybe(0.2, bootc={"image": STABLE})
     if theme is ORDERLY:

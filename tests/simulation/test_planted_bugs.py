@@ -6,19 +6,21 @@ import inspect
 import pytest
 from msgspec.structs import replace
 
+from haulout.agent.drivers.packages import survival
 from haulout.plan import reconcile
 from haulout.plan.core import reasons
 from haulout.plan.core.result import Plan
 from haulout.plan.disruption import budget
 from haulout.plan.disruption.gates import health as health_gates
 from haulout.plan.disruption.gates import host, pool, repair, table
+from haulout.plan.disruption.gates import packages as package_gates
 from haulout.plan.drain import surge, verdicts
 from haulout.plan.model import node_marks as marks
 from haulout.plan.model.health_gates import readings
 from haulout.plan.model.maintenance import Maintenance
 from haulout.plan.pools import target
 from haulout.runtime.proof import Proof
-from tests.simulation import sweeps
+from tests.simulation import packages, sweeps
 from tests.simulation.admin import health
 from tests.simulation.promises import Breach
 from tests.simulation.scenarios.test_lost_inputs import silence, slow_drain
@@ -158,6 +160,34 @@ def test_a_grant_on_the_word_of_a_silent_watch_is_caught(world, monkeypatch):
     world.admin.quarantine(image)
     with pytest.raises(Breach, match="contained: w-1 is granted a reboot despite quarantine"):
         world.run(1500)
+
+
+def test_a_slot_in_a_package_managers_run_is_caught(world, monkeypatch):
+    without(monkeypatch, package_gates.manager_busy)
+    (node,) = world.settled_pool("w", 1, "packages")
+    node.machine.hold_lock()
+    packages.install([node])
+    with pytest.raises(Breach, match="consent: w-1 gets a slot, and its manager is Running"):
+        world.settle()
+
+
+def test_a_second_reboot_for_one_signal_is_caught(world, monkeypatch):
+    wrap(monkeypatch, survival.Survival, "never_cleared", lambda *_, **__: False)
+    (node,) = world.settled_pool("w", 1, "packages")
+    node.machine.signal_stays = True
+    packages.install([node])
+    with pytest.raises(Breach, match="once: w-1 reboots twice for one request"):
+        world.settle()
+
+
+def test_a_repair_into_a_quarantined_kernel_is_caught(world, monkeypatch):
+    rows = tuple(gate for gate in table.GATES if gate.check is not package_gates.kernel_quarantined)
+    monkeypatch.setattr(table, "GATES", rows)
+    (node,) = world.settled_pool("w", 1, "packages", health=health("Reboot"), rollout={"paused": True})
+    world.admin.quarantine(packages.install_kernel(world, [node]))
+    node.sicken()
+    with pytest.raises(Breach, match="contained: w-1 is granted a reboot despite quarantine"):
+        world.settle()
 
 
 def test_a_pod_that_is_left_detached_is_caught(world, monkeypatch):

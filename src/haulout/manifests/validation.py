@@ -76,6 +76,10 @@ SPEC: Rules = {
             "bootc.revertAfterSeconds must be below disruption.rebootTimeoutSeconds",
         ),
         Rule(
+            "!has(self.packages) || self.crashTolerance.onTrip != 'Rollback'",
+            "a packages pool has no rollback, so crashTolerance.onTrip must be Halt",
+        ),
+        Rule(
             "!has(self.external) || !has(self.health)"
             " || self.health.repairs.exists(step, step.action == 'Template')",
             "an external pool has no agent to reboot its nodes, so health.repairs needs a Template step",

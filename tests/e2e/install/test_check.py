@@ -70,6 +70,15 @@ def agent_says(**report):
     return lambda api: api.merge("ManagedHost", "one", {"status": {"agent": report or None}})
 
 
+def packages_say(asking=None, **report):
+    def change(api):
+        agent_says(packages={"rebootNeeded": "No", "nextKernel": "6.1.0", **report})(api)
+        since = {"since": "2025-12-01T00:00:00Z", "serial": 0, "boot": "1"}
+        api.merge("ManagedHost", "one", {"spec": {"asking": None if asking is None else since | asking}})
+
+    return change
+
+
 def daemon(image, node):
     def run(api):
         template = {"spec": {"containers": [{"image": image}]}}
@@ -136,6 +145,15 @@ BAD_RULE = {"drain": {"behavior": "Skip"}, "pods": [{"selector": {"matchLabels":
             agent_says(error={"reason": "Refused", "message": "not bootc"}),
             "agents Problem: The agent refuses one: not bootc",
         ),
+        (packages_say(manager="Running"), None),
+        (packages_say(rebootNeeded="Unknown"), "packages Problem: The agent cannot tell whether one needs"),
+        (
+            packages_say(manager="Interrupted"),
+            "packages Problem: The package manager's state on one is Inter",
+        ),
+        (packages_say(nextKernel=""), "packages Warning: The agent cannot tell which kernel one would boot"),
+        (packages_say({}), "packages Warning: one has waited over a week"),
+        (packages_say({"answered": True}), "packages Warning: one still asks for a reboot"),
         (lambda api: api.put(pool("all")), "pools Problem: The pools a, all each select one"),
         (
             lambda api: api.put(pool("b", nodeSelector={"matchLabels": {"pool": "b"}})),

@@ -33,6 +33,10 @@ def bottlerocket(version):
     return pool(bootc=None, bottlerocket={"version": version})
 
 
+def sentinel(**fields):
+    return pool(bootc=None, packages={"sentinel": fields})
+
+
 def window(**fields):
     return pool(rollout={"windows": [{"start": "00:00", "end": "23:59", **fields}]})
 
@@ -76,8 +80,8 @@ def submit(shared_control_plane):
 NODE_IS_FIXED = "nodeName cannot change; create another HostMaintenance"
 REFUSED = [
     (pool("a" * 64), "a pool's name has at most 63 characters"),
-    (pool(bootc=None), "set exactly one of bootc, bottlerocket and external"),
-    (pool(external={}), "set exactly one of bootc, bottlerocket and external"),
+    (pool(bootc=None), "set exactly one of bootc, bottlerocket, packages and external"),
+    (pool(external={}), "set exactly one of bootc, bottlerocket, packages and external"),
     (maintenance(nodeName="Node 7"), "must be the name of a Node"),
     (maintenance(reason=" "), "must say what the node is needed for"),
     (pool(nodeSelector=None), "spec.nodeSelector: Required"),
@@ -106,6 +110,17 @@ REFUSED = [
     (with_files(*[{"path": f"/etc/{n}"} for n in range(limits.FILES + 1)]), f"at most {limits.FILES} items"),
     (with_files({"content": "a" * (limits.FILE_LENGTH + 1)}), "content: Too long"),
     (bottlerocket("1.20"), "must be a version such as 1.20.3, or latest"),
+    *[
+        (sentinel(**fields), "set exactly one of path and command")
+        for fields in ({}, {"path": ""}, {"command": []}, {"path": "/a", "command": ["b"]})
+    ],
+    (sentinel(path="run/a"), "must be an absolute path"),
+    (sentinel(path="/a\nb"), "must not contain a control character"),
+    (sentinel(command=[""]), "must begin with a program"),
+    (
+        pool(bootc=None, packages={}, crashTolerance={"onTrip": "Rollback"}),
+        "a packages pool has no rollback, so crashTolerance.onTrip must be Halt",
+    ),
     (window(start="24:00"), "must be HH:MM, from 00:00 to 23:59"),
     (window(end="4:00"), "must be HH:MM"),
     (window(days=["Saturday"]), "supported values"),
@@ -155,10 +170,18 @@ REFUSED = [
     (quarantine(), "set exactly one of digest, version and revision"),
     (quarantine(digest=DIGEST, version="1.2.3"), "set exactly one of digest, version and revision"),
     (quarantine(digest=DIGEST[:19]), "must be a whole digest: sha256: and 64 lower-case hex digits"),
-    (quarantine(version="v1.2.3"), "must be a version such as 1.20.3, without a leading v"),
+    *[
+        (
+            quarantine(version=version),
+            "must be a version such as 1.20.3, without a leading v, or a kernel as `uname -r` prints it",
+        )
+        for version in ("v1.2.3", "linux-image-6.1.0-37-amd64")
+    ],
     (quarantine(revision=""), "must be the name of a HostRevision"),
 ]
-DRIVER_IS_FIXED = "a pool cannot change between bootc, bottlerocket and external; create another pool"
+DRIVER_IS_FIXED = (
+    "a pool cannot change between bootc, bottlerocket, packages and external; create another pool"
+)
 
 
 @pytest.mark.parametrize(("obj", "message"), REFUSED, ids=[message for _, message in REFUSED])
@@ -188,7 +211,12 @@ def test_every_rule_has_a_case():
         repair(templateRef=TEMPLATE),
         drain(behavior="Drain", order=-5),
         drain(behavior="WaitCompleted", timeoutSeconds=1),
+        pool(bootc=None, packages={}),
+        sentinel(path="/run/a"),
+        sentinel(command=["needs-reboot", ""]),
         quarantine(version="1.20.3"),
+        quarantine(version="6.12.43+deb13-cloud-amd64"),
+        quarantine(version="5.14.0-427.el9.x86_64"),
         quarantine(revision="workers-7-c9f2a"),
     ],
 )

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from haulout.api.policy import QuarantinedRelease
@@ -25,7 +27,7 @@ def test_status_explain_and_plan_say_who_waits_since_when_and_for_what(world, cl
     kernel = install_kernel(world, [second])
     world.run(60)
     for command in ("status", "plan"):
-        assert "workers-1: since 20" in said(cli(command))
+        assert "(2h ago), for libc6" in said(cli(command))
         assert f"for linux-image-{kernel}, to boot {kernel}" in said(cli(command))
     assert "First asked 2h ago Packages libc6" in said(cli("explain", "workers-1"))
     assert cli.json("explain", "workers-2")["packages"]["nextKernel"] == kernel
@@ -39,8 +41,20 @@ def test_an_unknown_answer_shows(world, cli):
     world.nodes["workers-1"].machine.files.remove("/var/lib/dpkg/status")
     world.run(60)
     assert "is unknown on 1 host" in said(cli("status"))
-    assert "1 host may turn out to ask" in said(cli("plan"))
+    assert "Left out workers-1: The agent cannot tell" in said(cli("plan"))
     assert "Needs reboot Unknown: no signal is known" in said(cli("explain", "workers-1"))
+
+
+def test_a_plan_for_new_hosts_does_not_promise_that_nothing_reboots(world, cli):
+    world.add_node("new-1", "packages", {"pool": "new"})
+    spec = {"nodeSelector": {"matchLabels": {"pool": "new"}}, "packages": {}}
+    pool = {
+        "apiVersion": "haulout.dev/v1alpha1",
+        "kind": "HostPool",
+        "metadata": {"name": "new"},
+        "spec": spec,
+    }
+    assert "1 host may turn out to ask" in said(cli("plan", "new", "-f", "-", stdin=json.dumps(pool)))
 
 
 def test_after_a_bad_kernel_nothing_points_to_an_undo_or_an_approval(world, cli):

@@ -133,9 +133,11 @@ def test_a_host_where_kured_runs_is_refused(world):
 def test_a_deletion_lets_the_reboot_finish_and_leaves_the_nodes_as_they_were(world, admin):
     nodes = [world.add_node(f"w-{number}", "packages", {"pool": "w"}) for number in (1, 2)]
     before = world.appearance()
-    admin.create_pool("w", "packages")
+    admin.create_pool("w", "packages", rollout={"paused": True})
     kernel = install_kernel(world, nodes)
-    world.run_to("w-1", Step.SOAKING)
+    world.run(60)
+    admin.pause("w", False)
+    world.run_to("w-1", Step.REBOOTING)
     admin.delete("HostPool", "w")
     world.finish()
     assert (kernels(world), world.pool("w")) == ([kernel, FIRST_KERNEL], None)

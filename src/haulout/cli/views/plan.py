@@ -6,7 +6,7 @@ from datetime import UTC
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from haulout.cli.output import Columns, count, duration, in_full, indent, text
+from haulout.cli.output import Columns, count, duration, in_full, indent, text, timed
 from haulout.cli.views.reasons import goal_text, reason_json, reason_text, requested_text
 from haulout.cli.views.reboots_needed import waiting_lines
 from haulout.operations.preview import PoolPreview, why_unknown
@@ -92,7 +92,7 @@ def _rows(pool: PoolPreview) -> Iterator[tuple[str, str | Text]]:
         yield "Coming", f"{short(pool.upcoming.release)}, {when}"
     for requested in pool.requested:
         yield "Requested", requested_text(pool.name, requested)
-    yield from waiting_lines(pool.reboots_needed)
+    yield from ((label, timed(message)) for label, message in waiting_lines(pool.reboots_needed))
     if pool.joining:
         yield "Joining", ", ".join(pool.joining)
     if pool.leaving:

@@ -23,7 +23,8 @@ def new_kernel(kernels: Kernels | None) -> Goal | None:
 
 
 def has_failed_next_kernel(host: Host) -> bool:
-    failure, goal = host.spec.last_failure, new_kernel(host.member.kernels)
+    failure = host.spec.last_failure
+    goal = new_kernel(host.member.kernels) if failure else None
     return failure is not None and goal is not None and failure.content == goal.content
 
 

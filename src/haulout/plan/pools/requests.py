@@ -178,6 +178,8 @@ def _expedite(run: Pass, pool: Pool, found: Findings, request: Request, foresigh
     named, target = request.subject, pool.target
     rolling_back = bool(hosts_going_back(run, pool, pool.members))
     request = replace(request, subject=pool.state.target, rollback=rolling_back)
+    if named and not driver_for(pool.spec.driver).has_target:
+        return replace(request, refusal="this kind of pool has no target, so name no release")
     if named and not (target and (named == target.name or names_release(named, target.goal.release.id))):
         refusal = f"{short(named)} is neither the target nor a release that waits for its soak"
         return replace(request, refusal=_told(refusal, found.newer_release))
