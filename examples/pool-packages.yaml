@@ -2,11 +2,11 @@
 apiVersion: haulout.dev/v1alpha1
 kind: HostPool
 metadata:
-  name: workers
+  name: debian
 spec:
   nodeSelector:
     matchLabels:
-      pool: workers
+      pool: debian
   packages: {}
   rollout:
     windows:

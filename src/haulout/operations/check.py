@@ -236,7 +236,7 @@ def _agents(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
 def _packages(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
     found: dict[Reason, set[str]] = defaultdict(set)
     for host in _hosts_with_agents(snapshot):
-        report, asking = host.status.agent and host.status.agent.packages, host.spec.asking
+        report, asking = host.status.agent.packages if host.status.agent else None, host.spec.asking
         if report is None or host.spec.attempt:
             continue
         if report.reboot_needed == "Unknown":

@@ -285,7 +285,7 @@ def leaves(value, path=()):
 @pytest.mark.parametrize("kind", USER_KINDS)
 def test_whatever_is_accepted_decodes(submit, kind):
     spec = sample(schema_of(kind)["properties"]["spec"])
-    for exclusive in ("bottlerocket", "external", "version", "revision"):
+    for exclusive in ("bottlerocket", "packages", "external", "version", "revision"):
         spec.pop(exclusive, None)
     spec.get("drain", {}).pop("timeoutSeconds", None)
     if kind is HealthGate:

@@ -105,6 +105,16 @@ def test_a_repair_waits_for_the_quarantined_kernel_to_go(world, admin):
     assert (world.reboots(), kernels(world), world.verdict("w")) == ([1], [FIRST_KERNEL], "Ready")
 
 
+def test_repairs_do_not_take_one_host_after_another_into_a_kernel_that_does_not_boot(world):
+    policy = health("Reboot", maxUnhealthy="100%")
+    nodes = world.settled_pool("w", 3, "packages", health=policy, rollout=CLOSED, disruption=WIDE)
+    install_kernel(world, nodes, Fate.HANG)
+    for node in nodes:
+        node.sicken()
+        world.settle()
+    assert (world.reboots(), world.reason("w", "Stalled")) == ([1, 1, 0], "KernelUnproven")
+
+
 def test_maintenance_is_the_way_to_fix_an_interrupted_package_manager(world, admin):
     (node,) = world.settled_pool("w", 1, "packages")
     install([node])

@@ -19,6 +19,7 @@ from haulout.api.host import (
 )
 from haulout.api.maintenance import HostMaintenance, MaintenanceSpec, MaintenanceStatus, Phase
 from haulout.api.meta import Condition, ObjectMeta
+from haulout.api.packages import RebootsNeeded, WaitingHost
 from haulout.api.policy import UpgradeSignal, UpgradeSignalSpec
 from haulout.api.pool import HostPool, Pending, PoolSpec, PoolStatus
 from haulout.api.release import Release
@@ -66,6 +67,16 @@ def metrics():
     made = Scraped({}, lambda: NOW)
     made.lead(True)
     return made
+
+
+def test_hosts_that_wait_for_a_reboot_are_counted_with_the_longest_wait(metrics):
+    needed = RebootsNeeded(30, 2, (WaitingHost("a", ago(900)), WaitingHost("b", ago(60))))
+    report = PoolReport(PoolStatus(reboots_needed=needed), {}, (), budget=1, slots=0, unavailable=0)
+    kernel = "6.12.43+deb13-cloud-amd64"
+    metrics.passed(snapshot(POOL, booted("a", Release(version=kernel))), Plan(pools={"p": report}), 0)
+    names = ("needed_hosts", "needed_age_seconds", "unknown_hosts")
+    assert [metrics(f"pool_reboot_{name}", pool="p") for name in names] == [30, 900, 2]
+    assert metrics("pool_release_hosts", pool="p", release=kernel, digest="") == 1
 
 
 def booted(name, release, **spec):

@@ -26,7 +26,7 @@ def hosts_command(
         typer.Option(
             "--release",
             metavar="RELEASE",
-            help="Only hosts that run or have staged this digest, image, version or kernel, and those that might.",
+            help="Only hosts that run or have staged this digest, image, version or kernel, or that might.",
         ),
     ] = None,
     all_contexts: AllContexts = False,

@@ -10,7 +10,9 @@ from haulout.api.release import Release, is_kernel, kernel_order
 from haulout.plan.core.reasons import Category, Reason, Why
 from haulout.plan.disruption.gates.base import GateInput
 from haulout.plan.disruption.gates.pool import since_retry
+from haulout.plan.drain.indexes import once_for_each
 from haulout.plan.drivers import driver_for
+from haulout.plan.model.asking import new_kernel
 from haulout.plan.model.causes import Need
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.failures import KERNEL_MAY_BE_QUARANTINED, KERNEL_QUARANTINED, quarantine_facts, story
@@ -64,6 +66,16 @@ TOO_MANY_FAILED = Why(
     stalls=True,
     category=Category.ROLLOUT_HALTED,
 )
+_LOST = "{nodes} rebooted into the kernel {release}, which has succeeded nowhere, and did not return healthy"
+AWAITING_REPAIRED = Why("KernelUnproven", _LOST, "Haulout goes on when a repair brings one of them back")
+LOST_IN_REPAIRS = Why(
+    "KernelUnproven",
+    _LOST,
+    "There is no rollback: install a newer kernel on the hosts, or remove this one from them. "
+    "If it is not the cause, fix, skip or delete those nodes",
+    stalls=True,
+    category=Category.ROLLOUT_HALTED,
+)
 POINTLESS = Why(
     "RebootsDoNotHelp",
     "{nodes} still ask for a reboot after having one, so only hosts with a new kernel are rebooted",
@@ -81,7 +93,7 @@ CANARY_SOAKING = Why(
     "The latest package update in pool {other} soaks until {until}",
     "Wait until then, or run `haulout expedite {pool}`",
 )
-HALTS = (KERNEL_QUARANTINED, KERNEL_MAY_BE_QUARANTINED, TOO_MANY_FAILED, POINTLESS)
+HALTS = (KERNEL_QUARANTINED, KERNEL_MAY_BE_QUARANTINED, TOO_MANY_FAILED, LOST_IN_REPAIRS, POINTLESS)
 
 
 def unknown_signal(report: PackageReport) -> Iterator[Reason]:
@@ -127,6 +139,37 @@ def kernel_quarantined(gate: GateInput, host: Host, need: Need) -> Iterator[Reas
         if is_kernel(quarantine.release) and kernel_order(quarantine.release) >= running:
             yield KERNEL_MAY_BE_QUARANTINED(None, **quarantine_facts(quarantine))
             return
+
+
+@once_for_each
+def _gone_in_repairs(run: Pass) -> dict[str, dict[str, bool]]:
+    """By new kernel: the hosts that a repair has rebooted into it, and whether that repair is over."""
+    found: dict[str, dict[str, bool]] = {}
+    for member in run.nodes.values():
+        spec = member.host.spec if member.host else None
+        if (
+            spec
+            and spec.unhealthy
+            and not spec.last_failure
+            and member.may_reboot
+            and (goal := new_kernel(member.kernels))
+        ):
+            found.setdefault(goal.release.id, {})[member.name] = spec.attempt is None
+    return found
+
+
+def lost_in_repairs(gate: GateInput, host: Host, need: Need) -> Iterator[Reason]:
+    """A host that was unhealthy already is no evidence for a quarantine, but no more should follow it."""
+    run, goal = gate.run, new_kernel(host.member.kernels)
+    if goal is None or not (gone := _gone_in_repairs(run).get(goal.release.id)) or is_proven(run, goal):
+        return
+    failures = (each for pool in run.pools.values() for each in _failures(run, pool))
+    nodes = frozenset((*gone, *(each.host for each in failures if each.content == goal.content))) - {
+        host.name
+    }
+    if len(nodes) >= gate.pool.spec.crash_tolerance.failure_threshold:
+        why = LOST_IN_REPAIRS if all(gone.get(name, True) for name in nodes) else AWAITING_REPAIRED
+        yield why(nodes=nodes, release=goal.release.id)
 
 
 def too_many_failed(gate: GateInput, need: Need) -> Iterator[Reason]:

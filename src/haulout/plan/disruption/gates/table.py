@@ -66,6 +66,8 @@ GATES: tuple[PoolGate | HostGate, ...] = (
     PoolGate(SLOT, _rollouts, True, pool.outside_window),
     HostGate(SLOT, _rollouts, False, packages.kernel_quarantined, routine=True),
     HostGate(SLOT, _repairs, False, packages.kernel_quarantined),
+    HostGate(SLOT, _rollouts, False, packages.lost_in_repairs, routine=True),
+    HostGate(SLOT, _repairs, False, packages.lost_in_repairs),
     HostGate(STAGING, _rollouts, False, host.maintenance_has_it, routine=True),
     HostGate(SLOT, _repairs, False, host.maintenance_has_it),
     HostGate(SLOT, _rollouts, True, host.upgrade_running, routine=True),
