@@ -21,6 +21,7 @@ from haulout.api.meta import (
     Truth,
     Word,
 )
+from haulout.api.packages import Packages, RebootsNeeded
 from haulout.api.release import Files, Image
 from haulout.api.requester import Requester
 from haulout.api.selectors import Selector
@@ -31,7 +32,7 @@ Share = int | Annotated[str, Meta(max_length=4)]
 Threshold = Annotated[int, Meta(ge=1, le=limits.SAMPLE_SIZE)]
 Day = Literal["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"]
 TimeOfDay = Annotated[str, Meta(max_length=5)]
-Driver = Literal["bootc", "bottlerocket", "external"]
+Driver = Literal["bootc", "bottlerocket", "packages", "external"]
 DRIVERS: tuple[Driver, ...] = get_args(Driver)
 """Each is also the name of a field of PoolSpec."""
 
@@ -232,6 +233,7 @@ class PoolSpec(Model, frozen=True):
     """The nodes of the pool. Pools must not overlap."""
     bootc: Bootc | None = None
     bottlerocket: Bottlerocket | None = None
+    packages: Packages | None = None
     external: External | None = None
     disruption: Disruption = Disruption()
     rollout: Rollout = Rollout()
@@ -360,7 +362,7 @@ class PoolStatus(Model, frozen=True):
     node_count: Count = 0
     """Members, without skipped nodes."""
     updated_count: Count = 0
-    """Hosts that are verified on the target."""
+    """Hosts that are verified on the target. In a `packages` pool, those that need no reboot."""
     updating_count: Count = 0
     """Hosts that are staging, staged or in a slot."""
     degraded_count: Count = 0
@@ -373,6 +375,7 @@ class PoolStatus(Model, frozen=True):
     """The first 20 hosts that are busy or stuck."""
     short_messages: Annotated[tuple[ShortMessage, ...], Meta(max_length=16)] = ()
     """For each condition that repeats what `hosts` says: its message without those parts."""
+    reboots_needed: RebootsNeeded | None = None
     pending: Pending | None = None
     upcoming: Upcoming | None = None
     requested: Annotated[tuple[Requested, ...], Meta(max_length=len(RequestKind))] = ()

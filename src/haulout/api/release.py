@@ -1,6 +1,7 @@
 """What a host runs: an OS release and files."""
 
 import hashlib
+import re
 from collections.abc import Iterable
 from typing import Annotated
 
@@ -12,9 +13,12 @@ from haulout.api.meta import Model, Word
 
 Image = Annotated[str, Meta(max_length=512)]
 
+KERNEL_PATTERN = r"([3-9]|[1-9][0-9]+)\.[0-9][0-9A-Za-z._+~^-]{0,61}"
+"""As `uname -r` prints it. Bottlerocket's versions are lower, which tells the two apart."""
+
 
 class Release(Model, frozen=True):
-    """One build of an operating system: a bootc image or a Bottlerocket version."""
+    """One build of an operating system: a bootc image, a Bottlerocket version or a kernel."""
 
     image: Annotated[str, Meta(max_length=768)] = ""
     """Where to pull it, as `repository@digest`. From an agent, the reference as the host reports it."""
@@ -22,7 +26,7 @@ class Release(Model, frozen=True):
     children: Annotated[tuple[Word, ...], Meta(max_length=limits.INDEX_CHILDREN)] = ()
     """The per-architecture digests, when `digest` names an index."""
     version: Word = ""
-    """A Bottlerocket version, without a leading `v`."""
+    """A Bottlerocket version, without a leading `v`, or a kernel as `uname -r` prints it."""
 
     @property
     def id(self) -> str:
@@ -77,3 +81,12 @@ def path_problem(path: str) -> str | None:
 def version_order(version: str) -> tuple[int, ...]:
     """A sort key for `MAJOR.MINOR.PATCH`; anything after a dash is ignored."""
     return tuple(int(part) if part.isdecimal() else 0 for part in version.partition("-")[0].split("."))
+
+
+def is_kernel(version: str) -> bool:
+    return re.fullmatch(KERNEL_PATTERN, version) is not None
+
+
+def kernel_order(kernel: str) -> tuple[int, ...]:
+    """A sort key for the kernels of one distribution: their numbers, up to the first word."""
+    return tuple(map(int, re.findall("[0-9]+", re.split("[A-Za-z]", kernel)[0])))
