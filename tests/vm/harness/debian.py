@@ -10,7 +10,7 @@ NEWER_KERNEL = "/srv/kernel"
 
 _NODE_PACKAGES = (
     *("systemd", "systemd-sysv", "udev", "dbus", "kmod", "iproute2", "procps", "mount", "util-linux"),
-    *("containerd", "runc", "containernetworking-plugins", "iptables", "busybox-static"),
+    *("containerd", "crun", "containernetworking-plugins", "iptables", "busybox-static"),
 )
 _KERNEL = "linux-image-cloud-amd64"
 

@@ -5,6 +5,7 @@ containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
 runtimeRequestTimeout: 10m
 # The default is under /usr, which is read-only.
 volumePluginDir: /var/lib/kubelet/volume-plugins
+localStorageCapacityIsolation: false
 enableServer: false
 makeIPTablesUtilChains: false
 # The images are put on the disk beforehand, and could not be pulled again.
