@@ -38,7 +38,7 @@ EXAMPLES: dict[str, tuple[str, ...]] = {
     "maintenance list": ("haulout maintenance list",),
     "drain": ("haulout drain node-7 --dry-run", "haulout drain node-7 --surge --timeout 10m"),
     "uncordon": ("haulout uncordon node-7", "haulout uncordon -l pool=games"),
-    "import": ("haulout import nodehealthcheck.yaml > haulout.yaml",),
+    "import": ("haulout import kured-ds.yaml nodehealthcheck.yaml > haulout.yaml",),
     "release": ("haulout release workers", "haulout release --all --dry-run"),
     "crds": ("haulout crds | kubectl apply --server-side -f -",),
     "controller": ("haulout controller --context staging --max-unavailable 10%",),

@@ -1,7 +1,6 @@
 """A medik8s NodeHealthCheck as the `health` of a HostPool."""
 
 import re
-from itertools import count
 from math import ceil
 
 import msgspec
@@ -14,7 +13,7 @@ from haulout.api.patch import Json
 from haulout.api.pool import HostPool, TemplateReference
 from haulout.api.selectors import Selector
 from haulout.api.text import DNS_LABEL, DNS_NAME, is_name
-from haulout.compat.imported import LONGEST_SECONDS, Imported, check_selector, read_source
+from haulout.compat.imported import LONGEST_SECONDS, Imported, check_selector, free_name, read_source
 from haulout.compat.manifests import Manifest
 from haulout.integrations.nhc import PAUSE_REQUEST
 
@@ -77,7 +76,7 @@ def import_health_check(manifest: Manifest, pools: list[Imported]) -> Imported |
         twin.warnings += [f"{manifest}: {warning}" for warning in warnings]
         return None
 
-    name = _free_name(check.name, {pool.name for pool in pools})
+    name = free_name(check.name, {pool.name for pool in pools})
     if name != check.name:
         warnings.append(f"named {name}, because a pool's name is unique and has at most 63 characters")
     if rivals := [pool.name for pool in pools if _overlaps(pool, selector)]:
@@ -127,12 +126,6 @@ def _terms(selector: Selector) -> _Terms:
         term for term in terms if term[0].startswith(_ROLE_PREFIX) and term[1:] == ("In", frozenset([""]))
     }
     return (terms - roles) | {(key, "Exists", frozenset()) for key, _, _ in roles}
-
-
-def _free_name(name: str, taken: set[str]) -> str:
-    suffixes = ("" if number == 1 else f"-{number}" for number in count(1))
-    candidates = (name[: 63 - len(suffix)].rstrip("-.") + suffix for suffix in suffixes)
-    return next(candidate for candidate in candidates if candidate not in taken)
 
 
 class _Translation:

@@ -1,6 +1,7 @@
 """One of our objects, made from another tool's, with all that could not be carried over."""
 
 from dataclasses import dataclass, field
+from itertools import count
 from typing import TypeVar
 
 from haulout.api import names
@@ -24,10 +25,21 @@ class Imported:
     """As it is printed, so with the values that equal our defaults. None when only the warnings are left."""
     sources: list[Manifest]
     warnings: list[str] = field(default_factory=list)
+    labels: dict[str, str] = field(default_factory=dict)
+    namespace: str = ""
+    section: str = "spec"
+    """The key under which `spec` is printed."""
 
     def manifest(self) -> Json:
         head = {"apiVersion": self.kind.API_VERSION, "kind": self.kind.KIND}
-        return {**head, "metadata": {"name": self.name}, "spec": self.spec}
+        metadata = {"name": self.name, "namespace": self.namespace, "labels": self.labels}
+        return {**head, "metadata": {k: v for k, v in metadata.items() if v}, self.section: self.spec}
+
+
+def free_name(name: str, taken: set[str]) -> str:
+    suffixes = ("" if number == 1 else f"-{number}" for number in count(1))
+    candidates = (name[: 63 - len(suffix)].rstrip("-.") + suffix for suffix in suffixes)
+    return next(candidate for candidate in candidates if candidate not in taken)
 
 
 def read_source(manifest: Manifest, model: type[T], *, strict: bool = False) -> tuple[T, list[str]]:

@@ -15,6 +15,9 @@ from haulout.compat.brupop import import_brupop, is_brupop_values
 from haulout.compat.drain_rules import MachineDrainRule, import_drain_rules
 from haulout.compat.health_checks import import_health_check
 from haulout.compat.imported import Imported
+from haulout.compat.kured.chart import kured_values
+from haulout.compat.kured.daemon_set import is_kured_daemon_set
+from haulout.compat.kured.importer import import_kured
 from haulout.compat.manifests import Manifest
 from haulout.documents.writer import dump
 
@@ -60,14 +63,20 @@ def import_manifests(manifests: list[Manifest], namespace: str) -> Import:
         while brupop.name in {pool.name for pool in pools}:
             brupop.name += "-brupop"
         pools.append(brupop)
+    kured_files = kured_values([m for m in manifests if not m.kind and not is_brupop_values(m)])
+    kured_daemons = list(filter(is_kured_daemon_set, manifests))
+    with_kured = import_kured(kured_daemons, kured_files, manifests, pools, namespace)
     for manifest in checks:
         if pool := import_health_check(manifest, pools):
             pools.append(pool)
-    objects = [*pools, *import_drain_rules(_distinct(manifests, MachineDrainRule))]
+    # `kubectl apply` goes in order, and a pool must not start before what holds it back exists.
+    objects = [*with_kured, *pools, *import_drain_rules(_distinct(manifests, MachineDrainRule))]
     for imported in objects:
         _check_limits(imported)
 
-    others = [m for m in manifests if not is_brupop_values(m) and not any(m.is_a(k) for k in _KINDS)]
+    used = {id(m) for m in (*values, *kured_files, *kured_daemons)}
+    used |= {id(m) for imported in objects for m in imported.sources}
+    others = [m for m in manifests if id(m) not in used and not any(m.is_a(k) for k in _KINDS)]
     for manifest in others:
         if not manifest.kind and {"apiVersion", "metadata", "spec"} & manifest.body.keys():
             raise manifest.error("kind is missing")
@@ -100,5 +109,5 @@ def _comments(imported: Imported) -> str:
 
 def _describe(source: Manifest) -> str:
     if not source.kind:
-        return "Brupop's Helm values"
+        return "Brupop's Helm values" if is_brupop_values(source) else "kured's Helm values"
     return f"{source} in namespace {source.namespace}" if source.namespace else str(source)

@@ -24,6 +24,7 @@ from haulout.documents.reader import documents, take
 from haulout.documents.values import Fields
 
 T = TypeVar("T", bound=Object)
+Part = TypeVar("Part")
 
 # What a server adds, and no manifest needs.
 _SERVER_METADATA = (
@@ -83,19 +84,20 @@ class Manifest:
         if (self.api_version, self.kind) != (model.API_VERSION, model.KIND):
             raise self.error(f"expected apiVersion {model.API_VERSION} and kind {model.KIND}", "apiVersion")
         body = {key: value for key, value in self.body.items() if key not in ("apiVersion", "kind", "status")}
-        try:
-            obj = msgspec.convert(self._known(body, _type_info(model), "", unknown), model)
-        except msgspec.ValidationError as error:
-            problem, _, path = str(error).removesuffix("`").partition(" - at `$.")
-            if re.fullmatch(r"Expected `str[^`]*`, got `(int|float|bool|null)`", problem):
-                problem += "; put the value in quotes"
-            raise self.error(f"{path}: {problem}" if path else problem, path) from None
+        obj = self._convert(body, model, "", unknown)
         if not obj.name:
             raise self.error("metadata.name is missing", "metadata")
         return obj
 
+    def convert_part(self, value: object, model: type[Part], path: str) -> Part:
+        """`value` is what stands at `path`. Unknown fields are dropped, unless they look like mistakes."""
+        return self._convert(value, model, path, [])
+
     def error(self, problem: str, path: str = "") -> ManifestError:
-        """At the line of a field such as `spec.pods[0].selector`, or as near as the document goes."""
+        return ManifestError(printable(f"{self.source}:{self.line_of(path)}: {self}: {problem}"))
+
+    def line_of(self, path: str) -> int:
+        """The line of a field such as `spec.pods[0].selector`, or as near as the document goes."""
         value: Any = self.body
         line = self.body.line
         for step in re.findall(r"[^.\[\]]+", path):
@@ -104,7 +106,17 @@ class Manifest:
             elif isinstance(value, list) and step.isdecimal() and int(step) < len(value):
                 value = value[int(step)]
                 line = getattr(value, "line", line)
-        return ManifestError(printable(f"{self.source}:{line}: {self}: {problem}"))
+        return line
+
+    def _convert(self, value: object, model: type[Part], at: str, unknown: list[str] | None) -> Part:
+        try:
+            return msgspec.convert(self._known(value, _type_info(model), at, unknown), model)
+        except msgspec.ValidationError as error:
+            problem, _, inner = str(error).partition(" - at `$")
+            path = (at + inner.removesuffix("`")).removeprefix(".")
+            if re.fullmatch(r"Expected `str[^`]*`, got `(int|float|bool|null)`", problem):
+                problem += "; put the value in quotes"
+            raise self.error(f"{path}: {problem}" if path else problem, path) from None
 
     def _metadata(self, key: str) -> str:
         metadata = self.body.get("metadata")

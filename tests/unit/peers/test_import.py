@@ -274,4 +274,16 @@ def test_labels_are_not_copied_and_nothing_to_import_is_said():
     result = run(labelled)
     assert objects(result)[0].body["metadata"] == {"name": "workers"}
     assert "app.kubernetes.io/instance" in result.stderr
-    assert "found no" in run({"replicas": 2}).stderr
+    nothing = run({"replicas": 2})
+    assert (nothing.exit_code, nothing.stdout) == (1, "")
+    assert "error: found no" in nothing.stderr
+
+
+@pytest.mark.parametrize("documents", [(), (None,), ({},), ({"kind": "List", "items": []},)])
+def test_empty_input_fails_alone_and_is_warned_of_beside_other_files(documents):
+    result = run(*documents)
+    assert (result.exit_code, result.stdout) == (1, "")
+    assert result.stderr.startswith("error: there is nothing to import in standard input")
+    beside = run(*documents, files=("-", SAMPLES[1]))
+    assert len(objects(beside)) == 1
+    assert "standard input has no manifest" in beside.stderr
