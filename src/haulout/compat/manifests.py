@@ -5,7 +5,7 @@ rules = [m.convert(DrainRule) for m in read_manifests(paths) if m.is_a(DrainRule
 
 import re
 import sys
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cache
@@ -34,7 +34,7 @@ _SERVER_METADATA = (
     "deletionGracePeriodSeconds",
     "ownerReferences",
 )
-_type_info = cache(inspect.type_info)
+_type_info: Callable[[Any], inspect.Type] = cache(inspect.type_info)
 
 
 class ManifestError(Exception):

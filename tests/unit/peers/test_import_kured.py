@@ -473,6 +473,7 @@ REFUSED = {
     "both forms": ([kured(), values()], "import only that"),
     "not a list": ([values(rebootDays="mo")], "configuration.rebootDays: expected a list"),
     "not text": ([values(startTime=["1"])], "configuration.startTime: expected text"),
+    "a label with no value": ([values() | {"nodeSelector": {"a": None}}], "a has no value"),
     "not a mapping": ([values() | {"nodeSelector": ["a"]}], "nodeSelector: Expected `object`"),
 }
 
@@ -539,7 +540,7 @@ URLS = {
     f"'{SLACK}'": SLACK,
     f"slack://bot@T0000000A/B0000000B/{TOKEN}": SLACK,
     f"slack://hook:T0000000A-B0000000B-{TOKEN}@webhook?color=good": SLACK,
-    f"slack://xoxb:123456789-987654321-{TOKEN}@C01": f"slack://xoxb-123456789-987654321-{TOKEN}/C01",
+    f"slack://xoxb:123456789-987654321-{TOKEN}@C01": f"slack://xoxb-123456789-987654321-{TOKEN}/%2BC01",
     f"discord://{TOKEN}@6938": f"discord://6938/{TOKEN}",
     f"telegram://12:{TOKEN}@telegram?chats=-100,@news": f"tgram://12:{TOKEN}/-100/%40news",
     f"googlechat://chat.googleapis.com/v1/spaces/S/messages?key=K&token={TOKEN}%3D": f"gchat://S/K/{TOKEN}%3D",

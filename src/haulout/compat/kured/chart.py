@@ -118,7 +118,16 @@ class _Values:
         self.files = files
         self.merged = _DEFAULTS
         for file in files:
+            self._refuse_labels_with_no_value(file)
             self.merged = _merge(self.merged, file.body)
+
+    def _refuse_labels_with_no_value(self, file: Manifest) -> None:
+        """A selector that has lost a term matches more. Null is only for removing an earlier one."""
+        earlier, labels = self.merged.get("nodeSelector"), file.body.get("nodeSelector")
+        if isinstance(labels, dict):
+            for key, value in labels.items():
+                if value is None and not (isinstance(earlier, dict) and key in earlier):
+                    raise file.error(f'nodeSelector: {key} has no value; write "" for none', "nodeSelector")
 
     def origin(self, key: str, inner: str = "") -> Manifest:
         for file in reversed(self.files):

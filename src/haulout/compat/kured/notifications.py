@@ -82,8 +82,9 @@ def _converted(url: SplitResult) -> str | None:
         case "slack", _ if token := _SLACK_TOKEN.fullmatch("/".join((host, *path)) if path else login):
             if not token[1]:
                 return _url("slack", *token.groups()[1:])
-            # An API token needs a channel, which the form with a path does not have.
-            return None if path else _url("slack", "-".join(token.groups()), host)
+            # An API token needs a channel, which the form with a path does not have. With `+`, Apprise
+            # passes the channel on as it is, so an ID stays an ID.
+            return _url("slack", "-".join(token.groups()), f"+{host}") if host and not path else None
         case "discord", [] | ["raw"]:
             return _url("discord", host, login)
         case "telegram", [] if re.fullmatch(r"[0-9]+:[-\w]+", login, re.ASCII):

@@ -79,7 +79,7 @@ def _through_mounts(kured: Installation, path: PurePosixPath) -> PurePosixPath |
         return None
     mount = mounts[folder]
     source = next((volume.host_path for volume in kured.volumes if volume.name == mount.name), None)
-    if source is None or not source.path.startswith("/"):
+    if source is None or not (source.path.startswith("/") and (source.path + mount.sub_path).isprintable()):
         return None
     return _resolved(posixpath.join(source.path, mount.sub_path, path.relative_to(folder)))
 
