@@ -10,6 +10,8 @@ AGENT_MANAGER = "haulout-agent"
 
 FINALIZER = f"{GROUP}/release"
 POOL_LABEL = f"{GROUP}/pool"
+PROVISIONAL_ANNOTATION = f"{GROUP}/provisional"
+"""On a new state or revision, until the controller confirms it. It holds the UID of the pool."""
 PENDING_LABEL = f"{GROUP}/rollout-pending"
 
 MANAGED_LABEL = f"{GROUP}/managed"

@@ -139,8 +139,8 @@ class Clean(Judge):
                 if pool == names.NO_POOL:
                     wanted = any(each["spec"]["nodeName"] == key for each in api.all("HostMaintenance"))
                     self.require(wanted or key in busy, f"{kind} {key} outlives its maintenance")
-                elif pool not in api.objects["HostPool"]:
-                    self._orphan(kind, key, pool)
+                else:
+                    self.require(pool in api.objects["HostPool"], f"{kind} {key} outlives its pool")
 
     def _is_unfit_to_serve(self, name):
         """A host keeps its cordon if let go in maintenance, unrecovered, or on a failed update's files."""
@@ -150,18 +150,6 @@ class Clean(Judge):
         return bool(
             marks.maintenance or (hold and not hold.healthy_since) or (agent and agent.unwanted_files)
         )
-
-    def _orphan(self, kind, key, pool):
-        # A creation cannot be conditional, and a deposed leader's looks like the start of a restore.
-        created = [entry for entry in self.ledger.history(kind, key) if entry.old is None][-1]
-        late = (
-            created.author.is_haulout
-            and created.revision > self.ledger.history("HostPool", pool)[-1].revision
-        )
-        if late and (kind == "HostRevision" or created.new.raw["spec"].get("pin")):
-            self.excuse(f"{kind} {key} outlives its pool")
-        else:
-            self.require(False, f"{kind} {key} outlives its pool")
 
     def _check_machine(self, node):
         machine, host = node.machine, self.world.host(node.name)

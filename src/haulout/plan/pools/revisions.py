@@ -6,13 +6,14 @@ from typing import Literal
 from msgspec.structs import replace
 
 from haulout.api.state import HISTORY, SIGHTINGS, HistoryEntry, HostRevision, RevisionSpec, Run
-from haulout.plan.core.actions import Create, key_of
-from haulout.plan.core.objects import fingerprint, owned_meta, remove
+from haulout.plan.core.actions import Create, Patch, key_of
+from haulout.plan.core.objects import fingerprint, remove
 from haulout.plan.core.reasons import short
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.host import Host
 from haulout.plan.model.pool import Pool, PoolDecision
 from haulout.plan.pools.findings import Findings
+from haulout.plan.pools.orphans import CONFIRMATION, provisional_meta
 
 TargetCause = Literal[
     "Created", "OwnerChange", "Followed", "Revert", "Approved", "Applied", "Undo", "Restored"
@@ -20,7 +21,7 @@ TargetCause = Literal[
 
 
 def create_revision(run: Pass, pool: Pool, found: Findings, spec: RevisionSpec) -> HostRevision | None:
-    """The next revision, once it exists. Until then the pool's state must not change on its account."""
+    """The next revision, once it is confirmed. Until then the pool's state must not change on its account."""
     assert pool.stored is not None
     spec = replace(spec, sequence=pool.state.sequence + 1)
     # The state's UID keeps names unique even after the sequence was lost, so no old approval can revive.
@@ -28,8 +29,11 @@ def create_revision(run: Pass, pool: Pool, found: Findings, spec: RevisionSpec) 
     if revision := pool.revisions.get(name):
         pool.update(sequence=spec.sequence)
         return revision
-    revision = HostRevision(metadata=owned_meta(name, pool.name), spec=spec)
-    run.write(Create(revision))
+    if revision := run.snapshot.read(HostRevision).get(name):
+        run.write(Patch(revision, CONFIRMATION))
+    else:
+        revision = HostRevision(metadata=provisional_meta(name, pool.object), spec=spec)
+        run.write(Create(revision))
     found.awaited_write = key_of(revision)
     return None
 

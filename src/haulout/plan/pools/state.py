@@ -9,13 +9,14 @@ from haulout.api.patch import merge_patch
 from haulout.api.pool import HostPool
 from haulout.api.state import HostPoolState, HostRevision, Pin, StateSpec
 from haulout.plan.core.actions import Create, Event, Patch, key_of
-from haulout.plan.core.objects import add_finalizer, drop_finalizer, has_finalizer, owned_meta, remove
+from haulout.plan.core.objects import add_finalizer, drop_finalizer, has_finalizer, remove
 from haulout.plan.core.reasons import Why
 from haulout.plan.drivers import driver_for
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.detached import has_detached_pods
 from haulout.plan.model.pool import Pool, PoolDecision
 from haulout.plan.pools.findings import Findings
+from haulout.plan.pools.orphans import CONFIRMATION, is_empty, is_provisional, provisional_meta
 from haulout.plan.pools.requests import remember, unhandled
 from haulout.plan.pools.target import owner_fingerprint
 
@@ -28,7 +29,8 @@ def gather_pools(run: Pass) -> None:
     states = run.snapshot.read(HostPoolState)
     revisions: dict[str, dict[str, HostRevision]] = defaultdict(dict)
     for revision in run.snapshot.read(HostRevision):
-        revisions[revision.spec.pool][revision.name] = revision
+        if not is_provisional(revision):
+            revisions[revision.spec.pool][revision.name] = revision
     for name, pool in sorted(run.snapshot.read(HostPool).items.items()):
         stored = states.get(name)
         run.pools[name] = Pool(pool, stored, stored.spec if stored else StateSpec(""), revisions[name])
@@ -91,11 +93,13 @@ def store_state(run: Pass, pool: Pool, decision: PoolDecision) -> PoolDecision |
     """Returns None while the pool may not act: a decision is stored one pass before anything acts on it."""
     stored, events = pool.stored, decision.events
     before = stored.spec if stored else StateSpec("")
-    state = stored or HostPoolState(metadata=owned_meta(pool.name, pool.name), spec=pool.state)
+    state = stored or HostPoolState(metadata=provisional_meta(pool.name, pool.object), spec=pool.state)
     if decision.standstill or (stored is None and pool.object.deleting):
         return decision
-    if pool.state != before:
-        patch = {"spec": merge_patch(before, pool.state)}
+    # Only the pool's finalizer makes sure that a confirmed state is removed. An empty one has nothing to lose.
+    confirming = is_provisional(state) and has_finalizer(pool.object) and not is_empty(pool.state)
+    if pool.state != before or confirming:
+        patch = {"spec": merge_patch(before, pool.state)} | (CONFIRMATION if confirming else {})
         run.write(Patch(state, patch, events=events) if stored else Create(state, events))
     # Outcomes are already durable on their hosts, disturbances only ever hold things back, and a pause
     # takes effect from the pool's spec.
@@ -121,9 +125,9 @@ def finish_deletion(run: Pass, pool: Pool) -> None:
         return
     if has_detached_pods(run, pool.name):
         return
-    ours = [
-        revision for revision in pool.revisions.values() if has_finalizer(revision) or not revision.deleting
-    ]
+    # Provisional ones too, or a deposed leader could still confirm one.
+    revisions = (each for each in run.snapshot.read(HostRevision) if each.spec.pool == pool.name)
+    ours = [revision for revision in revisions if has_finalizer(revision) or not revision.deleting]
     for revision in ours:
         run.write(remove(revision))
     if ours:
@@ -133,18 +137,3 @@ def finish_deletion(run: Pass, pool: Pool) -> None:
     else:
         event = Event(pool.object, "Released", "Every host is released, and the pool is gone")
         run.write(drop_finalizer(pool.object, (event,)))
-
-
-def sweep_orphans(run: Pass) -> None:
-    """State and revisions with no pool may be a restore in progress, so they go only when someone asks."""
-    pools = run.snapshot.read(HostPool)
-
-    def orphaned(name: str) -> bool:
-        return name not in pools.items and name not in pools.malformed
-
-    for state in run.snapshot.read(HostPoolState):
-        if orphaned(state.name) and (state.deleting or _is_blank(state.spec)):
-            run.write(remove(state))
-    for revision in run.snapshot.read(HostRevision):
-        if revision.deleting and orphaned(revision.spec.pool):
-            run.write(drop_finalizer(revision))
