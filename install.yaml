@@ -5003,6 +5003,12 @@ rules:
   - patch
   - delete
   - update
+- apiGroups:
+  - ''
+  resources:
+  - events
+  verbs:
+  - create
 ---
 # Source: haulout/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -5021,6 +5027,7 @@ rules:
   - list
   - watch
   - create
+  - patch
   - delete
 ---
 # Source: haulout/templates/rbac.yaml
@@ -5550,6 +5557,30 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
+  name: haulout-maintenance
+  labels:
+    app.kubernetes.io/name: haulout
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - haulout.dev
+      apiVersions:
+      - '*'
+      operations:
+      - UPDATE
+      resources:
+      - hostmaintenances
+  validations:
+  - expression: object.spec == oldObject.spec && object.metadata.?finalizers.orValue([]) == oldObject.metadata.?finalizers.orValue([]) || authorizer.group('haulout.dev').resource('hostmaintenances').name(object.metadata.name).subresource('status').check('patch').allowed() || authorizer.group('haulout.dev').resource('hostmaintenances').name(object.metadata.name).check('update').allowed()
+    message: changing the spec or the finalizers of a HostMaintenance needs the right to update it
+    reason: Forbidden
+---
+# Source: haulout/templates/rbac.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
   name: haulout-requesters
   labels:
     app.kubernetes.io/name: haulout
@@ -5607,6 +5638,18 @@ metadata:
     app.kubernetes.io/name: haulout
 spec:
   policyName: haulout-agent
+  validationActions:
+  - Deny
+---
+# Source: haulout/templates/rbac.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: haulout-maintenance
+  labels:
+    app.kubernetes.io/name: haulout
+spec:
+  policyName: haulout-maintenance
   validationActions:
   - Deny
 ---

@@ -337,7 +337,7 @@ def _requirement(term):
 def _field(raw, path):
     for part in path.split("."):
         raw = raw.get(part, "") if raw else ""
-    return raw
+    return "true" if raw is True else raw
 
 
 def _grace(pod, requested):

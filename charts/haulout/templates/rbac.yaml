@@ -950,6 +950,12 @@ rules:
   - patch
   - delete
   - update
+- apiGroups:
+  - ''
+  resources:
+  - events
+  verbs:
+  - create
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -967,7 +973,42 @@ rules:
   - list
   - watch
   - create
+  - patch
   - delete
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: haulout-maintenance
+  labels:
+    app.kubernetes.io/name: haulout
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - haulout.dev
+      apiVersions:
+      - '*'
+      operations:
+      - UPDATE
+      resources:
+      - hostmaintenances
+  validations:
+  - expression: object.spec == oldObject.spec && object.metadata.?finalizers.orValue([]) == oldObject.metadata.?finalizers.orValue([]) || authorizer.group('haulout.dev').resource('hostmaintenances').name(object.metadata.name).subresource('status').check('patch').allowed() || authorizer.group('haulout.dev').resource('hostmaintenances').name(object.metadata.name).check('update').allowed()
+    message: changing the spec or the finalizers of a HostMaintenance needs the right to update it
+    reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: haulout-maintenance
+  labels:
+    app.kubernetes.io/name: haulout
+spec:
+  policyName: haulout-maintenance
+  validationActions:
+  - Deny
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy

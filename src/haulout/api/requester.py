@@ -17,6 +17,7 @@ StatedReason = Annotated[str, Meta(max_length=limits.REASON_LENGTH)]
 APPROVE = "approve"
 PAUSE = "pause"
 CREATE = "create"
+END = "end"
 
 
 class Requester(Model, frozen=True):

@@ -32,9 +32,16 @@ T = TypeVar("T")
 Kind = TypeVar("Kind", bound=Object)
 
 
-def on_cluster(kubeconfig: Path | None, context: str | None, work: Callable[[Client], Awaitable[T]]) -> T:
+def on_cluster(
+    kubeconfig: Path | None,
+    context: str | None,
+    work: Callable[[Client], Awaitable[T]],
+    program: str = "haulout",
+) -> T:
+    """The API server takes `program` for the field manager of the writes."""
+
     async def connected() -> T:
-        async with connect(kubeconfig, context) as api:
+        async with connect(kubeconfig, context, program) as api:
             return await work(api)
 
     return run(connected())

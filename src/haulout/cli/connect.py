@@ -52,11 +52,13 @@ class Failure(Exception):
         self.exit_code = exit_code
 
 
-def connect(kubeconfig: Path | None, context: str | None) -> AbstractAsyncContextManager["Client"]:
+def connect(
+    kubeconfig: Path | None, context: str | None, program: str = "haulout"
+) -> AbstractAsyncContextManager["Client"]:
     """A client that waits for a busy server. Unlike the controller, a command has no next pass."""
     from haulout.kube import client  # Commands that need no cluster start faster without it.
 
-    return client.connect(kubeconfig, context, retry_seconds=_RETRY_SECONDS)
+    return client.connect(kubeconfig, context, retry_seconds=_RETRY_SECONDS, program=program)
 
 
 def run(command: Coroutine[Any, Any, T]) -> T:

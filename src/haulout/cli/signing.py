@@ -13,7 +13,7 @@ from haulout.kube.interface import Api, ApiError
 from haulout.plan.model.requesters import spec_digest
 
 
-def _checked(reason: str) -> str:
+def checked_reason(reason: str) -> str:
     if len(reason) > limits.REASON_LENGTH:
         raise typer.BadParameter(
             f"it has {len(reason)} characters, and at most {limits.REASON_LENGTH} are kept"
@@ -26,7 +26,9 @@ def _checked(reason: str) -> str:
 
 
 def reason_option(description: str) -> object:
-    return typer.Option("--reason", metavar="TEXT", help=description, callback=_checked, show_default=False)
+    return typer.Option(
+        "--reason", metavar="TEXT", help=description, callback=checked_reason, show_default=False
+    )
 
 
 StatedReason = Annotated[str, reason_option("Why you ask. `haulout history` shows it with your name.")]
@@ -46,6 +48,14 @@ class Signer(NamedTuple):
     def edit(self, obj: Object, topic: str, value: str) -> dict[str, str]:
         """For a patch that changes a field of the spec to `value`. If it changes nothing, do not sign it."""
         return self._sign(topic, obj.metadata.uid, str(obj.metadata.generation + 1), value)
+
+    def deletion(self, obj: Object, topic: str) -> dict[str, str]:
+        """For a patch just before a deletion that a finalizer holds up, which raises the generation."""
+        return self.edit(obj, topic, "")
+
+    def warn_unused(self, why: str) -> None:
+        if self.reason:
+            warn(f"your reason is not recorded, because {why}")
 
     def creation(self, spec: Model) -> dict[str, str]:
         """For a new object with this spec."""

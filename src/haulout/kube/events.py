@@ -51,6 +51,12 @@ class _Occurrence(NamedTuple):
     message: str
 
 
+def _occurrence(about: Resource, type_: str, reason: str, message: str) -> _Occurrence:
+    meta = about.metadata
+    subject = _Subject(about.API_VERSION, about.KIND, meta.name, meta.namespace, meta.uid)
+    return _Occurrence(subject, type_, reason, message[:_MESSAGE_LENGTH])
+
+
 class Events:
     def __init__(self, api: Api, component: str) -> None:
         self._api = api
@@ -61,15 +67,15 @@ class Events:
 
     def add(self, about: Resource, reason: str, message: str, *, warning: bool = False) -> None:
         """A repeat raises the count of the earlier event."""
-        meta = about.metadata
-        subject = _Subject(about.API_VERSION, about.KIND, meta.name, meta.namespace, meta.uid)
-        self._waiting[
-            _Occurrence(subject, "Warning" if warning else "Normal", reason, message[:_MESSAGE_LENGTH])
-        ] += 1
+        self._waiting[_occurrence(about, "Warning" if warning else "Normal", reason, message)] += 1
         if len(self._waiting) > BACKLOG:
             normal = (each for each in self._waiting if each.type == "Normal")
             del self._waiting[next(normal, next(iter(self._waiting)))]
         self._added.set()
+
+    async def send(self, about: Resource, reason: str, message: str) -> None:
+        """At once, for a caller that must know if it fails."""
+        await self._send(_occurrence(about, "Normal", reason, message), 1)
 
     async def run(self) -> NoReturn:
         while True:

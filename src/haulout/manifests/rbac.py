@@ -11,6 +11,7 @@ CONTROLLER = "haulout-controller"
 AGENT = "haulout-agent"
 RELAY = "haulout-relay"
 REQUESTERS = "haulout-requesters"
+MAINTENANCE = "haulout-maintenance"
 
 _RBAC = "rbac.authorization.k8s.io"
 _ADMISSION = "admissionregistration.k8s.io"
@@ -262,14 +263,31 @@ def people() -> list[Json]:
     """Roles to bind to users. Writing a pool or a PlatformConfig is root on its nodes."""
     # `haulout pause` on an adopted pool writes its BootcNodePool.
     pools = [_allow(_EDIT, names.GROUP, "hostpools"), _allow("patch", "node.bootc.dev", "bootcnodepools")]
+    # The Event says who lifted a quarantine, and why.
+    platform = [_allow(_EDIT, names.GROUP, _POLICY_KINDS), _allow("create", "", "events")]
     return [
         _role("haulout-viewer", _VIEWER_RULES),
         _role("haulout-pool-owner", [*_VIEWER_RULES, *pools]),
-        _role("haulout-platform", [*_VIEWER_RULES, _allow(_EDIT, names.GROUP, _POLICY_KINDS)]),
-        # Without patch, nobody can take the finalizer off a request whose node has not yet returned.
-        _role("haulout-maintenance", [_allow(f"{_READ} create delete", names.GROUP, "hostmaintenances")]),
+        _role("haulout-platform", [*_VIEWER_RULES, *platform]),
+        _role(MAINTENANCE, [_allow(_WRITE, names.GROUP, "hostmaintenances")]),
+        *_only_signing(),
         *_own_names_only(),
     ]
+
+
+def _only_signing() -> list[Json]:
+    """`maintenance end` patches a request to sign it. That right must not take the finalizer off one too."""
+    requests = f"authorizer.group('{names.GROUP}').resource('hostmaintenances').name(object.metadata.name)"
+    allowed = (
+        "object.spec == oldObject.spec"
+        " && object.metadata.?finalizers.orValue([]) == oldObject.metadata.?finalizers.orValue([])",
+        f"{requests}.subresource('status').check('patch').allowed()",
+        f"{requests}.check('update').allowed()",
+    )
+    rule = {"apiGroups": [names.GROUP], "apiVersions": ["*"], "operations": ["UPDATE"]}
+    scope = {"matchConstraints": {"resourceRules": [rule | {"resources": ["hostmaintenances"]}]}}
+    message = "changing the spec or the finalizers of a HostMaintenance needs the right to update it"
+    return _policy(MAINTENANCE, scope, {" || ".join(allowed): message})
 
 
 def _own_names_only() -> list[Json]:

@@ -189,6 +189,8 @@ def _permissions(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
             yield Finding(DENIED(account=account, actions=actions))
         if not (_known(policies).get(account) and _known(bindings).get(account)):
             yield Finding(UNCONFINED(account=account))
+    if not (_known(policies).get(rbac.MAINTENANCE) and _known(bindings).get(rbac.MAINTENANCE)):
+        yield Finding(UNCONFINED(account=rbac.MAINTENANCE))
     if not (_known(policies).get(rbac.REQUESTERS) and _known(bindings).get(rbac.REQUESTERS)):
         yield Finding(UNSIGNED())
 

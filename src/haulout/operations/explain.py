@@ -7,6 +7,7 @@ from haulout.api import names
 from haulout.api.host import Goal, Step
 from haulout.api.maintenance import HostMaintenance
 from haulout.api.pool import HostPool
+from haulout.api.requester import Requester
 from haulout.api.state import HostRevision
 from haulout.operations.freshness import Freshness, freshness_of
 from haulout.operations.uninstall import leader_leases
@@ -52,6 +53,8 @@ class Explanation:
     """Its pool's, the newest first."""
     freshness: Freshness | None
     maintenance: list[HostMaintenance]
+    cordoned_by: Requester | None = None
+    """Known for a cordon that `haulout drain` set."""
 
     @property
     def stale(self) -> Reason | None:

@@ -64,6 +64,21 @@ def cordoned(cluster, name="worker"):
     return cluster.request("GET", f"/api/v1/nodes/{name}")["spec"].get("unschedulable", False)
 
 
+def test_a_reason_lasts_as_long_as_its_cordon(cluster, kubelet, kubectl, haulout):
+    def shown():
+        return {node: by["reason"] for node, by in haulout.json("status")["cordonedBy"].items()}
+
+    kubelet.add_node("worker", {})
+    haulout("drain", "worker", "--reason", "The fan is failing")
+    kubectl("taint", "node", "worker", "fan=failing:NoSchedule")
+    assert shown() == {"worker": "The fan is failing"}
+    kubectl("uncordon", "worker")
+    kubectl("cordon", "worker")
+    assert shown() == {}
+    haulout("uncordon", "worker", "--reason", "The fan is replaced")
+    assert "uncordoned the node: The fan is replaced" in kubectl("describe", "node", "worker").stdout
+
+
 def test_storage_last(cluster, kubectl, start, running, draining):
     slow = pod("shop/database", annotations={STOP_SECONDS: "inf"})
     start(namespace("storage"), pod("storage/osd"), slow, pods=2)

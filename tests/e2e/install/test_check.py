@@ -129,6 +129,10 @@ BAD_RULE = {"drain": {"behavior": "Skip"}, "pods": [{"selector": {"matchLabels":
             lambda api: api.remove("ValidatingAdmissionPolicyBinding", rbac.REQUESTERS),
             "permissions Problem: No admission policy checks the names of requesters",
         ),
+        (
+            lambda api: api.remove("ValidatingAdmissionPolicyBinding", rbac.MAINTENANCE),
+            "permissions Problem: No admission policy confines haulout-maintenance",
+        ),
         (lambda api: api.merge(*AGENT_POD, {"status": None}), "agents Problem: No agent pod is ready on one"),
         (rebooting, None),
         (agent_says(), "agents Problem: The agent has never reported on one"),

@@ -201,6 +201,20 @@ def test_nobody_signs_for_another_user_and_an_old_signature_stops_no_write(insta
     assert caller(installed)("POST", f"{OURS}/quarantinedreleases", ban).is_success, "as in a restore"
 
 
+def test_the_maintenance_role_signs_a_request_and_changes_nothing_else(installed):
+    path, user = f"{OURS}/hostmaintenances/lent", caller(installed, "maintenance")
+    lent = MAINTENANCE | {"metadata": {"name": "lent", "finalizers": [names.FINALIZER]}}
+    uid = installed.request("POST", f"{OURS}/hostmaintenances", lent)["metadata"]["uid"]
+    mine = Signature(f"system:serviceaccount:{NAMESPACE}:maintenance", uid, "2", "", "why")
+    let_go = {"metadata": {"finalizers": None}}
+    eventually(lambda: "needs the right to update it" in user("PATCH", path, let_go).text)
+    assert user("PATCH", path, {"metadata": {"annotations": mine.annotation("end")}}).is_success
+    assert user("PATCH", path, {"spec": {"expectedSeconds": 1}}).status_code == 403
+    assert caller(installed, rbac.CONTROLLER)("PATCH", path, let_go).is_success
+    installed.request("DELETE", path)
+    assert installed.request("GET", path)["metadata"]["generation"] == int(mine.generation)
+
+
 def pod_patch(**metadata):
     return {"metadata": metadata}
 

@@ -40,6 +40,8 @@ class UserApi:
             self._world.api.intercept("create", obj.KIND, "")
             status = SelfSubjectReviewStatus(UserInfo(self.user))
             return SelfSubjectReview(metadata=obj.metadata, status=status)
+        if obj.KIND == "Event":
+            return await self._world.ledger.as_(ADMIN).create(obj)
         self.before_write()
         reply = await self._world.ledger.as_(ADMIN).create(obj)
         self.writes.append((obj.KIND, obj.name))
@@ -122,7 +124,7 @@ def cli(world, monkeypatch):
     commands = Commands(world)
 
     @asynccontextmanager
-    async def connect(kubeconfig, context):
+    async def connect(kubeconfig, context, program=None):
         yield commands.api
 
     async def resolve(image, credentials):

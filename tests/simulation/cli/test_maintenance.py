@@ -121,7 +121,8 @@ def test_the_history_names_who_borrowed_the_node_and_how_long_it_was_out(world, 
     world.run(600)
     cli(*END)
     [entry] = cli.json("history", "--node", "workers-1")["disruptions"]
-    [requester] = [origin["requester"] for origin in entry["origins"]]
+    [requester, ender] = [origin["requester"] for origin in entry["origins"]]
+    assert (ender["user"], ender["reason"]) == ("alice", "")
     assert (entry["cause"], entry["result"]) == ("Maintenance", "Succeeded")
     assert (requester["user"], requester["reason"]) == ("alice", "Replace a disk")
     assert "Out     10m" in cli("history", "--node", "workers-1").stdout
@@ -156,7 +157,8 @@ def test_two_people_with_the_same_reason_each_have_a_request_and_are_both_record
     assert world.cordoned() == ["workers-1"]
     cli(*END)
     [entry] = cli.json("history", "--node", "workers-1")["disruptions"]
-    assert [origin["requester"]["user"] for origin in entry["origins"]] == ["alice", "bob"]
+    acts = [(origin["requester"]["user"], origin["why"].split()[-1]) for origin in entry["origins"]]
+    assert acts == [("alice", "requested"), ("bob", "requested"), ("bob", "ended"), ("bob", "ended")]
 
 
 def test_a_lent_node_drops_a_staged_image_that_is_quarantined(world, cli):

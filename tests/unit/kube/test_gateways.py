@@ -88,7 +88,7 @@ async def test_a_drain_behind_a_lost_gateway_is_not_drained(stub):
     node = Node(metadata=ObjectMeta("a", uid="1"))
     async with connect(stub.kubeconfig()) as api:
         with progress("a", Format.JSON) as view:
-            outcome = await drain_node(Access(api, []), node, DrainOrder("id", utc_now()), 0.5, view)
+            outcome = await drain_node(Access(api, []), node, {}, DrainOrder("id", utc_now()), 0.5, view)
     assert outcome.result == "TimedOut"
 
 

@@ -76,6 +76,8 @@ async def _approve(api: Api, rollout: PendingRollout, reason: str, seconds: floa
         patch: Json = {"spec": {"rollout": {"approvedRevision": revision}}}
         if latest.spec.rollout.approved_revision != revision:
             patch["metadata"] = {"annotations": sign.edit(latest, APPROVE, revision)}
+        else:
+            sign.warn_unused(f"{revision} was approved already")
         return patch
 
     pool = await change_pool(api, rollout.pool, approval)

@@ -7,12 +7,16 @@ from typing import Annotated
 import structlog
 import typer
 
+from haulout.api.cordon import cordon_patch
 from haulout.api.external.core import Node
 from haulout.api.external.workloads import Pod
+from haulout.api.names import DRAIN_MANAGER
 from haulout.api.policy import DrainRule
+from haulout.api.requester import Requester
 from haulout.cli.arguments import timeout_option
 from haulout.cli.cluster import LATE, on_cluster
 from haulout.cli.connect import Context, Failure, Kubeconfig
+from haulout.cli.cordons import cordoned_by
 from haulout.cli.drain.access import Access
 from haulout.cli.drain.nodes import (
     NodeNames,
@@ -27,8 +31,11 @@ from haulout.cli.drain.rules import read_rules
 from haulout.cli.drain.run import drain_node, foresee
 from haulout.cli.drain.surges import interruptible
 from haulout.cli.output import Format, Output, show, show_json, warn
+from haulout.cli.reason_events import record_events
+from haulout.cli.signing import Signer, reason_option, signer
 from haulout.cli.views.drain import Outcome, preview_json, preview_lines, progress
 from haulout.kube.client import Client
+from haulout.kube.interface import Api
 from haulout.plan.core.reasons import some
 from haulout.plan.disruption.by_hand import drain_refusal
 from haulout.plan.drain import DrainOrder, hopeless
@@ -39,6 +46,10 @@ from haulout.runtime.clock import utc_now
 def drain_command(
     nodes: NodeNames = None,
     selector: NodeSelector = None,
+    reason: Annotated[
+        str,
+        reason_option("Why. `haulout explain` and `status` show it with your name while the cordon lasts."),
+    ] = "",
     pod_selector: Annotated[
         str, typer.Option("--pod-selector", metavar="LABELS", help="Only the pods with these labels.")
     ] = "",
@@ -131,9 +142,10 @@ def drain_command(
             if refusal:
                 raise Failure(f"the drain would be refused: {refusal}")
         else:
-            await interruptible(_drain(access, chosen, order, timeout or None, output))
+            sign = await signer(api, reason)
+            await interruptible(_drain(access, chosen, sign, order, timeout or None, output))
 
-    on_cluster(kubeconfig, context, work)
+    on_cluster(kubeconfig, context, work, DRAIN_MANAGER)
 
 
 async def _preview(access: Access, nodes: list[Node], order: DrainOrder, output: Format) -> None:
@@ -147,16 +159,27 @@ async def _preview(access: Access, nodes: list[Node], order: DrainOrder, output:
         raise Failure(f"the drain of {some(failing)} would fail")
 
 
+async def _record_beside_cordon(api: Api, node: Node, sign: Signer) -> None:
+    """An earlier cordon stays the work of whoever set it."""
+    if await cordoned_by(api, node.name) == Requester(sign.user, reason=sign.reason):
+        return
+    if await record_events(api, sign, [node], "DrainRequested", "began to drain the node"):
+        warn(f"{node.name} was cordoned already, so your reason is recorded only in an Event")
+
+
 async def _drain(
-    access: Access, nodes: list[Node], order: DrainOrder, timeout: float | None, output: Format
+    access: Access, nodes: list[Node], sign: Signer, order: DrainOrder, timeout: float | None, output: Format
 ) -> None:
+    cordon = cordon_patch(Requester(sign.user, reason=sign.reason))
     # All first, so that no pod moves to a node whose turn is still to come.
     for node in nodes:
-        await set_cordon(access.api, node, True, drain_refusal)
+        if not await set_cordon(access.api, node, cordon, drain_refusal) and sign.reason:
+            await _record_beside_cordon(access.api, node, sign)
     outcomes: list[Outcome] = []
     for node in nodes:
         with progress(node.name, output) as view:
-            outcomes.append(await drain_node(access, node, replace(order, started=utc_now()), timeout, view))
+            order = replace(order, started=utc_now())
+            outcomes.append(await drain_node(access, node, cordon, order, timeout, view))
     if output is Format.JSON:
         show_json({"nodes": [outcome.as_json() for outcome in outcomes]})
     if undrained := [outcome for outcome in outcomes if outcome.result != "Drained"]:

@@ -1,5 +1,6 @@
 """`haulout explain`."""
 
+from dataclasses import replace
 from datetime import UTC, datetime
 
 from haulout.api import names
@@ -9,6 +10,7 @@ from haulout.api.pool import HostPool
 from haulout.cli.arguments import NodeName
 from haulout.cli.cluster import on_cluster
 from haulout.cli.connect import Context, Failure, Kubeconfig, Namespace
+from haulout.cli.cordons import cordoned_by
 from haulout.cli.output import Format, Output, show, show_json
 from haulout.cli.planning import require_inputs, require_planned
 from haulout.cli.views.explain import explanation_json, render_explanation
@@ -44,6 +46,8 @@ def explain_command(
         await require_inputs(api, snapshot)
         explanation = explain(snapshot, plan, _member(snapshot, node), now)
         require_planned(plan.errors, explanation.pool)
+        if explanation.member.cordoned_by_another:
+            return replace(explanation, cordoned_by=await cordoned_by(api, node))
         return explanation
 
     explanation = on_cluster(kubeconfig, context, read)

@@ -16,15 +16,18 @@ from haulout.api.external.core import Node
 from haulout.api.maintenance import EXPECTED_SECONDS, HostMaintenance, MaintenanceSpec, Phase
 from haulout.api.marks import marks_of
 from haulout.api.meta import ManagedMeta
+from haulout.api.requester import END
 from haulout.api.text import DNS_NAME
 from haulout.cli.arguments import NodeName, duration_option, live_names, timeout_option
 from haulout.cli.cluster import LATE, STALLED, on_cluster
 from haulout.cli.connect import Context, Failure, Kubeconfig
 from haulout.cli.kubectl_flags import Command, Program
 from haulout.cli.output import Format, Log, Output, duration, show, show_json, warn
-from haulout.cli.signing import signer
+from haulout.cli.reason_events import record_events
+from haulout.cli.signing import Signer, reason_option, signer
 from haulout.cli.views.maintenance import message_of, phase_of, render_requests, request_json
 from haulout.kube.interface import Api, ApiError
+from haulout.plan.core.objects import has_finalizer
 from haulout.plan.model.requesters import creator_of
 from haulout.plan.status.maintenance import NO_NODE
 
@@ -84,6 +87,7 @@ def end_command(
         ),
     ] = None,
     everything: Annotated[bool, typer.Option("--all", help="End every request for the node.")] = False,
+    reason: Annotated[str, reason_option("Why. `haulout history --node` shows it with your name.")] = "",
     wait: Annotated[bool, typer.Option("--wait/--no-wait", help="Wait until the node is back.")] = True,
     timeout: Timeout = None,
     output: Output = Format.TEXT,
@@ -99,7 +103,8 @@ def end_command(
         raise typer.BadParameter("pass either --name or --all")
 
     async def end(api: Api) -> None:
-        await _end(api, _chosen(node, await _requests(api, node), name, everything), wait, timeout, output)
+        requests = _chosen(node, await _requests(api, node), name, everything)
+        await _end(api, requests, await signer(api, reason), wait, timeout, output)
 
     on_cluster(kubeconfig, context, end)
 
@@ -192,11 +197,14 @@ def _chosen(
 
 
 async def _end(
-    api: Api, requests: list[HostMaintenance], wait: bool, timeout: float | None, output: Format
+    api: Api, requests: list[HostMaintenance], sign: Signer, wait: bool, timeout: float | None, output: Format
 ) -> None:
     node, as_text = requests[0].spec.node_name, output is Format.TEXT
     for request in requests:
+        is_signed = await _sign_end(api, request, sign)
         await _delete(api, request)
+        if not is_signed:
+            await record_events(api, sign, [request], "RequestEnded", f"ended the maintenance of {node}")
         if as_text:
             show(f"Ended the request {request.name}.")
     left = None
@@ -217,6 +225,18 @@ async def _end(
         show(f"{node} returns once it is healthy." if remaining else f"The maintenance of {node} is over.")
     if not remaining and await _is_cordoned(api, node):
         warn(f"{node} keeps a cordon that is not Haulout's; `haulout uncordon {node}` lifts it")
+
+
+async def _sign_end(api: Api, request: HostMaintenance, sign: Signer) -> bool:
+    """Whether the controller will record it. It never sees the end of a request that has no finalizer."""
+    if request.deleting or not has_finalizer(request):
+        return False
+    metadata = {"uid": request.metadata.uid, "annotations": sign.deletion(request, END)}
+    try:
+        signed = await api.patch(HostMaintenance, request.name, {"metadata": metadata})
+    except ApiError:
+        return False  # Returning the node matters more than the name on it.
+    return signed.metadata.generation == request.metadata.generation and not signed.deleting
 
 
 async def _is_cordoned(api: Api, name: str) -> bool:

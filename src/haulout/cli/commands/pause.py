@@ -55,7 +55,11 @@ async def _set_paused(api: Api, name: str, paused: bool, reason: str, output: Fo
     except ApiError as error:
         if not (source and error.code == 403):
             raise
+        if pool.spec.rollout.paused != paused:
+            sign.warn_unused(f"you may not patch the HostPool {name}")
 
+    if pool.spec.rollout.paused == paused:
+        sign.warn_unused(f"{name} {'was already' if paused else 'was not'} paused")
     changed = any(each.spec.rollout.paused != paused for each in (pool, source) if each)
     if output is Format.JSON:
         show_json({"pool": name, "paused": paused, "changed": changed, "kind": (source or pool).KIND})

@@ -12,7 +12,8 @@ from haulout.cli.connect import Context, Failure, Kubeconfig, run
 from haulout.cli.fleet import CLUSTER_SECONDS, AllContexts, Clusters, ClusterTimeout
 from haulout.cli.inventory import identified, read_inventory, release_from
 from haulout.cli.output import Format, Output, count, show, show_json, warn
-from haulout.cli.signing import signer
+from haulout.cli.reason_events import record_events
+from haulout.cli.signing import checked_reason, signer
 from haulout.cli.views.quarantine import quarantine_json, render_quarantine
 from haulout.kube.interface import Api, ApiError
 from haulout.operations.answers import Answer
@@ -30,7 +31,12 @@ def quarantine_command(
         typer.Argument(metavar="RELEASE", help="A digest, an image by its digest, a version or a revision."),
     ],
     reason: Annotated[
-        str, typer.Option("--reason", metavar="TEXT", help="Why. Each pool that it holds shows this.")
+        str,
+        typer.Option(
+            "--reason",
+            metavar="TEXT",
+            help="Why. Each pool that the ban holds shows this. With --lift, an Event records it.",
+        ),
     ] = "",
     lift: Annotated[bool, typer.Option("--lift", help="Lift the ban instead.")] = False,
     all_contexts: AllContexts = False,
@@ -53,14 +59,14 @@ def quarantine_command(
         raise typer.BadParameter("a revision belongs to one cluster, so give a digest or a version")
     if len(reason) > _REASON_LENGTH:
         raise typer.BadParameter(f"--reason has more than {_REASON_LENGTH} characters")
-    if lift and reason:
-        raise typer.BadParameter("--lift deletes the quarantine, so there is nowhere to keep a --reason")
+    if lift:
+        checked_reason(reason)
 
     async def quarantine() -> None:
         wanted = identified(given, await clusters.ask(read_inventory)) if given.is_short else given
         if wanted.is_short and not lift:
             raise Failure(f"no cluster that answered knows {wanted.digest}, so give the whole digest")
-        answers = await clusters.ask(partial(_lift, wanted) if lift else partial(_ban, wanted, reason))
+        answers = await clusters.ask(partial(_lift if lift else _ban, wanted, reason))
         await _review(clusters, wanted, answers, lift)
         if output is Format.JSON:
             show_json(quarantine_json(wanted, answers))
@@ -79,8 +85,10 @@ async def _ban(wanted: Wanted, reason: str, api: Api) -> Done:
     sign = await signer(api, "")  # The spec has the reason.
     for _ in range(_CONFLICTS):
         listing = await api.list(QuarantinedRelease)
-        if standing := [each.name for each in naming(wanted, listing.items) if not each.deleting]:
-            return Done(Result.ALREADY_QUARANTINED, standing)
+        if standing := [each for each in naming(wanted, listing.items) if not each.deleting]:
+            if reason and all(each.spec.reason != reason for each in standing):
+                warn(f"your reason is not recorded, because the quarantine {standing[0].name} keeps its own")
+            return Done(Result.ALREADY_QUARANTINED, [each.name for each in standing])
         if wanted.revision and not await api.get(HostRevision, wanted.revision):
             raise Failure(f'no HostRevision "{wanted.revision}"')
         taken = {each.name for each in listing.items} | {each.key for each in listing.malformed}
@@ -94,7 +102,8 @@ async def _ban(wanted: Wanted, reason: str, api: Api) -> Done:
     raise Failure("the quarantines keep changing; nothing was changed, so try again")
 
 
-async def _lift(wanted: Wanted, api: Api) -> Done:
+async def _lift(wanted: Wanted, reason: str, api: Api) -> Done:
+    sign = await signer(api, reason)
     listing = await api.list(QuarantinedRelease)
     try:
         found = naming(wanted, listing.items)
@@ -107,6 +116,9 @@ async def _lift(wanted: Wanted, api: Api) -> Done:
         except ApiError as error:
             if error.code != 404:
                 raise
+        await record_events(api, sign, [each], "QuarantineLifted", "lifted the quarantine")
+    if not found:
+        sign.warn_unused("there is no quarantine to lift")
     result = Result.LIFTING if held else Result.LIFTED if found else Result.NOT_QUARANTINED
     gaps = [f"{each.key} cannot be read, and may cover it: {each.problem}" for each in listing.malformed]
     return Done(result, [each.name for each in found], gaps)

@@ -10,6 +10,7 @@ import typer
 from haulout.api import names
 from haulout.api.external.core import Lease, Node
 from haulout.api.host import ManagedHost
+from haulout.api.meta import Object
 from haulout.api.pool import HostPool
 from haulout.cli.arguments import ANSWER_SECONDS, pool_argument, timeout_option
 from haulout.cli.cluster import no_such_pool, on_cluster
@@ -25,6 +26,8 @@ from haulout.cli.output import (
     show,
     show_json,
 )
+from haulout.cli.reason_events import EventReason, record_events
+from haulout.cli.signing import Signer, signer
 from haulout.cli.views.release import Account
 from haulout.kube.interface import Api, ApiError
 from haulout.operations.dry_run import DryRun
@@ -42,6 +45,7 @@ def release_command(
     pool: Annotated[str | None, pool_argument("The HostPool, which need not exist any more.")] = None,
     everything: Annotated[bool, typer.Option("--all", help="Every pool, and all that they share.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what would be done.")] = False,
+    reason: EventReason = "",
     yes: Yes = False,
     timeout: Annotated[
         float, timeout_option("How long agents that still run get to remove what they staged.")
@@ -65,11 +69,12 @@ def release_command(
     account = on_cluster(kubeconfig, context, release.rehearse)
     if not account.steps:
         show("There is nothing to undo.", stderr=as_json)
+        Signer("", reason).warn_unused("nothing is changed")
     elif not (as_json and (dry_run or yes)):
         show("This would:" if dry_run else "This will:", account.render_steps(), stderr=as_json)
     if account.steps and not dry_run:
         confirm(f"Release {pool or 'every pool'}, with {count(len(account.steps), 'change')}?", yes)
-        account = on_cluster(kubeconfig, context, lambda api: release.perform(api, timeout))
+        account = on_cluster(kubeconfig, context, lambda api: release.perform(api, timeout, reason))
         show(f"Made {count(len(account.steps), 'change')}.", stderr=as_json)
     if as_json:
         show_json(account.json(dry_run))
@@ -99,7 +104,20 @@ class Release:
                 dry_run.apply(step.write)
             result = abandon(dry_run.snapshot, self._pool, dry_run.now, patient=False)
 
-    async def perform(self, api: Api, patience: float) -> Account:
+    async def perform(self, api: Api, patience: float, reason: str) -> Account:
+        sign = await signer(api, reason)
+        changed: dict[str, Object] = {}
+        try:
+            return await self._perform(api, patience, changed)
+        finally:
+            # People look at pools and nodes. Where neither was left, any changed object holds the record.
+            subjects = [each for each in changed.values() if isinstance(each, HostPool | Node)]
+            deed = f"ran `haulout release {self._pool or '--all'}`"
+            await record_events(api, sign, subjects or list(changed.values())[:1], "ReleasedByHand", deed)
+            if not changed:
+                sign.warn_unused("nothing is changed")
+
+    async def _perform(self, api: Api, patience: float, changed: dict[str, Object]) -> Account:
         if self._renewals:
             # It looks expired, but only by this machine's clock. A living leader renews it meanwhile.
             await asyncio.sleep(max(map(renewal_seconds, self._renewals.values())))
@@ -114,6 +132,7 @@ class Release:
                 async with room:
                     await send(api, step.write)
                 account.steps.append((subject, step.what))
+                changed[subject] = step.write.object
             except ApiError as error:
                 conflicts[subject] = conflicts.get(subject, 0) + 1
                 if error.code not in (404, 409) or conflicts[subject] >= _CONFLICTS:

@@ -1,5 +1,6 @@
 """`haulout status`."""
 
+import time
 from collections.abc import Callable
 from typing import Annotated
 
@@ -9,9 +10,10 @@ from rich.live import Live
 
 from haulout.api.pool import HostPool
 from haulout.cli.arguments import AnyPool
-from haulout.cli.cluster import follow, get_pool, on_cluster
+from haulout.cli.cluster import LOOK_AGAIN_SECONDS, follow, get_pool, on_cluster
 from haulout.cli.commands.maintenance import outside_pools
 from haulout.cli.connect import Context, Failure, Kubeconfig, run
+from haulout.cli.cordons import cordons
 from haulout.cli.fleet import CLUSTER_SECONDS, AllContexts, Clusters, ClusterTimeout
 from haulout.cli.leader import leader_problem
 from haulout.cli.output import Format, Log, Output, console, count, show, show_json
@@ -45,6 +47,7 @@ def status_command(
         problem = await leader_problem(api) if board.pools else ""
         board.leader_problem = problem
         board.maintenance = [] if pool else await outside_pools(api)
+        board.cordons = await cordons(api, pool)
         if watch:
             await _watch(api, pool, board, output)
             return
@@ -66,6 +69,7 @@ async def _of_fleet(clusters: Clusters, pool: str | None, output: Format) -> Non
         board = Board(await api.list(HostPool, fields=f"metadata.name={pool}" if pool else ""))
         board.leader_problem = await leader_problem(api) if board.pools else ""
         board.maintenance = [] if pool else await outside_pools(api)
+        board.cordons = await cordons(api, pool)
         return board
 
     def render(board: Board) -> RenderableType:
@@ -86,10 +90,16 @@ async def _of_fleet(clusters: Clusters, pool: str | None, output: Format) -> Non
 
 async def _watch(api: Api, pool: str | None, board: Board, output: Format) -> None:
     async def keep(draw: Callable[[], None]) -> None:
+        cordons_read = time.monotonic()
+
         async def look(store: Store[HostPool]) -> bool | None:
+            nonlocal cordons_read
             board.update(store)
             board.leader_problem = await leader_problem(api) if board.pools and not store.error else ""
             board.maintenance = [] if pool else await outside_pools(api)
+            # The server goes through every Node for this, and a pool can change many times a second.
+            if time.monotonic() - cordons_read >= LOOK_AGAIN_SECONDS:
+                board.cordons, cordons_read = await cordons(api, pool), time.monotonic()
             draw()
             return pool in board.deleted or None
 

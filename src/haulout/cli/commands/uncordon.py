@@ -4,11 +4,14 @@ from typing import Annotated
 
 import typer
 
+from haulout.api.cordon import UNCORDON
 from haulout.cli.cluster import on_cluster
 from haulout.cli.connect import Context, Failure, Kubeconfig
 from haulout.cli.drain.nodes import NodeNames, NodeSelector, choose, require_a_choice, set_cordon
 from haulout.cli.drain.surges import give_back_pods
 from haulout.cli.output import Format, Output, show, show_json, warn
+from haulout.cli.reason_events import EventReason, record_events
+from haulout.cli.signing import signer
 from haulout.kube.interface import Api
 from haulout.plan.disruption.by_hand import uncordon_refusal
 
@@ -16,6 +19,7 @@ from haulout.plan.disruption.by_hand import uncordon_refusal
 def uncordon_command(
     nodes: NodeNames = None,
     selector: NodeSelector = None,
+    reason: EventReason = "",
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what would be done.")] = False,
     output: Output = Format.TEXT,
     kubeconfig: Kubeconfig = None,
@@ -31,11 +35,17 @@ def uncordon_command(
         chosen = await choose(api, nodes, selector)
         if refusal := next(filter(None, map(uncordon_refusal, chosen)), ""):
             raise Failure(f"{refusal}; nothing was changed")
-        results = []
+        results, sign = [], await signer(api, reason)
         for node in chosen:
             changed = (
-                node.spec.unschedulable if dry_run else await set_cordon(api, node, False, uncordon_refusal)
+                node.spec.unschedulable
+                if dry_run
+                else await set_cordon(api, node, UNCORDON, uncordon_refusal)
             )
+            if changed and not dry_run:
+                await record_events(api, sign, [node], "Uncordoned", "uncordoned the node")
+            elif not changed:
+                sign.warn_unused(f"{node.name} was not cordoned")
             results.append({"name": node.name, "wasCordoned": changed})
             if output is Format.TEXT:
                 done = "would be uncordoned" if dry_run else "is uncordoned"

@@ -6,10 +6,13 @@ from typing import Annotated, TypeVar
 
 import typer
 
+from haulout.api.cordon import UNCORDON
 from haulout.api.external.core import Node
 from haulout.api.host import ManagedHost
 from haulout.api.marks import marks_of
 from haulout.api.meta import Object
+from haulout.api.names import CORDON_ANNOTATION
+from haulout.api.patch import Json
 from haulout.api.pool import HostPool
 from haulout.cli.arguments import bare, live_names
 from haulout.cli.connect import Failure
@@ -69,24 +72,24 @@ async def why_not_to_drain(api: Api, nodes: list[Node], *, exceed_budget: bool) 
     return next(budget_refusals(nodes, cluster), "")
 
 
-async def set_cordon(api: Api, node: Node, cordoned: bool, refusal: Callable[[Node], str]) -> bool:
+async def set_cordon(api: Api, node: Node, patch: Json, refusal: Callable[[Node], str]) -> bool:
     """Whether it had to change. The write fails if the controller took the node since it was last read."""
+    cordoned = patch is not UNCORDON
     for _ in range(_CONFLICTS):
         if why := refusal(node):
             raise Failure(why)
-        if node.spec.unschedulable == cordoned:
+        changes = node.spec.unschedulable != cordoned
+        if not changes and (cordoned or CORDON_ANNOTATION not in node.metadata.annotations):
             return False
-        metadata = {"resourceVersion": node.metadata.resource_version}
+        metadata = {**patch["metadata"], "resourceVersion": node.metadata.resource_version}
         try:
-            await api.patch(
-                Node, node.name, {"metadata": metadata, "spec": {"unschedulable": cordoned or None}}
-            )
+            await api.patch(Node, node.name, {**patch, "metadata": metadata})
         except ApiError as error:
             if error.code != 409:
                 raise
             node = await _get(api, node.name)
         else:
-            return True
+            return changes
     raise Failure(f"{node.name} keeps changing, so try again")
 
 

@@ -8,6 +8,7 @@ from datetime import datetime
 from haulout.api.external.core import Node
 from haulout.api.external.workloads import Pod
 from haulout.api.meta import Object
+from haulout.api.patch import Json
 from haulout.cli.connect import Failure
 from haulout.cli.drain.access import Access
 from haulout.cli.drain.surges import give_back_pods
@@ -26,7 +27,6 @@ from haulout.runtime.evictions import Evictions
 from haulout.runtime.inputs import Watches, read_until_settled
 from haulout.runtime.writes import send
 
-_CORDON = {"spec": {"unschedulable": True}}
 _COALESCE_SECONDS = 0.01
 _RETRY_SECONDS = 1
 
@@ -42,9 +42,10 @@ async def foresee(access: Access, node: Node, order: DrainOrder) -> Forecast:
 
 
 async def drain_node(
-    access: Access, node: Node, order: DrainOrder, timeout: float | None, view: View
+    access: Access, node: Node, cordon: Json, order: DrainOrder, timeout: float | None, view: View
 ) -> Outcome:
-    run = _Run(access, node, order, view)
+    """`cordon` is the patch that cordons the node again if someone uncordons it."""
+    run = _Run(access, node, cordon, order, view)
     try:
         async with asyncio.timeout(timeout):
             await run.until_ended()
@@ -57,10 +58,11 @@ async def drain_node(
 
 
 class _Run:
-    def __init__(self, access: Access, node: Node, order: DrainOrder, view: View) -> None:
+    def __init__(self, access: Access, node: Node, cordon: Json, order: DrainOrder, view: View) -> None:
         self.outcome = Outcome(node.name)
         self._access = access
         self._node = node
+        self._cordon = cordon
         self._order = order
         self._view = view
         self._cache = access.new_cache()
@@ -118,7 +120,7 @@ class _Run:
                 warn(f"{name} has been deleted")
                 self.outcome.result = "Drained"
             case NodeChange.UNCORDONED:
-                self._cache.put(await self._access.api.patch(Node, name, _CORDON))
+                self._cache.put(await self._access.api.patch(Node, name, self._cordon))
                 warn(f"someone uncordoned {name}, so it is cordoned and drained again")
                 # A new id, so that the pods that landed meanwhile are not taken for pods that came back.
                 self._order = replace(self._order, id=f"{self._order.id}+")

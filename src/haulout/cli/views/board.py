@@ -4,12 +4,15 @@ from rich.console import Group, RenderableType
 
 from haulout.api.maintenance import HostMaintenance
 from haulout.api.pool import HostPool
+from haulout.api.requester import Requester
 from haulout.cli.layout import fitted
-from haulout.cli.output import spaced, text
+from haulout.cli.output import in_full, spaced, text
+from haulout.cli.views.disruptions import who
 from haulout.cli.views.maintenance import request_json, request_line
 from haulout.cli.views.pool import pool_json, pool_lines, render_pool
 from haulout.kube.interface import Listing
 from haulout.kube.store import Store
+from haulout.plan.core.reasons import some
 
 
 class Board:
@@ -23,6 +26,8 @@ class Board:
         self.leader_problem = ""
         self.maintenance: list[HostMaintenance] = []
         """Requests for nodes in no pool. The others show among their pool's hosts."""
+        self.cordons: dict[str, Requester] = {}
+        """By node: who has cordoned it with `haulout drain`."""
 
     def update(self, store: Store[HostPool]) -> None:
         self.error = store.error
@@ -55,6 +60,7 @@ class Board:
             "unreadable": self.unreadable,
             "deleted": self.deleted,
             "maintenanceOutsidePools": [request_json(each) for each in self.maintenance],
+            "cordonedBy": {node: in_full(by) for node, by in self.cordons.items()},
             "error": self.error or self.leader_problem,
         }
 
@@ -64,6 +70,13 @@ class Board:
         notes += [
             (f"{each.spec.node_name} (in no pool): maintenance {request_line(each)}", "cyan")
             for each in self.maintenance
+        ]
+        drained: dict[Requester, list[str]] = {}
+        for node, by in self.cordons.items():
+            drained.setdefault(by, []).append(node)
+        notes += [
+            (f"{some(nodes)}: cordoned by {who(by)}" + (f": {by.reason}" if by.reason else ""), "cyan")
+            for by, nodes in drained.items()
         ]
         if self.error:
             notes.append((f"This may be out of date. Still trying after: {self.error}", "yellow"))

@@ -7,6 +7,7 @@ from rich.text import Text
 
 from haulout.api.host import Goal
 from haulout.cli.output import Columns, ago, count, duration, in_full, indent, text
+from haulout.cli.views.disruptions import who
 from haulout.cli.views.maintenance import request_json, request_line
 from haulout.cli.views.pool import step_style
 from haulout.cli.views.reasons import goal_text, reason_json, reason_text
@@ -47,6 +48,7 @@ def explanation_json(explanation: Explanation) -> dict[str, object]:
         "requested": host.requested if host else (),
         "ready": member.ready,
         "cordoned": member.cordoned,
+        "cordonedBy": in_full(explanation.cordoned_by),
         "report": explanation.freshness and _report_json(explanation.freshness),
         "runs": in_full(explanation.runs),
         "shouldRun": in_full(host and host.goal),
@@ -60,8 +62,11 @@ def explanation_json(explanation: Explanation) -> dict[str, object]:
 
 def _facts(explanation: Explanation) -> Iterator[tuple[str, str]]:
     member, report = explanation.member, explanation.report
-    cordon = f", cordoned{'' if member.marks.cordon else ' by someone else'}"
+    by = explanation.cordoned_by
+    cordon = ", cordoned" if member.marks.cordon else f", cordoned by {who(by) if by else 'someone else'}"
     yield "Node", f"{'Ready' if member.ready else 'not Ready'}{cordon if member.cordoned else ''}"
+    if by and by.reason:
+        yield "Reason", by.reason
     if report:
         budget = f"{report.unavailable} unavailable of {report.budget} allowed"
         yield "Pool", f"{explanation.pool}: {budget}, {count(report.slots, 'slot')} held"

@@ -11,6 +11,7 @@ from haulout.plan.disruption.methods import METHODS
 from haulout.plan.disruption.steps.attempts import HostStep
 from haulout.plan.model.causes import Need
 from haulout.plan.model.cluster import Pass
+from haulout.plan.model.maintenance_ends import ends_on
 from haulout.plan.model.pool import Pool
 from haulout.plan.model.requests import accepted, latest
 
@@ -30,11 +31,12 @@ def note_origins(run: Pass, pool: Pool, host: HostStep, need: Need) -> None:
 
 
 def note_later_requests(run: Pass, pool: Pool, host: HostStep) -> None:
-    """Requests for maintenance share a slot, so one can join it at any time."""
+    """Requests for maintenance share a slot, so one can join it, or end, at any time."""
     attempt = host.spec.attempt
     if attempt and attempt.cause is Cause.MAINTENANCE:
         known = {origin.why for origin in attempt.origins}
-        present = METHODS[attempt.cause].origins(run, pool, host, Need(attempt.cause))
+        requested = METHODS[attempt.cause].origins(run, pool, host, Need(attempt.cause))
+        present = (*requested, *ends_on(run.maintenance, host.name))
         origins = (*attempt.origins, *(each for each in present if each.why not in known))[:ORIGINS]
         if origins != attempt.origins:
             host.update(attempt=replace(attempt, origins=origins))

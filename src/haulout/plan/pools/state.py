@@ -96,7 +96,7 @@ def store_state(run: Pass, pool: Pool, decision: PoolDecision) -> PoolDecision |
     state = stored or HostPoolState(metadata=provisional_meta(pool.name, pool.object), spec=pool.state)
     if decision.standstill or (stored is None and pool.object.deleting):
         return decision
-    # Only the pool's finalizer makes sure that a confirmed state is removed. An empty one has nothing to lose.
+    # Only the pool's finalizer gets a confirmed state removed. An empty one has nothing to lose.
     confirming = is_provisional(state) and has_finalizer(pool.object) and not is_empty(pool.state)
     if pool.state != before or confirming:
         patch = {"spec": merge_patch(before, pool.state)} | (CONFIRMATION if confirming else {})

@@ -18,6 +18,7 @@ from haulout.plan.model.cluster import Pass
 from haulout.plan.model.health_gates.node_name import is_for_each_node
 from haulout.plan.model.health_gates.readings import gates_of
 from haulout.plan.model.maintenance import has_maintenance_slot
+from haulout.plan.model.maintenance_ends import end_awaits_history, end_events
 from haulout.plan.model.member import Member
 from haulout.plan.model.node_marks import has_followed
 
@@ -71,7 +72,7 @@ def report_maintenance(run: Pass) -> None:
     for request in run.maintenance.requests if run.maintenance.requests.known else ():
         member = run.nodes.get(request.spec.node_name)
         if request.deleting and not (has_finalizer(request) and _must_stay(run, request, member)):
-            run.write(drop_finalizer(request))
+            run.write(drop_finalizer(request, end_events(request)))
         elif not (request.deleting or has_finalizer(request)) and _is_handed_over(member):
             run.write(add_finalizer(request))
         elif standing := _standing(run, request, member):
@@ -99,6 +100,8 @@ def _is_unreadable(run: Pass, node: str) -> bool:
 
 def _must_stay(run: Pass, request: HostMaintenance, member: Member | None) -> bool:
     """An ended request stays until its node is back in service, unless another request has the node."""
+    if member and end_awaits_history(request, member.host):
+        return True
     if run.maintenance.is_accepted(request.spec.node_name):
         return False
     if member is None:
