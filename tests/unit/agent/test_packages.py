@@ -8,6 +8,7 @@ from haulout.agent.ports import Completed
 from haulout.api.host import ErrorReason
 from haulout.api.packages import LISTED_PACKAGES, Sentinel
 from haulout.sandbox.hosts.machine import Fate
+from haulout.sandbox.hosts.programs.packages import PackageHost
 from tests.unit.agent.rig import PACKAGE_KINDS, started
 
 every_kind = pytest.mark.parametrize("kind", PACKAGE_KINDS)
@@ -130,6 +131,13 @@ def test_dnf_is_asked_hourly_and_after_a_transaction_but_not_during_one():
     assert (seen(rig, 300).reboot_needed, runs_of(rig, "dnf")) == ("No", 2)
     rig.machine.release_lock()
     assert (seen(rig, 300).reboot_needed, runs_of(rig, "dnf")) == ("Yes", 3)
+
+
+def test_a_command_that_waits_for_the_package_manager_says_so():
+    rig = started("DEBIAN")
+    rig.machine.hold_lock()
+    rig.set(sentinel=Sentinel(command=("true",)))
+    assert "until the package manager has finished" in seen(rig).signal
 
 
 def test_a_path_replaces_the_distributions_signal_and_is_resolved_within_the_host():
@@ -365,6 +373,15 @@ def test_the_settings_of_dnf_automatic(files, refused):
         put(rig, path, text)
     rig.run(35)
     assert (rig.report.error is not None) == refused
+
+
+def test_a_host_whose_apt_configuration_cannot_be_read_is_refused(monkeypatch):
+    monkeypatch.setattr(PackageHost, "apt_config", lambda _: Completed(100, err="E: Syntax error"))
+    rig = started("DEBIAN")
+    assert rig.report.error.reason is ErrorReason.REFUSED
+    assert "Syntax error" in rig.report.error.message
+    monkeypatch.undo()
+    rig.until(lambda: rig.report.error is None)
 
 
 def test_locksmithd_is_refused():

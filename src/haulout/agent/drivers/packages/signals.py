@@ -136,7 +136,8 @@ class Signals:
         if memory.answer and memory.command == command:
             return memory.answer
         self.awaited = self._query.running
-        return Answer("Unknown", f"{name} has not answered yet")
+        why = "has not answered yet" if self.awaited else "is not run until the package manager has finished"
+        return Answer("Unknown", f"{name} {why}")
 
     def _collect(self, interpret: Callable[[Completed], Answer]) -> Answer | None:
         try:
