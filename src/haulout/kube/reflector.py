@@ -3,14 +3,15 @@
 import asyncio
 import re
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from contextlib import nullcontext, suppress
+from functools import partial
 from typing import NoReturn
 
 import structlog
 
 from haulout.kube.backoff import backoff, jittered
-from haulout.kube.interface import Api, ApiError, Listing, MalformedError, R
+from haulout.kube.interface import Api, ApiError, Change, Listing, MalformedError, R
 from haulout.kube.store import Store, newer
 
 POLL_SECONDS = 3
@@ -19,6 +20,9 @@ _LONGEST_BACKOFF_SECONDS = 10
 _HEALTHY_WATCH_SECONDS = 1
 _RESUMES = 2
 _MOST_RELISTED = 200
+
+Watch = Callable[[str], AsyncIterator[Change[R]]]
+"""Yields the changes after a resource version, as `Api.watch` does."""
 
 log = structlog.get_logger()
 
@@ -69,14 +73,15 @@ async def reflect(
     store: Store[R],
     changed: Callable[[], object],
     turns: asyncio.Semaphore | None = None,
-    watch_seconds: int = 0,
+    watch: Watch[R] | None = None,
     /,
     **selection: str,
 ) -> NoReturn:
     """Runs until cancelled. Calls `changed` after each change that is more than a resource version.
 
-    Reflectors that share `turns` take turns to list. `watch_seconds` is as `seconds` for `Api.watch`.
+    Reflectors that share `turns` take turns to list. A `watch` must cover the same selection.
     """
+    watch = watch or partial(api.watch, kind, seconds=0, **selection)
     failures, polling = 0, False
     while True:
         listed_at = None
@@ -86,7 +91,7 @@ async def reflect(
                     changed()
             if store.installed:
                 listed_at = time.monotonic()
-                refusal = await _follow(api, kind, store, changed, watch_seconds, selection)
+                refusal = await _follow(watch, store, changed)
                 if not polling:
                     log.info("polling instead of watching", kind=kind.KIND, error=refusal)
                 polling = True
@@ -105,20 +110,13 @@ async def reflect(
             await asyncio.sleep(max(pause, min(error.retry_after or 0, _LONGEST_BACKOFF_SECONDS)))
 
 
-async def _follow(
-    api: Api,
-    kind: type[R],
-    store: Store[R],
-    changed: Callable[[], object],
-    seconds: int,
-    selection: dict[str, str],
-) -> str:
+async def _follow(watch: Watch[R], store: Store[R], changed: Callable[[], object]) -> str:
     """Returns only if watching is forbidden, with the server's words."""
     refusals = 0
     while True:
         began = time.monotonic()
         try:
-            async for change in api.watch(kind, store.resource_version, seconds=seconds, **selection):
+            async for change in watch(store.resource_version):
                 refusals = 0
                 if store.apply(change):
                     changed()

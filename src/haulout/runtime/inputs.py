@@ -3,13 +3,15 @@
 import asyncio
 import time
 from collections.abc import Callable, Collection, Iterable
+from functools import partial
 from typing import Any, Self, TypeVar
 
 from haulout.kube.interface import Api, ApiError
-from haulout.kube.reflector import catch_up, load, reflect
+from haulout.kube.reflector import Watch, catch_up, load, reflect
 from haulout.kube.store import Store
 from haulout.plan.core.snapshot import Query, Settings, Snapshot
 from haulout.runtime.cache import Cache, selection
+from haulout.runtime.pod_watches import PodWatches, node_of
 
 LINGER_SECONDS = 5
 WATCH_SECONDS = 20
@@ -27,6 +29,7 @@ class Watches:
         self._changed = changed
         self._turns = asyncio.Semaphore(_LISTS_AT_ONCE)
         self._group = asyncio.TaskGroup()
+        self._pods = PodWatches(api, WATCH_SECONDS, self._group.create_task)
         self._tasks: dict[Query, asyncio.Task[Any]] = {}
         self._unwanted_since: dict[Query, float] = {}
 
@@ -45,10 +48,16 @@ class Watches:
         for query in wanted - self._tasks.keys():
             store: Store[Any] = Store()
             self._cache.stores[query] = store
-            watch = reflect(
-                self._api, query.kind, store, self._changed, self._turns, WATCH_SECONDS, **selection(query)
+            reflector = reflect(
+                self._api,
+                query.kind,
+                store,
+                self._changed,
+                self._turns,
+                self._watch(query),
+                **selection(query),
             )
-            self._tasks[query] = self._group.create_task(watch)
+            self._tasks[query] = self._group.create_task(reflector)
         since = {query: self._unwanted_since.get(query, now) for query in self._tasks.keys() - wanted}
         self._unwanted_since = {query: at for query, at in since.items() if now < at + LINGER_SECONDS}
         for query in since.keys() - self._unwanted_since.keys():
@@ -75,6 +84,11 @@ class Watches:
             )
         )
         return errors
+
+    def _watch(self, query: Query) -> Watch[Any]:
+        if node := node_of(query):
+            return partial(self._pods.watch, node)
+        return partial(self._api.watch, query.kind, seconds=WATCH_SECONDS, **selection(query))
 
     def _stop(self, query: Query) -> None:
         self._tasks.pop(query).cancel()
