@@ -94,7 +94,7 @@ async def large(hosts: int, wanted: Container[str]) -> None:
             await _start(bench, hosts)
         elif "memory" in wanted:
             await _restart(bench)  # Listing the hosts takes more memory than watching them.
-        if "cpu" in wanted:
+        if "cpu" in wanted or "memory" in wanted:  # Memory peaks in a rollout.
             cpu, story = await _cpu_a_host(bench)
             peaks["updating them all"] = peak_mebibytes(bench.controller)
         if "memory" in wanted:

@@ -13,6 +13,7 @@ import structlog
 
 from haulout.api import names
 from haulout.api.host import ManagedHost
+from haulout.api.pool import HostPool
 from haulout.api.state import HostRevision
 from haulout.controller.metrics import Metrics
 from haulout.controller.news import News, news_of_patch
@@ -156,14 +157,24 @@ class Loop:
                     self._tasks.create_task(self._fetch(action))
             else:
                 writes.append(action)
-        await self._write_all(in_turns(writes))
-        if self._applier.proof.begin():
-            self._tasks.create_task(self._prove())
+        awaited = await self._start_writes(in_turns(writes))
+        proving = self._start_proof()
+        if awaited:  # A slow write goes on in the background.
+            await asyncio.wait(awaited, timeout=PATIENCE_SECONDS)
+            if proving:
+                self._applier.proof.held_up()
+                self._start_proof()
 
-    async def _write_all(self, writes: list[Write]) -> None:
-        """What is not started in time is left to the next pass. A slow write goes on in the background."""
+    def _start_proof(self) -> bool:
+        if due := self._applier.proof.begin():
+            self._tasks.create_task(self._prove())
+        return due
+
+    async def _start_writes(self, writes: list[Write]) -> set[asyncio.Task[None]]:
+        """Returns those that the next pass waits for. What is not started in time is left to that pass."""
         deadline = time.monotonic() + PATIENCE_SECONDS
         running: set[asyncio.Task[None]] = set()
+        reports: set[asyncio.Task[None]] = set()
         for write in writes:
             if len(running) >= WRITES_AT_ONCE:
                 left = deadline - time.monotonic()
@@ -173,9 +184,10 @@ class Loop:
                 break
             if self._writing < _SLOW_WRITES and self._applier.begin(write):
                 self._writing += 1
-                running.add(self._tasks.create_task(self._write(write)))
-        if running:
-            await asyncio.wait(running, timeout=PATIENCE_SECONDS)
+                running.add(task := self._tasks.create_task(self._write(write)))
+                if _is_progress_report(write):
+                    reports.add(task)
+        return running - reports
 
     async def _write(self, write: Write) -> None:
         written = await self._finish(write)
@@ -227,8 +239,16 @@ class Loop:
         return succeeded
 
 
+def _is_progress_report(write: Write) -> bool:
+    """It is among the slowest writes, and no decision reads it."""
+    return isinstance(write, Patch) and write.lazy and isinstance(write.object, HostPool)
+
+
 def in_turns(writes: Iterable[Write]) -> list[Write]:
-    """Kinds and pools take turns, so that thousands of writes for one pool hold no other back."""
+    """Kinds and pools take turns, so that thousands of writes for one pool hold no other back.
+
+    In each queue the writes that need a proof go first: the next pass may need a new proof for those left.
+    """
     places: Counter[tuple[str, str | None]] = Counter()
 
     def place(write: Write) -> int:
@@ -236,4 +256,5 @@ def in_turns(writes: Iterable[Write]) -> list[Write]:
         places[queue] += 1
         return places[queue]
 
-    return sorted(writes, key=place)
+    proved_first = sorted(writes, key=lambda write: not (isinstance(write, Patch) and write.needs_proof))
+    return sorted(proved_first, key=place)

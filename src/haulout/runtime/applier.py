@@ -45,11 +45,11 @@ class Applier:
         self.cache = Cache()
         """The caller keeps a Store in `cache.stores` for each query in `Snapshot.asked`."""
         self.contact = contact or Contact(clock)
-        self.proof = Proof(clock)
         self._settings = settings
         self._unknown_since: dict[Query, datetime] = {}
         self._clock = clock
         self._writes = Writes(api, self.cache, clock, self.contact)
+        self.proof = Proof(clock, self._writes.echoes.current_at)
         self._evictions = Evictions(api, self.cache, clock)
         self._fetches = Fetches(api, clock, resolver or Resolver(), settings.namespace, probers)
         self._in_flight: set[ObjectKey | Fetch[Any]] = set()

@@ -67,10 +67,12 @@ class Watches:
     async def catch_up(self, queries: Collection[Query]) -> dict[Query, str]:
         """See `CatchUp`. An input that is already unknown, or absent and polled for, is left as it is."""
         errors = {}
+        # Not the reflectors' turns, for which hundreds of nodes' first lists may be waiting.
+        turns = asyncio.Semaphore(_LISTS_AT_ONCE)
 
         async def read(query: Query, store: Store[Any]) -> None:
             try:
-                async with self._turns:
+                async with turns:
                     await catch_up(self._api, query.kind, store, **selection(query))
             except ApiError as error:
                 errors[query] = error.message

@@ -25,6 +25,7 @@ from haulout.plan.core.actions import (
 from haulout.plan.core.reasons import bounded
 from haulout.plan.core.snapshot import Query, RefusedWrite
 from haulout.runtime.cache import Cache
+from haulout.runtime.echoes import Echoes
 
 LAZY_INTERVAL = timedelta(seconds=1)
 _LONGEST_REST_SECONDS = 60
@@ -91,6 +92,7 @@ class Writes:
         self._surprised: dict[ObjectKey, datetime] = {}
         self._busy_until: dict[ObjectKey, datetime] = {}
         self._put_off: set[datetime] = set()
+        self.echoes = Echoes(cache, clock)
         self.refused: dict[ObjectKey, RefusedWrite] = {}
         self.doubts: dict[ObjectKey, Doubt] = {}
 
@@ -148,6 +150,7 @@ class Writes:
         self._surprised = {key: at for key, at in self._surprised.items() if at > long_ago}
 
     async def _send(self, write: Write) -> None:
+        sending = self.echoes.sending(type(write.object))
         obj, meta, after = write.object, write.object.metadata, await send(self._api, write)
         if after is None:
             self._cache.remove(obj)
@@ -155,6 +158,7 @@ class Writes:
         unchanged = after.metadata.resource_version == meta.resource_version
         if not unchanged:
             self._cache.put(after)
+            self.echoes.stored(sending, after)
         # The next pass would ask for it again, at once and for ever.
         if unchanged or (isinstance(write, Patch) and not _has_taken_effect(write, after)):
             stored = "nothing" if unchanged else "only part"

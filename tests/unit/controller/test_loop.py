@@ -1,6 +1,7 @@
 """The loop with small planners of its own, so that each test shows one thing about it."""
 
 import asyncio
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
@@ -10,6 +11,8 @@ from haulout.api import names
 from haulout.api.external.core import Namespace, Node
 from haulout.api.external.workloads import Pod
 from haulout.api.meta import ObjectMeta
+from haulout.api.pool import HostPool, PoolSpec
+from haulout.api.selectors import Selector
 from haulout.controller import loop
 from haulout.controller.loop import Loop, in_turns
 from haulout.controller.metrics import Metrics
@@ -17,7 +20,7 @@ from haulout.kube.interface import ApiError
 from haulout.plan.core.actions import Create, Event, Evict, Patch
 from haulout.plan.core.result import Plan
 from haulout.plan.core.snapshot import Query, Settings
-from haulout.runtime import inputs
+from haulout.runtime import inputs, proof
 from haulout.runtime.applier import Applier
 from haulout.runtime.clock import SteadyClock, utc_now
 from haulout.runtime.inputs import read_until_settled
@@ -218,3 +221,52 @@ async def test_a_command_reads_until_nothing_new_is_asked_for():
     code = 0
     with pytest.raises(ApiError):
         await read_until_settled(api, compute, Settings())
+
+
+async def test_a_proof_overlaps_a_slow_write_and_is_not_used_after_it(monkeypatch):
+    monkeypatch.setattr(proof, "_GOOD_FOR", timedelta(0))
+    rig, release, lists, seen = Rig(2), asyncio.Event(), [], []
+    rig.api.intercept = lambda verb, *_: verb == "list" and lists.append(verb)
+
+    async def hang(name):
+        seen.append((name, len(lists)))
+        await release.wait()
+
+    def planner(snapshot, now):
+        snapshot.vital.add(Query(Node))
+        writes = cordon_all(snapshot, now).actions
+        return Plan([replace(write, needs_proof=write.object.name == "n1") for write in writes])
+
+    rig.before_each_patch(hang)
+    monkeypatch.setattr(loop, "PATIENCE_SECONDS", 60)
+    async with rig.looping(planner):
+        await eventually_async(lambda: len(lists) == 2, 10)
+        release.set()
+        await eventually_async(lambda: len(rig.cordoned()) == 2)
+    assert seen == [("n0", 1), ("n1", 3)]
+
+
+async def test_a_pass_does_not_wait_for_a_report_of_progress(monkeypatch):
+    monkeypatch.setattr(loop, "PATIENCE_SECONDS", 60)
+    rig, tries = Rig(0), []
+    pool = HostPool(metadata=ObjectMeta("pool"), spec=PoolSpec(Selector()))
+
+    async def hang(name):
+        tries.append(name)
+        if name == "pool":
+            await asyncio.Event().wait()
+
+    def planner(snapshot, now):
+        return Plan([Patch(pool, {"status": {}}, "status", lazy=True), *cordon_all(snapshot, now).actions])
+
+    rig.before_each_patch(hang)
+    async with rig.looping(planner):
+        await eventually_async(lambda: tries)
+        rig.api.put(Node(metadata=ObjectMeta("late")))
+        await eventually_async(rig.cordoned, 10)
+    assert tries == ["pool", "late"]
+
+
+def test_writes_that_need_a_proof_go_first_in_their_queue():
+    writes = [Patch(Node(metadata=ObjectMeta(name)), {}, needs_proof=name == "c") for name in "abc"]
+    assert [write.object.name for write in in_turns(writes)] == ["c", "a", "b"]
