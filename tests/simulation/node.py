@@ -226,7 +226,7 @@ def _on_the_host(link, what, act):
 class _MortalFiles:
     def __init__(self, files, link):
         self._files, self._link = files, link
-        self.read, self.names = files.read, files.names
+        self.read, self.lines, self.names = files.read, files.lines, files.names
         self.stat, self.is_locked = files.stat, files.is_locked
 
     def write(self, path, entry):

@@ -46,6 +46,9 @@ class FileSystem(Protocol):
 
     def read(self, path: str) -> Entry | None: ...
 
+    def lines(self, path: str) -> Iterator[bytes]:
+        """One at a time, with their ends, so the file may be of any size. None if there is no such file."""
+
     def stat(self, path: str) -> Stat | None:
         """Reads no content, so the file may be of any size."""
 
@@ -91,6 +94,14 @@ class HostRoot:
                 return _read(parent, name)
         except FileNotFoundError:
             return None
+
+    def lines(self, path: str) -> Iterator[bytes]:
+        with (
+            suppress(FileNotFoundError),
+            self.opened(path, os.O_RDONLY) as descriptor,
+            os.fdopen(descriptor, "rb", closefd=False) as file,
+        ):
+            yield from file
 
     def stat(self, path: str) -> Stat | None:
         with suppress(FileNotFoundError), self._parent(path) as (parent, name):

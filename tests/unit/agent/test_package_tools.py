@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import time
+import tracemalloc
 
 import pytest
 
@@ -48,6 +49,22 @@ def test_a_large_package_database_is_not_read(tmp_path):
     before = managers.database()
     os.truncate(database, 2 * limits.HOST_FILE_BYTES)
     assert managers.database() != before
+
+
+def test_dpkgs_status_is_read_to_its_end_in_little_memory(tmp_path):
+    status = tmp_path / "var/lib/dpkg/status"
+    status.parent.mkdir(parents=True)
+    good = f"Package: good\nStatus: install ok installed\nDescription: {'x' * 4000}\n\n"
+    status.write_text(good * (limits.HOST_FILE_BYTES // 4000) + "Package: last\nStatus: install ok unpacked")
+    managers = Managers(HostFiles(HostRoot(tmp_path)))
+    tracemalloc.start()
+    try:
+        activity = managers.activity()
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert (activity.state, "last unpacked" in activity.detail) == ("Interrupted", True)
+    assert peak < 1 << 20
 
 
 @pytest.mark.parametrize(

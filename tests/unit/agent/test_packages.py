@@ -3,6 +3,8 @@
 import pytest
 
 from haulout.agent.drivers.packages import queries, rebooters, signals
+from haulout.agent.drivers.packages.host_files import HostFiles
+from haulout.agent.drivers.packages.managers import Managers
 from haulout.agent.filesystem import Entry
 from haulout.agent.ports import Completed
 from haulout.api.host import ErrorReason
@@ -257,7 +259,15 @@ def test_it_claims_nothing_while_the_package_manager_runs(kind):
     rig.until(lambda: rig.machine.requests)
 
 
-@pytest.mark.parametrize(("kind", "way_out"), [("DEBIAN", "dpkg --configure -a"), ("DNF4", "dnf check")])
+@pytest.mark.parametrize(
+    ("kind", "way_out"),
+    [
+        ("DEBIAN", "dpkg --configure -a"),
+        ("DNF4", "dnf check"),
+        ("DNF5", "dnf check"),
+        ("SUSE", "zypper verify"),
+    ],
+)
 def test_it_claims_nothing_after_an_interruption(kind, way_out):
     rig = started(kind)
     rig.machine.interrupt()
@@ -287,13 +297,57 @@ def test_a_package_that_dpkg_left_unfinished(status, manager):
     assert (report.manager, "initramfs-tools" in report.manager_detail) == (manager, manager != "Idle")
 
 
-@pytest.mark.parametrize("path", ["/run/zypp.pid", "/run/transactional-update.pid"])
-def test_a_pid_file_counts_while_its_process_lives(path):
+@pytest.mark.parametrize(
+    ("path", "without_process"), [("/run/zypp.pid", "Interrupted"), ("/run/transactional-update.pid", "Idle")]
+)
+def test_a_pid_file_is_a_run_while_its_process_lives(path, without_process):
     rig = started("SUSE")
     put(rig, path, "77\n")
-    assert seen(rig).manager == "Idle"
+    assert seen(rig).manager == without_process
     put(rig, "/proc/77/comm", "zypper\n")
     assert seen(rig).manager == "Running"
+    put(rig, path)
+    assert seen(rig).manager == "Idle"
+
+
+def test_scripts_that_zypper_never_ran_outlast_its_next_run_and_a_boot():
+    rig = started("SUSE")
+    put(rig, "/var/adm/update-scripts/posttrans-helper-1.0-1-script")
+    assert seen(rig).manager == "Idle"
+    rig.machine.interrupt()
+    rig.machine.hold_lock()
+    rig.machine.release_lock()
+    rig.machine.power_cut()
+    assert seen(rig, 120).manager == "Interrupted"
+    assert "/var/adm/update-scripts/posttransAb12Cd" in rig.report.packages.manager_detail
+
+
+def test_a_lock_file_that_dnf5_makes_and_removes_at_once_is_no_interruption(monkeypatch):
+    rig, path = started("DNF5"), "/run/dnf/rpmtransaction.lock"
+    files, looks = rig.machine.files, []
+    put(rig, path)
+
+    def is_locked(asked):
+        looks.append(asked)
+        if looks.count(path) == 2:
+            files.remove(path)
+        return False
+
+    monkeypatch.setattr(files, "is_locked", is_locked)
+    assert Managers(HostFiles(files)).activity().state == "Idle"
+
+
+@pytest.mark.parametrize("kind", ["DNF4", "DNF5"])
+def test_it_does_not_reboot_into_a_kernel_whose_initramfs_was_never_written(kind):
+    rig, initramfs = started(kind), f"/boot/initramfs-{NEW}.img"
+    rig.machine.install_kernel(NEW)
+    rig.machine.files.remove(initramfs)
+    rig.grant(kernel=NEW)
+    assert (seen(rig, 120).manager, rig.report.claim) == ("Interrupted", None)
+    assert initramfs in rig.report.packages.manager_detail
+    put(rig, initramfs)
+    rig.machine.files.remove(f"/boot/initramfs-{rig.installed.id}.img")
+    rig.until(lambda: rig.machine.requests)
 
 
 def test_a_package_manager_that_cannot_be_read_holds_the_reboot():

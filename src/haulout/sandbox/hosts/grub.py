@@ -30,7 +30,8 @@ def write_entries(files: FileSystem, kernels: list[str]) -> None:
     files.write("/boot/grub2/grubenv", Entry(f"saved_entry=machine-{kernels[0]}\n".encode()))
     entries = {
         f"/boot/loader/entries/machine-{kernel}.conf": Entry(
-            f"title Linux {kernel}\nversion {kernel}\nlinux /vmlinuz-{kernel}\n".encode()
+            f"title Linux {kernel}\nversion {kernel}\nlinux /vmlinuz-{kernel}\n"
+            f"initrd /initramfs-{kernel}.img $tuned_initrd\n".encode()
         )
         for kernel in kernels
     }

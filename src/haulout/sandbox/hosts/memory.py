@@ -2,6 +2,7 @@
 
 import errno
 import fcntl
+import io
 import itertools
 import os
 from collections.abc import Iterator
@@ -27,6 +28,10 @@ class MemoryFiles:
             if parent and parent.kind != "directory":
                 raise _error(errno.ENOTDIR, path)
         return entry
+
+    def lines(self, path: str) -> Iterator[bytes]:
+        entry = self.read(path)
+        return io.BytesIO(entry.data if entry else b"")
 
     def stat(self, path: str) -> Stat | None:
         if (entry := self.read(path)) is None:

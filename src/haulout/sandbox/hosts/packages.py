@@ -14,12 +14,19 @@ from haulout.sandbox.hosts.systemd import SystemdMachine
 
 FIRST_KERNEL = "6.12.1-1"
 _JOURNAL = "/var/lib/dpkg/updates/0000"
+_POSTTRANS = "/var/adm/update-scripts/posttransAb12Cd"
 _MANAGER_PID, _KURED_PID = 4100, 4200
 
 Program = Callable[[list[str]], Completed | None]
 """Takes the arguments. None if it hangs."""
 
 
+_RUN_FILES = {
+    Distribution.DNF4: "/var/lib/dnf/rpmdb_lock.pid",
+    Distribution.DNF5: "/run/dnf/rpmtransaction.lock",
+    Distribution.SUSE: "/run/zypp.pid",
+}
+"""What a run of the package manager writes, and clears at its end. A boot clears it too."""
 _OS_RELEASE = {
     Distribution.DEBIAN: "ID=debian\n",
     Distribution.BARE_DEBIAN: "ID=debian\n",
@@ -71,7 +78,7 @@ class PackageMachine(SystemdMachine):
         if distribution is Distribution.DEBIAN:
             self._put("/usr/bin/unattended-upgrade")
             self._put("/etc/kernel/postinst.d/unattended-upgrades")
-        self._put(f"/boot/vmlinuz-{kernel}")
+        self._put_kernel(kernel)
         self._write_menu()
         self._write_database()
         self._start(Why.INSTALLED)
@@ -103,7 +110,7 @@ class PackageMachine(SystemdMachine):
     def install_kernel(self, version: str, fate: Fate = Fate.GOOD) -> None:
         """The newest kernel is the default. With BOOT_LOADER, the host returns on the one below it."""
         self.kernels[version] = fate
-        self._put(f"/boot/vmlinuz-{version}")
+        self._put_kernel(version)
         self._write_menu()
         self.install(f"linux-image-{version}" if self.has_dpkg else "kernel")
 
@@ -111,6 +118,7 @@ class PackageMachine(SystemdMachine):
         """As on a real host, a flag that its installation left stays."""
         del self.kernels[version]
         self.files.remove(f"/boot/vmlinuz-{version}")
+        self.files.remove(f"/boot/initramfs-{version}.img")
         self._write_menu()
         self._versions.pop(f"linux-image-{version}", None)
         self._write_database()
@@ -130,29 +138,31 @@ class PackageMachine(SystemdMachine):
         self._lock.enter_context(locked(self.files, self._lock_path))
         self._put(f"/proc/{_MANAGER_PID}/comm", "manager\n")
         self._lock.callback(self.files.remove, f"/proc/{_MANAGER_PID}/comm")
-        if self._pid_path:
-            self._put(self._pid_path, str(_MANAGER_PID))
+        if path := _RUN_FILES.get(self.distribution):
+            self._put(path, str(_MANAGER_PID))
 
     def release_lock(self) -> None:
-        if self.locked and self._pid_path:
-            self.files.remove(self._pid_path)
-            self.interrupted = False
+        if self.locked:
+            self._clear_run_file()
         self.locked = False
         self._lock.close()
 
     def interrupt(self) -> None:
-        """The package manager is killed at its work. Only dpkg and dnf 4 leave a trace of that."""
+        """The package manager is killed at its work."""
         self.hold_lock()
         self.locked = False
         self._lock.close()
-        self.interrupted = self.has_dpkg or self.distribution is Distribution.DNF4
-        if self.has_dpkg:
-            self._put(_JOURNAL)
+        self.interrupted = True
+        if not self.has_dnf:
+            self._put(_JOURNAL if self.has_dpkg else f"{_POSTTRANS}/dumpfile")
 
     def finish_interrupted(self) -> None:
         """`dpkg --configure -a`, or its like."""
         self.interrupted = False
-        self.files.remove(self._pid_path or _JOURNAL)
+        if not self.locked:
+            self._clear_run_file()
+        for path in (_JOURNAL, f"{_POSTTRANS}/dumpfile", _POSTTRANS):
+            self.files.remove(path)
 
     def run_kured(self, running: bool = True) -> None:
         if running:
@@ -188,13 +198,19 @@ class PackageMachine(SystemdMachine):
     def _lock_path(self) -> str:
         return "/var/lib/dpkg/lock-frontend" if self.has_dpkg else "/usr/lib/sysimage/rpm/.rpm.lock"
 
-    @property
-    def _pid_path(self) -> str:
-        paths = {Distribution.DNF4: "/var/lib/dnf/rpmdb_lock.pid", Distribution.SUSE: "/run/zypp.pid"}
-        return paths.get(self.distribution, "")
+    def _clear_run_file(self) -> None:
+        if path := _RUN_FILES.get(self.distribution):
+            self.files.remove(path)
+        if self.has_dnf:
+            self.interrupted = False  # dnf leaves no other trace.
 
     def _put(self, path: str, text: str = "") -> None:
         self.files.write(path, Entry(text.encode()))
+
+    def _put_kernel(self, version: str) -> None:
+        self._put(f"/boot/vmlinuz-{version}")
+        if self.has_dnf:
+            self._put(f"/boot/initramfs-{version}.img")
 
     def _write_menu(self) -> None:
         if self.has_dnf:
@@ -233,6 +249,7 @@ class PackageMachine(SystemdMachine):
     def _load(self) -> Fate:
         menu = [self._chosen] if self._chosen in self.kernels else self.menu
         self._chosen = ""
+        self._clear_run_file()
         starting = [kernel for kernel in menu if self._fate(kernel) is not Fate.BOOT_LOADER]
         self.kernel = (starting or menu)[0]
         self._put("/proc/sys/kernel/osrelease", f"{self.kernel}\n")

@@ -18,6 +18,7 @@ class BootEntry(NamedTuple):
     """The file's name, without its count of tries and `.conf`."""
     title: str
     linux: str
+    initrds: tuple[str, ...]
     version: str
     """Empty unless it looks like a kernel's."""
     sort_key: str
@@ -42,6 +43,7 @@ def read_entries(files: HostFiles, partition: str) -> list[BootEntry]:
                 id=found[1],
                 title=settings.get("title", ""),
                 linux=settings.get("linux", ""),
+                initrds=tuple(settings.get("initrd", "").split()),
                 version=version if _VERSION.fullmatch(version) else "",
                 sort_key=settings.get("sort-key", ""),
                 machine=settings.get("machine-id", ""),

@@ -58,10 +58,11 @@ class PackagesDriver(Driver):
         return self._facts
 
     async def objection(self, grant: Grant) -> str:
-        if grant.kernel is not None and (kernel := next_kernel(self._files)) != grant.kernel:
+        kernel = next_kernel(self._files)
+        if grant.kernel is not None and kernel != grant.kernel:
             unknown = "an unknown kernel"
             return f"the host would boot {kernel or unknown}, and the grant is for {grant.kernel or unknown}"
-        return self._managers.activity().detail
+        return self._managers.activity(kernel).objection
 
     async def reboot(self) -> None:
         await self._systemd.reboot(soft=False)
@@ -76,7 +77,8 @@ class PackagesDriver(Driver):
         )
 
     async def _report(self, boot: str, kernel: str, sentinel: Sentinel | None) -> PackageReport:
-        activity, following = self._managers.activity(), next_kernel(self._files)
+        following = next_kernel(self._files)
+        activity = self._managers.activity(following)
         idle = activity.state != "Running"
         try:
             database = self._managers.database()

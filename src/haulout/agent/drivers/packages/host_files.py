@@ -1,6 +1,7 @@
 """Reads a host's files through their links, and tells its distribution from them."""
 
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from enum import Enum, auto
 
@@ -42,6 +43,9 @@ class HostFiles:
 
     def text(self, path: str) -> str:
         return self.data(path).decode(errors="replace")
+
+    def lines(self, path: str) -> Iterator[bytes]:
+        return self._disk.lines(self.resolve(path))
 
     def stamp(self, path: str) -> str:
         """It changes when the file is written. Empty if there is no such file."""

@@ -43,6 +43,20 @@ def next_kernel(files: HostFiles) -> str:
     return ""
 
 
+def missing_initramfs(files: HostFiles, kernel: str) -> str:
+    """The path of one that the kernel's boot entry names in vain.
+
+    On Fedora and RHEL, the entry is written first. To rpm, a failure of what follows is only a warning.
+    """
+    named = [
+        f"/boot/{posixpath.basename(path)}"
+        for entry in (boot_entries.read_entries(files, "/boot") if kernel else ())
+        for path in entry.initrds
+        if posixpath.basename(path) == f"initramfs-{kernel}.img"
+    ]
+    return next((path for path in named if not files.exists(path)), "")
+
+
 def _version_of(files: HostFiles, image: str) -> str:
     """A boot loader's path starts at its partition or subvolume, so only the name is of use."""
     name = posixpath.basename(image)
