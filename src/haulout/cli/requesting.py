@@ -111,11 +111,19 @@ async def send_request(
             _ACCEPTED[kind].format(pool=pool.name, hosts=hosts, subject=about, effect=answer.effect),
             f"Follow it with `haulout status {pool.name} --watch`.",
         )
-    behind = pool.status.condition("UpToDate")
-    if kind in (RequestKind.RETRY, RequestKind.EXPEDITE) and behind and behind.reason == "Halted":
+    if _meets_quarantine(pool, kind):
         warn(f"{pool.name} is halted, and this lifts no quarantine; see `haulout status {pool.name}`")
     if pool.spec.rollout.paused and kind not in (RequestKind.REPAIR, RequestKind.CANCEL):
         warn(f"{pool.name} is paused, so nothing starts until `haulout resume {pool.name}`")
+
+
+def _meets_quarantine(pool: HostPool, kind: RequestKind) -> bool:
+    kinds, type_, reason = {RequestKind.RETRY, RequestKind.EXPEDITE}, "UpToDate", "Halted"
+    if pool.spec.packages is not None:
+        # Such a pool has other halts, which a retry ends. And any reboot there starts the next kernel.
+        kinds, type_, reason = kinds | {RequestKind.REBOOT}, "Stalled", "Quarantined"
+    condition = pool.status.condition(type_)
+    return kind in kinds and condition is not None and condition.reason == reason
 
 
 async def _answer(api: Api, pool: HostPool, kind: RequestKind, token: str, seconds: float) -> Request | None:

@@ -35,7 +35,7 @@ class Done:
     gaps: list[str] = field(default_factory=list)
     """Why the release is not wholly banned, or not wholly free."""
     notes: list[str] = field(default_factory=list)
-    """Other quarantines that ban the release only together with certain files."""
+    """What is worth knowing and is no failure, such as a ban of the release together with certain files."""
     running: int | None = None
     """How many hosts are known to run it. None if that could not be read."""
 
@@ -74,6 +74,20 @@ def still_allowed(wanted: Wanted, inventory: Inventory) -> Iterator[str]:
         yield (
             f"{revision} names one architecture of it, which this cluster cannot tell. "
             f"Run `haulout quarantine {short(digest)}` too."
+        )
+
+
+def unknown_kernel(wanted: Wanted, inventory: Inventory) -> Iterator[str]:
+    """A kernel may be banned before it is installed. But an advisory's `6.12.43` is no host's name for it."""
+    if wanted.driver != "packages":
+        return
+    hosts = (host for host in inventory.hosts if host.driver == wanted.driver)
+    known = {each.version for host in hosts for each in (host.booted, host.staged) if each}
+    if known and wanted.version not in known:
+        alike = {kernel for kernel in known if kernel.startswith(wanted.version)}
+        yield (
+            "No host runs or would boot a kernel of exactly this name, so it bans none of theirs. "
+            f"They have {some(alike or known)}."
         )
 
 

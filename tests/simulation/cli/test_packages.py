@@ -83,3 +83,44 @@ def test_a_kernel_is_quarantined_by_its_name(world, cli, kernel):
     cli("quarantine", kernel)
     (stored,) = world.api.all(QuarantinedRelease)
     assert (stored.spec.version, stored.name.startswith("kernel-")) == (kernel, True)
+
+
+def test_a_host_that_hangs_in_its_kernel_is_sent_to_its_console(world, cli):
+    install_kernel(world, [world.nodes["workers-1"]], Fate.HANG)
+    world.run(60)
+    cli("expedite", "workers")
+    world.settle()
+    text = said(cli("explain", "workers-1"))
+    assert "choose the previous kernel at its console" in text
+    assert "has not happened" not in text
+
+
+def test_a_requested_reboot_warns_that_a_quarantine_may_hold_it(world, cli):
+    kernel = install_kernel(world, world.nodes.values())
+    world.run(60)
+    assert "halted" not in cli("reboot", "--node", "workers-1", "--yes").stderr
+    cli("quarantine", kernel)
+    world.run(60)
+    assert "workers is halted" in cli("reboot", "--node", "workers-2", "--yes").stderr
+
+
+def test_a_retry_speaks_of_no_quarantine_where_there_is_none(world, cli):
+    for node in world.nodes.values():
+        node.machine.signal_stays = True
+    install(world.nodes.values())
+    world.run(60)
+    cli("expedite", "workers")
+    world.settle()
+    assert world.reason("workers", "Stalled") == "RebootsDoNotHelp"
+    assert cli("retry", "workers").stderr == ""
+
+
+def test_a_quarantine_of_a_kernel_that_no_host_has_names_those_that_they_have(world, cli):
+    kernel = install_kernel(world, [world.nodes["workers-1"]])
+    world.run(60)
+    text = said(cli("quarantine", kernel.partition("+")[0]))
+    assert "No host runs or would boot a kernel of exactly this name" in text
+    assert f"They have {kernel}." in text
+    assert "6.12.1-1" in said(cli("quarantine", "7.0.0-1"))
+    for known in (kernel, "6.12.1-1"):
+        assert "No host" not in said(cli("quarantine", known))

@@ -18,7 +18,15 @@ from haulout.cli.views.quarantine import quarantine_json, render_quarantine
 from haulout.kube.interface import Api, ApiError
 from haulout.operations.answers import Answer
 from haulout.operations.inventory import Match, pushed_in, rows
-from haulout.operations.quarantine import Done, Result, naming, new_quarantine, still_allowed, still_banned
+from haulout.operations.quarantine import (
+    Done,
+    Result,
+    naming,
+    new_quarantine,
+    still_allowed,
+    still_banned,
+    unknown_kernel,
+)
 from haulout.operations.releases import Wanted
 
 _REASON_LENGTH = 4096
@@ -145,5 +153,6 @@ async def _review(clusters: Clusters, wanted: Wanted, answers: list[Answer[Done]
                 (done.gaps if wholly else done.notes).append(line)
         elif inventory:
             done.gaps += still_allowed(wanted, inventory)
+            done.notes += unknown_kernel(wanted, inventory)
             if not (wanted.revision or problem):
                 done.running = sum(row.match is Match.RUNS for row in rows(inventory, pushed, wanted))

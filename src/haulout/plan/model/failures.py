@@ -54,6 +54,15 @@ KERNEL_FAILED = Why(
     stalls=True,
     category=Category.NODE_DEGRADED,
 )
+KERNEL_HUNG = Why(
+    "HostFailed",
+    "The host {story}",
+    "There is no rollback: if it is still down, choose the previous kernel at its console. "
+    "Then install a newer kernel on it, or remove this one from it. "
+    "Or run `haulout retry {pool} --node {node}` once no quarantine holds it, or skip or delete the node",
+    stalls=True,
+    category=Category.NODE_DEGRADED,
+)
 PACKAGES_FAILED = Why(
     "HostFailed",
     "The host {story}",
@@ -78,7 +87,8 @@ def story(outcome: Outcome) -> str:
 def failure_reason(pool: Pool, outcome: Outcome) -> Reason:
     why = NOT_RETRIED if outcome.inconclusive else FAILED
     if outcome.failed and outcome.cause is Cause.PACKAGE_UPDATE:
-        why = KERNEL_FAILED if outcome.release else PACKAGES_FAILED
+        of_kernel = KERNEL_HUNG if outcome.result is Result.NEVER_RETURNED else KERNEL_FAILED
+        why = of_kernel if outcome.release else PACKAGES_FAILED
     return why(story=story(outcome), pool=pool.name, node=outcome.host)
 
 

@@ -71,7 +71,7 @@ def why_unfit_to_return(run: Pass, pool: Pool, host: HostStep) -> str | None:
     if agent is None and host.spec.broken_by_update:
         return "its agent has not reported"
     if host.member.may_reboot:
-        return "the reboot that its agent claimed has not happened"
+        return "its agent claimed a reboot, and has reported no new boot"
     if agent and agent.armed:
         return "a reboot would still apply the failed release"
     if agent and agent.unwanted_files:
