@@ -272,6 +272,26 @@ def test_a_kernel_that_only_some_of_the_canary_runs_has_not_soaked():
     assert board.ask("expedite", "b", "rest").slots() == ["x1"]
 
 
+def mixed_canary(other):
+    board = PackageBoard(2)
+    board.report("n2", booted={"version": other}, packages={"nextKernel": other})
+    board.add_pool("rest", ["x1"], {"rollout": {"after": [{"pool": "workers", "soakSeconds": 600}]}})
+    return board
+
+
+@pytest.mark.parametrize("other", ["5.14.0-427.13.1.el9_4.x86_64", "6.12.43+deb13-amd64", "6.1.0-37-amd64"])
+def test_a_canary_host_with_another_kind_of_kernel_does_not_hold_one_that_it_will_never_get(other):
+    board = mixed_canary(other)
+    assert board.install("n1 x1", NEW).roll() == ["n1"]
+    assert (board.wait(590).slots(), board.wait(20).slots()) == ([], ["x1"])
+
+
+def test_a_canary_host_that_fell_back_from_another_kind_of_kernel_holds_it():
+    board = mixed_canary("6.1.0-37-amd64")
+    assert board.install("n1 n2 x1", NEW).roll(falls_back=["n2"]) == ["n1", "n2"]
+    assert board.wait(700).slots() == []
+
+
 def test_an_expedite_covers_only_the_hosts_that_were_waiting():
     board = PackageBoard(2, CLOSED).install("n1")
     assert (board.slots(), board.ask("expedite", "a").roll()) == ([], ["n1"])

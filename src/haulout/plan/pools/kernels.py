@@ -1,6 +1,9 @@
 """Since when a `packages` pool has run each kernel, for the pools that name it in `rollout.after`."""
 
+import re
 from collections import defaultdict
+from collections.abc import Iterator
+from functools import lru_cache
 
 from msgspec.structs import replace
 
@@ -27,7 +30,9 @@ def record_kernel_runs(run: Pass, pool: Pool, found: Findings) -> None:
         for each in pool.state.runs
     ]
     begun = {each.release.id for each in runs if each.until is None}
-    everywhere = set() if pool.unreadable else {_oldest_kernel(hosts) for hosts in groups}
+    everywhere = (
+        set() if pool.unreadable else {each for hosts in groups for each in _oldest_of_each_flavour(hosts)}
+    )
     new = [Run("", Release(version=kernel), run.now) for kernel in sorted(everywhere - begun - {""})]
     # Runs that have ended make room first, and one that finds no room never begins.
     runs = sorted([*runs, *new[: SIGHTINGS - len(begun)]], key=lambda each: each.until is None)
@@ -43,6 +48,26 @@ def _by_architecture(pool: Pool) -> list[list[Host]]:
     for host in pool.members:
         groups[host.member.node.metadata.labels.get(names.ARCHITECTURE_LABEL, "")].append(host)
     return list(groups.values())
+
+
+@lru_cache(maxsize=256)
+def _flavour(kernel: str) -> tuple[str, ...]:
+    """The words in its name, such as `el9`, or `deb13` and `cloud`. Without any, it may be of any flavour."""
+    return tuple(re.findall("[A-Za-z]+[0-9]*", kernel))
+
+
+def _oldest_of_each_flavour(hosts: list[Host]) -> Iterator[str]:
+    """A RHEL host never gets Debian's kernel, so it must not keep that from having run everywhere."""
+    flavours = {_flavour(kernels.running) for host in hosts if (kernels := host.member.kernels)}
+    for flavour in flavours - {()} or {()}:
+        oldest = _oldest_kernel([host for host in hosts if _may_get(host, flavour)])
+        if _flavour(oldest) in (flavour, ()):
+            yield oldest
+
+
+def _may_get(host: Host, flavour: tuple[str, ...]) -> bool:
+    kernels = host.member.kernels
+    return kernels is None or _flavour(kernels.running) in (flavour, ()) or _flavour(kernels.next) == flavour
 
 
 def _oldest_kernel(hosts: list[Host]) -> str:
