@@ -12,18 +12,20 @@ from haulout.plan.core import reasons
 from haulout.plan.core.result import Plan
 from haulout.plan.disruption import budget
 from haulout.plan.disruption.gates import health as health_gates
-from haulout.plan.disruption.gates import host, pool, repair, table
-from haulout.plan.disruption.gates import packages as package_gates
+from haulout.plan.disruption.gates import host, kernels, package_manager, pool, repair, table
+from haulout.plan.disruption.stakes import Stakes
 from haulout.plan.drain import surge, verdicts
 from haulout.plan.model import node_marks as marks
 from haulout.plan.model.health_gates import readings
 from haulout.plan.model.maintenance import Maintenance
 from haulout.plan.pools import target
 from haulout.runtime.proof import Proof
+from haulout.sandbox.hosts.machine import Fate
 from tests.simulation import packages, sweeps
 from tests.simulation.admin import health
 from tests.simulation.promises import Breach
 from tests.simulation.scenarios.test_lost_inputs import silence, slow_drain
+from tests.simulation.scenarios.test_packages import sick_hosts
 from tests.simulation.story import Story
 from tests.simulation.themes import BAD_RELEASES, CONTENTION, MAINTENANCE, PENDING, REPAIRS, THEMES
 
@@ -163,7 +165,7 @@ def test_a_grant_on_the_word_of_a_silent_watch_is_caught(world, monkeypatch):
 
 
 def test_a_slot_in_a_package_managers_run_is_caught(world, monkeypatch):
-    without(monkeypatch, package_gates.manager_busy)
+    without(monkeypatch, package_manager.manager_busy)
     (node,) = world.settled_pool("w", 1, "packages")
     node.machine.hold_lock()
     packages.install([node])
@@ -180,8 +182,16 @@ def test_a_second_reboot_for_one_signal_is_caught(world, monkeypatch):
         world.settle()
 
 
+@pytest.mark.parametrize("step", ["Reboot", "Template"])
+def test_a_third_repair_into_a_bad_kernel_is_caught(world, monkeypatch, step):
+    monkeypatch.setattr(Stakes, "too_many", lambda *_: None)
+    sick_hosts(world, step, Fate.HANG)
+    with pytest.raises(Breach, match=r"contained: .* works nowhere, and reaches"):
+        world.settle()
+
+
 def test_a_repair_into_a_quarantined_kernel_is_caught(world, monkeypatch):
-    rows = tuple(gate for gate in table.GATES if gate.check is not package_gates.kernel_quarantined)
+    rows = tuple(gate for gate in table.GATES if gate.check is not kernels.kernel_quarantined)
     monkeypatch.setattr(table, "GATES", rows)
     (node,) = world.settled_pool("w", 1, "packages", health=health("Reboot"), rollout={"paused": True})
     world.admin.quarantine(packages.install_kernel(world, [node]))

@@ -3254,6 +3254,18 @@ spec:
                 format: int64
                 minimum: 0
                 maximum: 9007199254740991
+              repairedInto:
+                description: A repair has rebooted or fenced the host while it had another kernel to boot. Set until the host is back in service.
+                type: object
+                properties:
+                  kernel:
+                    description: Empty if the agent could not tell.
+                    type: string
+                    maxLength: 320
+                  grant:
+                    description: If set, this is so only if the agent claims that grant.
+                    type: string
+                    maxLength: 320
               remediations:
                 description: Templates from which remediation objects were made that may still exist.
                 type: array
@@ -4314,6 +4326,37 @@ spec:
                       format: int64
                       minimum: 0
                       maximum: 9007199254740991
+              lostInRepairs:
+                description: Oldest first.
+                type: array
+                maxItems: 100
+                items:
+                  description: A host that a repair took into another kernel, and whose Node or ManagedHost was then deleted.
+                  type: object
+                  required:
+                  - node
+                  - serial
+                  properties:
+                    node:
+                      type: string
+                      minLength: 1
+                      maxLength: 253
+                    serial:
+                      description: The pool's latest serial at that moment. A later retry forgets it.
+                      type: integer
+                      format: int64
+                      minimum: 0
+                      maximum: 9007199254740991
+                    kernel:
+                      description: Empty if the agent could not tell.
+                      type: string
+                      maxLength: 320
+              packageRound:
+                description: 'During a round of package updates: the pool''s latest serial when it began. No decision reads it.'
+                type: integer
+                format: int64
+                minimum: 0
+                maximum: 9007199254740991
               moved:
                 description: Workloads that have yet to recover from the drains of hosts that have left.
                 type: array

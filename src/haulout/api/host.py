@@ -9,7 +9,7 @@ from msgspec import Meta, field
 
 from haulout.api import limits, names
 from haulout.api.meta import Count, LocalReference, Model, Name, Object, Text, Word
-from haulout.api.packages import Asking, Kernels, PackageReport, Sentinel
+from haulout.api.packages import Asking, Kernels, PackageReport, RepairedInto, Sentinel
 from haulout.api.pool import Driver, TemplateReference
 from haulout.api.release import Release
 from haulout.api.requester import Requester
@@ -428,6 +428,8 @@ class HostSpec(Model, frozen=True):
     """When recent repairs began."""
     repaired_serial: Serial = 0
     """Requests for a repair up to this serial are served."""
+    repaired_into: RepairedInto | None = None
+    """Set until the host is back in service."""
     remediations: Annotated[tuple[TemplateReference, ...], Meta(max_length=2 * limits.REPAIR_STEPS)] = ()
     """Templates from which remediation objects were made that may still exist."""
     offboarding_since: datetime | None = field(default=None, name="releasingSince")
@@ -562,6 +564,16 @@ class ManagedHost(Object, frozen=True, kw_only=True):
 
     spec: HostSpec
     status: HostStatus = HostStatus()
+
+    @property
+    def kernel_of_repair(self) -> str | None:
+        """The other kernel that a repair has started, or may start at any moment. Empty if it is unknown."""
+        record, given = self.spec.repaired_into, self.spec.grant
+        if record is None:
+            return None
+        claim = self.status.agent.claim if self.status.agent else None
+        live = ("", given.id if given else "", claim.grant if claim and not claim.renounced else "")
+        return record.kernel if record.grant in live else None
 
     @property
     def may_revert_until(self) -> datetime | None:

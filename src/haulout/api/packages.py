@@ -74,6 +74,25 @@ class Kernels(Model, frozen=True):
     """Empty if the agent cannot tell."""
 
 
+class RepairedInto(Model, frozen=True):
+    """A repair has rebooted or fenced the host while it had another kernel to boot."""
+
+    kernel: Word = ""
+    """Empty if the agent could not tell."""
+    grant: Word = ""
+    """If set, this is so only if the agent claims that grant."""
+
+
+class LostInRepair(Model, frozen=True):
+    """A host that a repair took into another kernel, and whose Node or ManagedHost was then deleted."""
+
+    node: Name
+    serial: Serial
+    """The pool's latest serial at that moment. A later retry forgets it."""
+    kernel: Word = ""
+    """Empty if the agent could not tell."""
+
+
 class WaitingHost(Model, frozen=True):
     name: Name
     since: datetime

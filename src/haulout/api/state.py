@@ -9,6 +9,7 @@ from msgspec.structs import force_setattr, replace
 from haulout.api import limits, names
 from haulout.api.host import Goal, Moved, Outcome
 from haulout.api.meta import Count, Model, Name, Object, Text, Word
+from haulout.api.packages import LostInRepair
 from haulout.api.pool import Direction, Request
 from haulout.api.release import File, Files, Image, Release
 from haulout.api.requester import Requester
@@ -204,6 +205,10 @@ class StateSpec(Model, frozen=True):
     """The latest outcomes, the latest failures and one success of each release that failed, oldest first."""
     lost: Annotated[tuple[Outcome, ...], Meta(max_length=DEPARTED)] = ()
     """The latest failed rollbacks and reboots of hosts whose Nodes have been deleted."""
+    lost_in_repairs: Annotated[tuple[LostInRepair, ...], Meta(max_length=limits.SAMPLE_SIZE)] = ()
+    """Oldest first."""
+    package_round: Serial | None = None
+    """During a round of package updates: the pool's latest serial when it began. No decision reads it."""
     moved: Annotated[tuple[Moved, ...], Meta(max_length=DEPARTED)] = ()
     """Workloads that have yet to recover from the drains of hosts that have left."""
     verdicts: Annotated[tuple[Verdict, ...], Meta(max_length=2 * limits.SAMPLE_SIZE + 2)] = ()

@@ -17,7 +17,7 @@ from haulout.api.pool import HostPool
 from haulout.api.state import HostPoolState, HostRevision, StateSpec
 from haulout.api.text import printable
 from haulout.plan.core.actions import Patch
-from haulout.plan.core.reasons import bounded, sentences, short
+from haulout.plan.core.reasons import bounded, sentences, short, some
 from haulout.plan.pools.unreadable import PoolOutline
 
 FindRevision = Callable[[str], HostRevision | None]
@@ -59,6 +59,7 @@ def news_of(before: Object, after: Object, revision: FindRevision) -> Iterator[N
     match before, after:
         case HostPoolState() as old, HostPoolState() as new:
             yield from _of_state(new.name, old.spec, new.spec, revision)
+            yield from _of_package_round(new.name, old.spec, new.spec)
         case (HostPool() | PoolOutline()) as was, (HostPool() | PoolOutline()) as now:
             yield from _of_conditions(now.name, was.status.conditions, now.status.conditions)
         case ManagedHost() as earlier, ManagedHost() as later if _repair(later) not in ("", _repair(earlier)):
@@ -90,6 +91,19 @@ def _of_state(pool: str, old: StateSpec, new: StateSpec, revision: FindRevision)
     if new.pending not in ("", old.pending):
         body = f"Revision {named(new.pending)} waits for the pool's owner. See `haulout pending {pool}`."
         yield News("info", f"Rollout pending in pool {pool}", body)
+
+
+def _of_package_round(pool: str, old: StateSpec, new: StateSpec) -> Iterator[News]:
+    began = old.package_round
+    if began is None and new.package_round is not None:
+        body = f"Haulout is rebooting the hosts that need it. See `haulout status {pool}`."
+        yield News("info", f"Package updates started in pool {pool}", body)
+    elif began is not None and new.package_round is None:
+        latest = {each.host: each for each in new.outcomes if each.order > began}
+        failed = [name for name, outcome in latest.items() if not outcome.succeeded]
+        trouble = f"The update did not succeed on {some(failed)}. See `haulout history {pool}`"
+        body = sentences("No host has a reboot still to come", trouble if failed else "")
+        yield News("warning" if failed else "success", f"Package updates finished in pool {pool}", body)
 
 
 def _of_conditions(pool: str, old: tuple[Condition, ...], new: tuple[Condition, ...]) -> Iterator[News]:

@@ -8,6 +8,7 @@ from haulout.api.state import HostPoolState, HostRevision
 from haulout.controller.news import news_of
 from haulout.sandbox.hosts.machine import Fate
 from tests.simulation.admin import health
+from tests.simulation.packages import hide_next_kernel, install, install_kernel, on_host
 
 KINDS = {kind.KIND: kind for kind in (HostPool, HostPoolState, ManagedHost)}
 STARTED, FINISHED, HALTED, PENDING = (
@@ -64,6 +65,54 @@ def test_each_thing_is_told_once_whatever_happens_to_the_leader(world, cause, ti
         world.restart_controller()
     world.settle(200)
     assert [news.title for news in news_since(world, before)] == titles
+
+
+ROUND = [f"Package updates {word} in pool w" for word in ("started", "finished")]
+
+
+def two_rounds(world, nodes):
+    install(nodes)
+    world.settle(200)
+    install_kernel(world, nodes)
+
+
+def request_with_unknown_kernels(world, nodes):
+    for node in nodes:
+        on_host(node, lambda _, node=node: hide_next_kernel(node))
+    world.run(60)
+    world.admin.request("w", "reboot")
+
+
+@pytest.mark.parametrize(
+    ("cause", "restarts", "titles"),
+    [
+        (two_rounds, 12, ROUND * 2),
+        (request_with_unknown_kernels, 0, ROUND),
+        (lambda world, nodes: install_kernel(world, nodes, Fate.BOOT_LOADER), 0, [ROUND[0], HALTED]),
+        (lambda world, nodes: world.admin.request("w", "reboot"), 0, []),
+    ],
+)
+def test_a_round_of_package_updates_is_told_once(world, cause, restarts, titles):
+    nodes = world.settled_pool("w", 3, "packages")
+    before = world.ledger.revision
+    cause(world, nodes)
+    for _ in range(restarts):
+        world.run(25)
+        world.restart_controller()
+    world.settle(200)
+    assert [news.title for news in news_since(world, before)] == titles
+
+
+def test_a_round_with_a_failure_is_no_success_and_does_not_hide_the_next(world):
+    nodes = world.settled_pool("w", 2, "packages")
+    before = world.ledger.revision
+    install_kernel(world, nodes[:1], Fate.BOOT_LOADER)
+    world.settle(200)
+    install(nodes[1:])
+    world.settle(200)
+    told = [news for news in news_since(world, before) if news.title in ROUND]
+    assert [news.level for news in told] == ["info", "warning", "info", "success"]
+    assert "w-1" in told[1].body
 
 
 def test_news_names_the_release_and_the_reason(world):

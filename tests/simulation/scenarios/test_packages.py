@@ -9,6 +9,7 @@ from haulout.sandbox.hosts.packages import FIRST_KERNEL, Distribution, PackageMa
 from tests.simulation.admin import health
 from tests.simulation.cloud import Cloud
 from tests.simulation.packages import hide_next_kernel, install, install_kernel, on_host, remove_newest_kernel
+from tests.simulation.remediator import TEMPLATE
 from tests.simulation.verdicts import CLOSED
 from tests.simulation.workloads import App
 
@@ -113,6 +114,54 @@ def test_repairs_do_not_take_one_host_after_another_into_a_kernel_that_does_not_
         node.sicken()
         world.settle()
     assert (world.reboots(), world.reason("w", "Stalled")) == ([1, 1, 0], "KernelUnproven")
+
+
+def sick_hosts(world, step, fate, *, pools="w", hidden=False):
+    """Four hosts with a new kernel, which all fall ill at once."""
+    spec = {"health": health(step, maxUnhealthy="100%"), "rollout": CLOSED, "disruption": WIDE}
+    nodes = [node for pool in pools for node in world.settled_pool(pool, 4 // len(pools), "packages", **spec)]
+    for node in nodes:
+        hide_next_kernel(node, hidden)
+    install_kernel(world, nodes, fate)
+    world.run(30)
+    for node in nodes:
+        node.sicken()
+    return nodes
+
+
+def booted_again(nodes):
+    return sum(len(node.machine.boots) > 1 for node in nodes)
+
+
+@pytest.mark.parametrize(
+    ("step", "fate", "pools", "hidden"),
+    [
+        ("Reboot", Fate.HANG, "vw", False),
+        ("Reboot", Fate.UNHEALTHY, "w", False),
+        ("Template", Fate.HANG, "w", False),
+        ("Template", Fate.HANG, "vw", True),
+    ],
+)
+def test_simultaneous_repairs_take_two_hosts_into_a_bad_kernel(world, step, fate, pools, hidden):
+    nodes = sick_hosts(world, step, fate, pools=pools, hidden=hidden)
+    world.settle()
+    assert booted_again(nodes) == 2
+    assert any("KernelUnproven" in str(world.host(node.name).status.blockers) for node in nodes)
+
+
+def test_a_template_that_does_not_exist_puts_no_host_at_stake(world, admin):
+    nodes = sick_hosts(world, "Template", Fate.HANG)
+    admin.delete(TEMPLATE["kind"], f"{TEMPLATE['namespace']}/{TEMPLATE['name']}")
+    world.settle()
+    assert (booted_again(nodes), world.reason("w", "Stalled")) == (0, "RepairExhausted")
+    assert all(world.host(node.name).spec.unhealthy.exhausted_at for node in nodes)
+
+
+@pytest.mark.parametrize("hidden", [False, True])
+def test_the_other_repairs_follow_into_a_kernel_that_works(world, hidden):
+    nodes = sick_hosts(world, "Reboot", Fate.GOOD, hidden=hidden)
+    world.finish()
+    assert (booted_again(nodes), world.verdict("w")) == (4, "Ready")
 
 
 def test_maintenance_is_the_way_to_fix_an_interrupted_package_manager(world, admin):

@@ -1,5 +1,6 @@
 import pytest
 
+from haulout.api import names
 from haulout.api.external.core import Node
 from haulout.api.host import ManagedHost
 from haulout.api.policy import QuarantinedRelease
@@ -12,6 +13,7 @@ from tests.unit.plan.package_board import NEW, NEWER, OLD, UNKNOWN, WIDE, Packag
 THREE, FIVE = "n1 n2 n3", "n1 n2 n3 n4 n5"
 STAYS = {"rebootNeeded": "Yes", "neverCleared": True}
 CLOSED = {"rollout": {"windows": [{"start": "02:00", "end": "03:00"}]}}
+REPAIRING = WIDE | {"health": {"maxUnhealthy": "100%"}}
 any_kernel = pytest.mark.parametrize("kernel", [NEW, OLD, UNKNOWN], ids=["new", "same", "unknown"])
 
 
@@ -221,6 +223,76 @@ def test_no_cause_reboots_a_host_into_a_quarantined_kernel(banned, kernel, held,
         board.set_condition("n1", "False")
         board.settle().wait(301)
     assert (board.slots(), "Quarantined" in board.reasons("n1")) == ([] if held else ["n1"], held)
+
+
+def sicken(board, nodes):
+    for node in nodes.split():
+        board.set_condition(node, "False")
+    return board.settle().wait(301)
+
+
+def lose(board, nodes):
+    """They claim their reboots, and are not heard of again."""
+    for node in nodes.split():
+        board.claim(node).set_condition(node, "Unknown")
+    return board.wait(1801).wait(1801)
+
+
+@pytest.mark.parametrize(
+    ("kernels", "asks", "threshold", "slots"),
+    [
+        ([NEW] * 4, "Yes", 2, 2),
+        ([NEW] * 4, "No", 2, 2),
+        ([NEW] * 4, "Yes", 3, 3),
+        ([UNKNOWN] * 4, "Yes", 2, 2),
+        ([UNKNOWN, NEW, NEW, UNKNOWN], "Yes", 2, 2),
+        ([NEW, NEW, NEWER, NEWER], "Yes", 2, 4),
+        ([OLD] * 4, "Yes", 2, 4),
+        ([UNKNOWN] * 4, "No", 2, 4),
+    ],
+)
+def test_repairs_put_no_more_hosts_at_stake_than_the_threshold(kernels, asks, threshold, slots):
+    board = PackageBoard(5, REPAIRING | CLOSED | {"crashTolerance": {"failureThreshold": threshold}})
+    for number, kernel in enumerate(kernels, 1):
+        board.tell(f"n{number}", rebootNeeded=asks, nextKernel=kernel)
+    assert len(sicken(board, "n1 n2 n3 n4").slots()) == slots
+    assert ("KernelUnproven" in board.reasons("n4"), board.says("Stalled")) == (slots < 4, "False None")
+
+
+def test_updates_and_repairs_count_together():
+    board = PackageBoard(5, REPAIRING).tell("n2 n3", nextKernel=NEW).install("n1", NEW).claim("n1")
+    assert sicken(board, "n2 n3").slots() == ["n1", "n2"]
+    board = sicken(PackageBoard(5, REPAIRING).tell("n2 n3", nextKernel=NEW), "n2 n3")
+    assert (board.install("n1", NEW).slots(), board.reasons("n1")) == (["n2", "n3"], ["KernelUnproven"])
+
+
+def test_a_kernel_that_arrives_during_the_drains_of_repairs_reaches_two_hosts():
+    board = PackageBoard(5, REPAIRING | CLOSED)
+    for node in THREE.split():
+        board.add_pod(node, f"web-{node}")
+    assert sicken(board, THREE).at("Draining") == THREE.split()
+    assert board.install(THREE, NEW).slots() == ["n1", "n2"]
+
+
+def test_a_grant_that_no_agent_claims_puts_nothing_at_stake():
+    board = sicken(PackageBoard(5, REPAIRING | CLOSED).install(THREE, NEW), THREE)
+    assert board.wait(31).slots() == ["n3"]
+
+
+@pytest.mark.parametrize("kernel", [NEW, UNKNOWN], ids=["new", "unknown"])
+@pytest.mark.parametrize("way_out", ["another kernel", "skip", "delete and retry"])
+def test_hosts_lost_in_repairs_stall_the_pool_with_a_way_out(kernel, way_out):
+    board = lose(sicken(PackageBoard(5, REPAIRING | CLOSED).install(THREE, kernel), THREE), "n1 n2")
+    assert (board.slots(), board.says("Stalled")) == ([], "True KernelUnproven")
+    if way_out == "another kernel":
+        board.tell("n3", nextKernel=OLD)
+    elif way_out == "skip":
+        board.api.merge(Node, "n1", {"metadata": {"labels": {names.SKIP_LABEL: "true"}}})
+    else:
+        board.api.remove(Node, "n1")
+        assert board.settle().wait(60).slots() == []  # A cloud deletes such Nodes too.
+        board.ask("retry", "a")
+    assert "n3" in board.settle().slots()
 
 
 def test_requested_reboots_into_a_new_kernel_are_judged_too():

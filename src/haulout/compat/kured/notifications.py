@@ -33,7 +33,10 @@ _APPRISE_SCHEMES = {
     "telegram": "tgram",
     "zulip": "zulip",
 }
-_WHAT_IS_SENT = "Haulout reports on pools and repairs, and not each node's drain, reboot and uncordon"
+_WHAT_IS_SENT = (
+    "Haulout says when a pool's reboots start, finish or halt. "
+    "It sends nothing for each node's drain, reboot and uncordon"
+)
 
 
 def notification_secret(kured: Installation, settings: Settings, pool: str, namespace: str) -> list[Imported]:

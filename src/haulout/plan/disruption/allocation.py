@@ -104,6 +104,11 @@ def _is_unconfirmed(host: Host, attempt: Attempt) -> bool:
     return attempt.step is Step.DRAINING and host.member.marks.slot != attempt.id
 
 
+def _is_about_to_act(host: Host, attempt: Attempt) -> bool:
+    """For a slot that has been confirmed."""
+    return attempt.step in (Step.DRAINING, Step.GRANTED) and not _is_unconfirmed(host, attempt)
+
+
 class Candidates(NamedTuple):
     """One pool's hosts that ask for a slot or want to keep one."""
 
@@ -220,6 +225,9 @@ class _PoolAllocator:
                 slots.take(host, attempt)
             if _is_before_a_repair_step(attempt):
                 self._take_back(host, quorum.refusal(host.member))
+            if not self._run.traits[attempt.cause].planned and _is_about_to_act(host, attempt):
+                # Its host may have installed a kernel since the slot was given.
+                self._take_back(host, self._cluster.too_many_at_stake(self._pool, host, attempt))
         for host, attempt in self._holders:
             if attempt.step is Step.GIVING_BACK:
                 slots.take(host, attempt)

@@ -7,6 +7,7 @@ from haulout.api.host import Attempt, Cause
 from haulout.api.pool import hosts_in
 from haulout.plan.core.reasons import Category, Reason, Why
 from haulout.plan.disruption.quorum import Quorum
+from haulout.plan.disruption.stakes import Stakes, kernel_text
 from haulout.plan.disruption.trials import Trials
 from haulout.plan.model.availability import is_out, is_out_for_a_while_only, is_out_only_by_us
 from haulout.plan.model.causes import Need
@@ -47,6 +48,12 @@ ONE_AT_A_TIME = Why(
     "SlowStart",
     "{node} may be trying the same new kernel, since a host cannot tell which one it would boot",
     "Such hosts go one at a time",
+    category=Category.MOVING,
+)
+AT_STAKE = Why(
+    "KernelUnproven",
+    "Haulout has already put {nodes} at stake on {kernel}",
+    "This host follows when one of them returns healthy",
     category=Category.MOVING,
 )
 OTHER_DOMAIN = Why(
@@ -129,7 +136,7 @@ def _rejoining_unavailable(run: Pass, pool: Pool) -> set[str]:
 
 
 class ClusterSlots:
-    """What all pools share: the cap, one control-plane node at a time, and one trial of a new release."""
+    """What all pools share: the cap, one control-plane node at a time, and the trials of new releases."""
 
     def __init__(
         self, run: Pass, repairs_expected: set[str], assume_proven: Container[tuple[str, str]]
@@ -145,7 +152,7 @@ class ClusterSlots:
             name for pool in run.pools_and_stand_ins.values() for name in _switched_off(run, pool)
         }
         self._control_plane: set[str] = set()
-        self._trials = Trials(run, assume_proven)
+        self._trials, self._stakes = Trials(run, assume_proven), Stakes(run, assume_proven)
 
     def behind(self, why: Why, pool: Pool, node: str, **facts: object) -> Reason:
         ahead = self._run.nodes[node].host
@@ -159,12 +166,25 @@ class ClusterSlots:
         if member.control_plane:
             self._control_plane.add(member.name)
         self._trials.take(pool, member, need)
+        self._stakes.take(pool, member, need)
+
+    def too_many_at_stake(
+        self, pool: Pool, host: Host, need: Need | Attempt, without: frozenset[str] = _NONE
+    ) -> Reason | None:
+        if (found := self._stakes.too_many(pool, host.member, need, without)) is None:
+            return None
+        kernel, ahead = found
+        reason = AT_STAKE(nodes=frozenset(each.node for each in ahead), kernel=kernel_text(kernel, ahead))
+        self.ahead[reason] = {each.node for each in ahead if each.under_way}
+        return reason
 
     def refusal(self, pool: Pool, host: Host, need: Need | Attempt, without: frozenset[str]) -> Reason | None:
         member = host.member
         if trial := self._trials.ahead_of(pool, host, need):
             why = SLOW_START if trial.release else ONE_AT_A_TIME
             return self.behind(why, pool, trial.node, release=trial.release)
+        if crowded := self.too_many_at_stake(pool, host, need, without):
+            return crowded
         if member.control_plane and (busy := self._control_plane - without):
             return self.behind(CONTROL_PLANE_BUSY, pool, min(busy))
         if weak := self.quorum.refusal(member, without):

@@ -28,6 +28,18 @@ def has_failed_next_kernel(host: Host) -> bool:
     return failure is not None and goal is not None and failure.content == goal.content
 
 
+def wants_package_update(host: Host, request: int) -> bool:
+    """`request` is the serial of a requested reboot that the host has yet to serve, or 0."""
+    agent, asking, kernels = host.member.agent, host.spec.asking, host.member.kernels
+    if kernels is None or agent is None:
+        return False
+    # The last report of a host that never came back still asks.
+    has_had_it = agent.may_reboot and not host.spec.attempt
+    asks = asking is not None and not asking.answered and asking.boot == agent.boot and not has_had_it
+    # A requested reboot would start the next kernel just the same, so it is judged as this is.
+    return asks or bool(request and kernels.next != kernels.running)
+
+
 def follow_signal(run: Pass, pool: Pool, host: Host) -> None:
     """Keeps `spec.asking` in step with the agent's report. An Unknown answer changes nothing."""
     agent, report, kernels, asking = (

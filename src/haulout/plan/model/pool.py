@@ -107,6 +107,7 @@ class Pool:
                 *(max(each.order, each.deployed_order) for each in state.history),
                 *(each.lifted_order for each in state.verdicts),
                 *(each.serial or 0 for each in state.moved),
+                *(each.serial for each in state.lost_in_repairs),
             )
             self._serial_of = state, max(serials, default=0)
         return self._serial_of[1]

@@ -106,6 +106,11 @@ def keeps_slot(run: Pass, pool: Pool, gone: ManagedHost) -> bool:
     return (deadline := slot_deadline(run, pool, gone)) is not None and not run.reached(deadline)
 
 
+def is_replaced(run: Pass, stored: ManagedHost) -> bool:
+    """Whether its remediator deletes the machine, and does not start it again."""
+    return any(each and each.has(_PERMANENT, "True") for each in objects_for(run, stored))
+
+
 def awaits_replacement(run: Pass, stored: ManagedHost) -> bool:
     """Whether a remediator has deleted the Node for good, and still needs its object."""
     return any(

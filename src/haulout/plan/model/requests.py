@@ -1,6 +1,8 @@
 """When someone last asked for something, and what is still owed. Every moment here is a serial."""
 
-from haulout.api.host import Step
+from collections.abc import Iterable
+
+from haulout.api.host import Outcome, Step
 from haulout.api.pool import Request, RequestKind
 from haulout.plan.model.host import Host
 from haulout.plan.model.pool import Pool
@@ -19,6 +21,11 @@ def latest(pool: Pool, kind: RequestKind) -> dict[str, int]:
 
 def asked_since(requests: dict[str, int], node: str, serial: int) -> bool:
     return max(requests.get("", 0), requests.get(node, 0)) > serial
+
+
+def since_retry(pool: Pool, outcomes: Iterable[Outcome]) -> list[Outcome]:
+    retried = max(latest(pool, RequestKind.RETRY).values(), default=0)
+    return [each for each in outcomes if each.order > retried]
 
 
 class Disruptions:

@@ -12,6 +12,7 @@ from haulout.plan.pools.findings import Findings
 from haulout.plan.pools.health import diagnose
 from haulout.plan.pools.kernels import record_kernel_runs
 from haulout.plan.pools.membership import cordon_remarks, membership_faults
+from haulout.plan.pools.package_rounds import record_package_round
 from haulout.plan.pools.requests import Foresight, handle_requests, release_to_hurry
 from haulout.plan.pools.revisions import record_deployment
 from haulout.plan.pools.spells import flapping
@@ -39,6 +40,7 @@ def decide_pool(run: Pass, pool: Pool, foresight: Foresight) -> PoolDecision:
         attribute_changes(run, pool, before)
         record_deployment(run, pool, found)
         record_kernel_runs(run, pool, found)
+        record_package_round(pool)
         steer_deletion(run, pool, found)
         diagnose(run, pool)
         found.faults += flapping(run, pool)

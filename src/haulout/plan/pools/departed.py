@@ -2,19 +2,23 @@
 
 from heapq import nlargest
 
+from haulout.api import limits
 from haulout.api.host import Moved
+from haulout.api.packages import LostInRepair
 from haulout.api.pool import RequestKind
 from haulout.api.serials import migrated
 from haulout.api.state import DEPARTED
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.outcomes import new_outcome, verdict_on_deleted
 from haulout.plan.model.pool import Pool
+from haulout.plan.model.remediations import is_replaced
 from haulout.plan.model.requests import asked_since, latest
 from haulout.plan.model.workloads import unrecovered
 
 
 def remember_departed(run: Pass, pool: Pool) -> None:
     _remember_losses(run, pool)
+    _remember_repairs(run, pool)
     _remember_workloads(run, pool)
 
 
@@ -31,6 +35,26 @@ def _remember_losses(run: Pass, pool: Pool) -> None:
                 lost.setdefault(outcome.attempt, outcome)
     kept = nlargest(DEPARTED, lost.values(), key=lambda each: (each.order, each.host))
     pool.update(lost=tuple(reversed(kept)))
+
+
+def _remember_repairs(run: Pass, pool: Pool) -> None:
+    """Or a cloud that deletes dead Nodes would make room for more hosts to follow them into a kernel."""
+    going = {each.name: each for each in (*pool.gone, *(h.stored for h in pool.hosts if h.stored.deleting))}
+    records = {each.node: each for each in pool.state.lost_in_repairs}
+    for name, stored in going.items():
+        if is_replaced(run, stored):
+            records.pop(name, None)
+        elif (kernel := stored.kernel_of_repair) is not None:
+            records.setdefault(name, LostInRepair(name, pool.serial, kernel))
+    retries = latest(pool, RequestKind.RETRY)
+
+    def is_over(record: LostInRepair) -> bool:
+        member = run.nodes.get(record.node)
+        return (member is not None and member.ready) or asked_since(retries, record.node, record.serial)
+
+    # A record stays while its host is there, or it would be copied again as a new one.
+    kept = [each for each in records.values() if each.node in going or not is_over(each)]
+    pool.update(lost_in_repairs=tuple(kept[-limits.SAMPLE_SIZE :]))
 
 
 def _remember_workloads(run: Pass, pool: Pool) -> None:

@@ -28,6 +28,8 @@ def diagnose(run: Pass, pool: Pool) -> None:
             continue
         follow_spell(run, pool, host)
         follow_agent_error(run, host)
+        if host.spec.repaired_into and (host.leaving or _is_back(host)):
+            host.update(repaired_into=None)
         if host.spec.unhealthy:
             if host.leaving or not health or _is_cured(pool, host):
                 host.update(unhealthy=None)
@@ -40,6 +42,11 @@ def diagnose(run: Pass, pool: Pool) -> None:
             _note_if_due(run, host, health)
     _keep_past_repairs(run, pool)
     _track_disturbances(run, pool)
+
+
+def _is_back(host: Host) -> bool:
+    member, spec = host.member, host.spec
+    return member.ready and not (spec.attempt or spec.hold or host.symptom or member.may_reboot)
 
 
 def _is_in_repair(run: Pass, host: Host) -> bool:

@@ -101,9 +101,11 @@ def store_state(run: Pass, pool: Pool, decision: PoolDecision) -> PoolDecision |
     if pool.state != before or confirming:
         patch = {"spec": merge_patch(before, pool.state)} | (CONFIRMATION if confirming else {})
         run.write(Patch(state, patch, events=events) if stored else Create(state, events))
-    # Outcomes are already durable on their hosts, disturbances only ever hold things back, and a pause
-    # takes effect from the pool's spec.
-    records = {name: getattr(before, name) for name in ("outcomes", "disturbances", "pauses")}
+    # Outcomes are already durable on their hosts, disturbances only ever hold things back, a pause takes
+    # effect from the pool's spec, and a round is only for people.
+    records = {
+        name: getattr(before, name) for name in ("outcomes", "disturbances", "pauses", "package_round")
+    }
     deciding = replace(pool.state, **records) != before
     for key in filter(None, (decision.awaited_write, key_of(state) if deciding else None)):
         refusal = run.refusal(key)

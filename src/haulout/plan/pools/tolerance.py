@@ -24,6 +24,7 @@ from haulout.plan.model.node_pods import serves_all
 from haulout.plan.model.outcomes import new_outcome, verdict_on_deleted
 from haulout.plan.model.pool import Pool
 from haulout.plan.model.quarantine import Quarantine, record_content
+from haulout.plan.model.requests import since_retry
 from haulout.plan.pools.kernels import has_run_everywhere
 
 _OUTCOMES_KEPT = 10
@@ -229,13 +230,13 @@ def latest_sample(pool: Pool) -> list[Outcome]:
     return decisive[-pool.spec.crash_tolerance.sample_size :]
 
 
-def unanswered_failures(run: Pass, pool: Pool) -> list[Outcome]:
-    """Recent failures that no quarantine has dealt with. One of an unknown kernel never grows old."""
+def standing_failures(run: Pass, pool: Pool) -> list[Outcome]:
+    """Recent failures that no quarantine or retry has dealt with. One of an unknown kernel never ages."""
     sample = latest_sample(pool)
     judged = {each.release for each in pool.state.verdicts}
     return [
         each
-        for each in pool.state.outcomes
+        for each in since_retry(pool, pool.state.outcomes)
         if each.failed and (each.unknown_kernel or each in sample)
         if not any(quarantine.release == each.release for quarantine in run.quarantines)
         if each.release not in judged or each in evidence(pool, *each.content)

@@ -3,14 +3,12 @@
 from collections.abc import Iterable, Iterator
 from itertools import takewhile
 
-from haulout.api.host import Outcome
-from haulout.api.pool import RequestKind
 from haulout.plan.core.reasons import Category, Reason, Why
 from haulout.plan.disruption.gates.base import GateInput
 from haulout.plan.model.causes import Need
 from haulout.plan.model.failures import quarantine_reason, story
 from haulout.plan.model.pool import Pool
-from haulout.plan.model.requests import latest
+from haulout.plan.model.requests import since_retry
 from haulout.plan.model.windows import opening_in_own_zone, schedule, zone_problem
 from haulout.plan.pools.canary import files_wait, soak_wait
 from haulout.plan.pools.tolerance import outcomes_of_rollout
@@ -97,11 +95,6 @@ def hosts_lost(gate: GateInput, need: Need) -> Iterator[Reason]:
     ]
     if len(lost) >= pool.spec.crash_tolerance.failure_threshold and not need.out_of_service:
         yield HOSTS_LOST(nodes=frozenset(each.host for each in lost), cause=need.cause.noun, pool=pool.name)
-
-
-def since_retry(pool: Pool, outcomes: Iterable[Outcome]) -> list[Outcome]:
-    retried = max(latest(pool, RequestKind.RETRY).values(), default=0)
-    return [each for each in outcomes if each.order > retried]
 
 
 def unknown_time_zone(gate: GateInput, need: Need) -> Iterable[Reason]:

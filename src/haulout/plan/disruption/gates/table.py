@@ -3,7 +3,16 @@
 Rows name traits and not causes, so a new cause is held by every gate that fits it.
 """
 
-from haulout.plan.disruption.gates import health, host, packages, pool, repair
+from haulout.plan.disruption.gates import (
+    health,
+    host,
+    kernels,
+    package_canary,
+    package_manager,
+    packages,
+    pool,
+    repair,
+)
 from haulout.plan.disruption.gates.base import Blocks, HostGate, PoolGate
 from haulout.plan.model.causes import Traits
 
@@ -60,14 +69,14 @@ GATES: tuple[PoolGate | HostGate, ...] = (
     PoolGate(SLOT, _rollouts, False, pool.hosts_lost),
     PoolGate(SLOT, _installed, False, packages.too_many_failed),
     PoolGate(SLOT, _installed, False, packages.reboots_do_not_help),
-    PoolGate(SLOT, _installed, True, packages.canary_not_soaked),
+    PoolGate(SLOT, _installed, True, package_canary.canary_not_soaked),
     PoolGate(STAGING, _changes, True, pool.canary_not_soaked),
     PoolGate(SLOT, _rollouts, True, pool.unknown_time_zone),
     PoolGate(SLOT, _rollouts, True, pool.outside_window),
-    HostGate(SLOT, _rollouts, False, packages.kernel_quarantined, routine=True),
-    HostGate(SLOT, _repairs, False, packages.kernel_quarantined),
-    HostGate(SLOT, _rollouts, False, packages.lost_in_repairs, routine=True),
-    HostGate(SLOT, _repairs, False, packages.lost_in_repairs),
+    HostGate(SLOT, _rollouts, False, kernels.kernel_quarantined, routine=True),
+    HostGate(SLOT, _repairs, False, kernels.kernel_quarantined),
+    HostGate(SLOT, _rollouts, False, kernels.too_many_lost, routine=True),
+    HostGate(SLOT, _repairs, False, kernels.too_many_lost),
     HostGate(STAGING, _rollouts, False, host.maintenance_has_it, routine=True),
     HostGate(SLOT, _repairs, False, host.maintenance_has_it),
     HostGate(SLOT, _rollouts, True, host.upgrade_running, routine=True),
@@ -80,7 +89,7 @@ GATES: tuple[PoolGate | HostGate, ...] = (
     HostGate(SLOT, _planned, False, host.being_removed),
     HostGate(SLOT, _rollouts, False, host.not_healthy),
     HostGate(SLOT, _rollouts, False, host.inhibited),
-    HostGate(SLOT, _rollouts, False, packages.manager_busy),
+    HostGate(SLOT, _rollouts, False, package_manager.manager_busy),
     HostGate(SLOT, _installed, False, packages.signal_unknown),
     HostGate(SLOT, _planned, False, host.backing_off),
     HostGate(SLOT, _lends, False, host.may_still_reboot),
@@ -91,7 +100,7 @@ GATES: tuple[PoolGate | HostGate, ...] = (
     HostGate(SLOT, _repairs, False, repair.mass_failure),
     HostGate(SLOT, _repairs, False, repair.own_update),
     HostGate(SLOT, _repairs, False, repair.upgrade_or_inhibitor),
-    HostGate(SLOT, _repairs, False, packages.manager_holds_repair),
+    HostGate(SLOT, _repairs, False, package_manager.manager_holds_repair),
     HostGate(SLOT, _reboots, False, host.managed_elsewhere),
     HostGate(SLOT, _reboots, False, host.fenced_by_another),
     HostGate(SLOT, _all, False, host.remediation_left_over),

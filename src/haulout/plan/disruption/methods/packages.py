@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from haulout.api.host import Cause, Origin
 from haulout.api.pool import RequestKind
 from haulout.plan.core.reasons import Category, Reason, Why, bounded
-from haulout.plan.disruption.gates.packages import manager_trouble, unknown_signal
+from haulout.plan.disruption.gates.package_manager import manager_trouble
+from haulout.plan.disruption.gates.packages import unknown_signal
 from haulout.plan.disruption.methods.base import Method
 from haulout.plan.disruption.steps import PLANNED_REBOOT_STEPS
 from haulout.plan.drivers import driver_for
@@ -15,6 +16,7 @@ from haulout.plan.model.asking import (
     follow_signal,
     has_failed_next_kernel,
     new_kernel,
+    wants_package_update,
 )
 from haulout.plan.model.causes import Need
 from haulout.plan.model.checks import is_out_of_service
@@ -58,15 +60,9 @@ def _find(run: Pass, pool: Pool, hosts: list[Host]) -> Iterator[tuple[Host, Need
 
 
 def _need(run: Pass, pool: Pool, host: Host, request: int) -> Need | None:
-    member, asking, kernels = host.member, host.spec.asking, host.member.kernels
-    if kernels is None or member.agent is None:
+    if not wants_package_update(host, request):
         return None
-    # The last report of a host that never came back still asks.
-    has_had_it = member.agent.may_reboot and not host.spec.attempt
-    asks = asking is not None and not asking.answered and asking.boot == member.agent.boot and not has_had_it
-    # A requested reboot would start the next kernel just the same, so it is judged as this is.
-    if not (asks or (request and kernels.next != kernels.running)):
-        return None
+    kernels = host.member.kernels
     return Need(
         Cause.PACKAGE_UPDATE, new_kernel(kernels), is_out_of_service(run, pool, host), request, kernels
     )

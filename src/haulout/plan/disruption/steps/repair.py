@@ -7,8 +7,10 @@ from msgspec.structs import replace
 
 from haulout.api import limits
 from haulout.api.host import Attempt, ErrorReason, Hold, Step, Unhealthy
+from haulout.api.packages import RepairedInto
 from haulout.api.pool import RepairStep
 from haulout.plan.core.reasons import Why
+from haulout.plan.disruption.stakes import kernel_at_stake
 from haulout.plan.disruption.steps.attempts import HostStep, claim_if_taken, fire, grant, may_go_on, withdraw
 from haulout.plan.disruption.steps.draining import (
     UNCLAIMED,
@@ -179,12 +181,24 @@ def _begin(run: Pass, pool: Pool, host: HostStep, attempt: Attempt, step: Repair
         unhealthy = replace(host.spec.unhealthy, remediated=True)
         host.update(remediations=made[-2 * limits.REPAIR_STEPS :], unhealthy=unhealthy)
         fire(run, host, Trigger.REMEDIATION_DUE)
+        if not template_problem(run, template):
+            _record_kernel(run, host, attempt)
     elif not _can_reboot(host):
         _escalate(run, host, attempt, "it has no agent that could reboot it")
     elif host.member.packages and host.member.packages.manager != "Idle":
         _escalate(run, host, attempt, "its package manager was not idle when its agent last reported")
     else:
         grant(run, pool, host)
+        _record_kernel(run, host, attempt)
+
+
+def _record_kernel(run: Pass, host: HostStep, attempt: Attempt) -> None:
+    """Afterwards the host may be silent, or may report the kernel as the one that it runs."""
+    if (earlier := host.stored.kernel_of_repair) is not None:
+        host.update(repaired_into=RepairedInto(earlier))  # The next claim replaces the one that showed it.
+    kernel = kernel_at_stake(run, host.member, attempt)
+    if kernel not in (None, earlier):
+        host.update(repaired_into=RepairedInto(kernel or "", host.spec.grant.id if host.spec.grant else ""))
 
 
 def granted(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> None:
@@ -218,10 +232,18 @@ def rebooting(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> None:
         _escalate(run, host, attempt, f"it did not recover within {step.timeout_seconds} s of the reboot")
 
 
+def _is_kernel_recorded(run: Pass, host: HostStep, attempt: Attempt) -> bool:
+    """Not if the host has installed another since the step began. A template of no use starts none."""
+    is_recorded = kernel_at_stake(run, host.member, attempt) in (None, host.stored.kernel_of_repair)
+    return is_recorded or bool(template_problem(run, host.spec.remediations[-1]))
+
+
 def remediating(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> None:
     if _has_recovered(run, pool, host, attempt):
         return
-    if is_still_to_make(run, host) and not (may_go_on(host, attempt) and host.member.cordoned):
+    if is_still_to_make(run, host) and not (
+        may_go_on(host, attempt) and host.member.cordoned and _is_kernel_recorded(run, host, attempt)
+    ):
         # Nothing has begun, so the step starts over once the gates are open and the Node is drained.
         fire(run, host, Trigger.PUT_OFF)
         return
