@@ -202,6 +202,11 @@ class Attempt(Model, frozen=True):
     rollout: Serial = 0
 
     @property
+    def changes_software(self) -> bool:
+        """It is an update, a rollback or a package update."""
+        return self.goal is not None or self.kernels is not None
+
+    @property
     def granted_order(self) -> int:
         return migrated(self.granted_serial, self.granted_at)
 
@@ -532,6 +537,13 @@ class AgentReport(Model, frozen=True):
     @property
     def kernel_boot(self) -> str:
         return kernel_boot(self.boot)
+
+    @property
+    def kernels(self) -> Kernels | None:
+        """Set for a package host."""
+        return (
+            Kernels(self.booted.version, self.packages.next_kernel) if self.booted and self.packages else None
+        )
 
     def runs(self, goal: Goal) -> bool:
         return self.files_digest == goal.files_digest and goal.release.matches(self.booted)

@@ -13,6 +13,10 @@ LISTED_HOSTS = 20
 SUMMARIZED_PACKAGES = 5
 
 
+def listed(packages: tuple[str, ...], more: int) -> str:
+    return ", ".join(packages) + (f" and {more} more" if more else "")
+
+
 class Sentinel(Model, frozen=True):
     """What says that a host needs a reboot. Set exactly one field."""
 
@@ -49,6 +53,11 @@ class PackageReport(Model, frozen=True):
     """The package manager. The host is rebooted only while it is Idle."""
     manager_detail: Annotated[str, Meta(max_length=1024)] = ""
     """Unless it is Idle: what shows that, and what would end it."""
+
+    def summary(self) -> tuple[tuple[str, ...], int]:
+        """The first few packages, and how many others there are."""
+        named = self.packages[:SUMMARIZED_PACKAGES]
+        return named, len(self.packages) + self.more_packages - len(named)
 
 
 class Asking(Model, frozen=True):

@@ -10,7 +10,6 @@ from typing import Any
 from haulout.api.external.core import Node
 from haulout.api.external.installation import AccountPod
 from haulout.api.host import Goal, ManagedHost
-from haulout.api.packages import Kernels
 from haulout.api.policy import QuarantinedRelease
 from haulout.api.pool import HostPool
 from haulout.api.release import Release
@@ -55,9 +54,8 @@ class HostFacts:
     def staged(self) -> Release | None:
         """For a package host, a kernel that it has installed and would boot next."""
         agent = self.host.status.agent if self.host else None
-        if agent and agent.packages and agent.booted:
-            goal = new_kernel(Kernels(agent.booted.version, agent.packages.next_kernel))
-            return goal.release if goal else None
+        if agent and (goal := new_kernel(agent.kernels)):
+            return goal.release
         return agent.staged if agent else None
 
     @property

@@ -557,6 +557,7 @@ def test_a_notification_url_becomes_one_that_apprise_takes_and_is_only_in_the_se
     assert apprise.Apprise.instantiate(ours) is not None
     assert result.yaml.count(TOKEN) == 1
     assert TOKEN not in result.warnings
+    assert "when a pool's reboots start, finish or halt" in result.warnings
 
 
 @pytest.mark.parametrize(

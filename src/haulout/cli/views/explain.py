@@ -6,6 +6,7 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from haulout.api.host import Goal
+from haulout.api.packages import listed
 from haulout.cli.output import Columns, ago, count, duration, in_full, indent, text
 from haulout.cli.views.disruptions import who
 from haulout.cli.views.maintenance import request_json, request_line
@@ -120,10 +121,7 @@ def _package_facts(member: Member) -> Iterator[tuple[str, str]]:
     if member.host and (asking := member.host.spec.asking):
         yield "First asked", ago(asking.since)
     if report.packages:
-        yield (
-            "Packages",
-            ", ".join(report.packages) + f" and {report.more_packages} more" * bool(report.more_packages),
-        )
+        yield "Packages", listed(report.packages, report.more_packages)
 
 
 def _age(freshness: Freshness) -> str:

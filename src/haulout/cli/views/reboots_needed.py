@@ -3,14 +3,13 @@
 from collections.abc import Iterator
 from datetime import UTC
 
-from haulout.api.packages import RebootsNeeded, WaitingHost
+from haulout.api.packages import RebootsNeeded, WaitingHost, listed
 from haulout.cli.output import count
 
 
 def wanted_for(host: WaitingHost) -> str:
     """The end of a sentence. Empty if the host does not say."""
-    more = f" and {host.more_packages} more" if host.more_packages else ""
-    packages = f", for {', '.join(host.packages)}{more}" if host.packages else ""
+    packages = f", for {listed(host.packages, host.more_packages)}" if host.packages else ""
     return packages + (f", to boot {host.kernel}" if host.kernel else "")
 
 

@@ -55,7 +55,7 @@ def _at_most_half_of_each_label(pool: Pool, hosts: list[Host]) -> set[str]:
 def _is_moving(run: Pass, pool: Pool) -> bool:
     for host in pool.members:
         attempt, outcome = host.spec.attempt, host.spec.last_outcome
-        if attempt and (attempt.goal or attempt.kernels):
+        if attempt and attempt.changes_software:
             if attempt.step is not Step.DRAINING or not run.reached(attempt.since, _SLOW_DRAIN_SECONDS):
                 return True
         elif (

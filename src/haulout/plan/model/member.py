@@ -87,8 +87,7 @@ class Member:
     @property
     def kernels(self) -> Kernels | None:
         """Set for a package host that has reported."""
-        booted = self.agent.booted if self.agent else None
-        return Kernels(booted.version, self.packages.next_kernel) if booted and self.packages else None
+        return self.agent.kernels if self.agent else None
 
     @property
     def starting_until(self) -> datetime | None:

@@ -167,7 +167,7 @@ def _proves(run: Pass, pool: Pool, host: Host, goal: Goal, files_digest: str | N
         agent is not None
         and goal.release.matches(agent.booted)
         and files_digest in (None, agent.files_digest)
-        and not (spec.attempt and (spec.attempt.goal or spec.attempt.kernels) and spec.attempt.claimed_at)
+        and not (spec.attempt and spec.attempt.changes_software and spec.attempt.claimed_at)
         and not (spec.grant or spec.hold or spec.retry)
         and not (spec.last_failure and _is_about(spec.last_failure, goal.release.id, files_digest))
         and not host.member.failing(pool.spec.disruption.readiness_gates)

@@ -142,7 +142,7 @@ def survey(run: Pass, pool: Pool, plans: list[HostPlan]) -> Progress:
             progress.in_slots.append(report)
         progress.updated += verified
         progress.updating += not verified and bool(
-            spec.desired or (spec.attempt and (spec.attempt.goal or spec.attempt.kernels))
+            spec.desired or (spec.attempt and spec.attempt.changes_software)
         )
         if blockers:
             progress.blockers[host.name] = blockers

@@ -2,7 +2,7 @@
 
 from heapq import nsmallest
 
-from haulout.api.packages import LISTED_HOSTS, SUMMARIZED_PACKAGES, Asking, RebootsNeeded, WaitingHost
+from haulout.api.packages import LISTED_HOSTS, Asking, RebootsNeeded, WaitingHost
 from haulout.plan.drivers import driver_for
 from haulout.plan.model.asking import new_kernel
 from haulout.plan.model.member import Member
@@ -24,6 +24,5 @@ def reboots_needed(pool: Pool) -> RebootsNeeded | None:
 
 def waiting_host(member: Member, asking: Asking) -> WaitingHost:
     report, goal = member.packages, new_kernel(member.kernels)
-    named = report.packages[:SUMMARIZED_PACKAGES] if report else ()
-    more = len(report.packages) + report.more_packages - len(named) if report else 0
+    named, more = report.summary() if report else ((), 0)
     return WaitingHost(member.name, asking.since, goal.release.id if goal else "", named, more)

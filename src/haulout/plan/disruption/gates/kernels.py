@@ -16,7 +16,7 @@ TOO_MANY_LOST = Why(
     "KernelUnproven",
     "{nodes} did not return healthy from {kernel}",
     "There is no rollback: install a newer kernel on the hosts, or remove this one from them. "
-    "If it is not the cause, fix or skip those nodes, or delete them and then run `haulout retry {pool}`",
+    "If it is not the cause, fix, skip or delete those nodes, then run `haulout retry {pool}`",
     stalls=True,
     category=Category.ROLLOUT_HALTED,
 )

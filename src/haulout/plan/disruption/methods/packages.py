@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from haulout.api.host import Cause, Origin
+from haulout.api.packages import listed
 from haulout.api.pool import RequestKind
 from haulout.plan.core.reasons import Category, Reason, Why, bounded
 from haulout.plan.disruption.gates.package_manager import manager_trouble
@@ -26,7 +27,6 @@ from haulout.plan.model.host import Host
 from haulout.plan.model.pool import Pool
 from haulout.plan.model.requests import Disruptions
 
-_NAMED_PACKAGES = 5
 _ONCE_MORE = "For one more reboot, run `haulout retry {pool} --node {node}`"
 
 STILL_ASKING = Why(
@@ -91,9 +91,7 @@ def _origins(run: Pass, pool: Pool, host: Host, need: Need) -> Iterator[Origin]:
     if report.reboot_needed != "Yes":
         yield Origin("The host had fallen back from its next kernel, and a retry was requested")
         return
-    named = report.packages[:_NAMED_PACKAGES]
-    more = len(report.packages) + report.more_packages - len(named)
-    packages = f" for {', '.join(named)}{f' and {more} more' * bool(more)}" if named else ""
+    packages = f" for {listed(*report.summary())}" if report.packages else ""
     yield Origin(bounded(f"The host asked for a reboot{packages}", 320))
 
 
