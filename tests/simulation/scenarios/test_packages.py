@@ -149,6 +149,13 @@ def test_simultaneous_repairs_take_two_hosts_into_a_bad_kernel(world, step, fate
     assert any("KernelUnproven" in str(world.host(node.name).status.blockers) for node in nodes)
 
 
+def test_a_host_that_is_down_after_an_inconclusive_update_is_still_at_stake(world, admin):
+    nodes = sick_hosts(world, "Template", Fate.UNHEALTHY)
+    admin.edit("w", rollout={"windows": None})
+    world.settle()
+    assert (world.host("w-1").spec.last_outcome.result, booted_again(nodes)) == ("Inconclusive", 2)
+
+
 def test_a_template_that_does_not_exist_puts_no_host_at_stake(world, admin):
     nodes = sick_hosts(world, "Template", Fate.HANG)
     admin.delete(TEMPLATE["kind"], f"{TEMPLATE['namespace']}/{TEMPLATE['name']}")

@@ -9,6 +9,7 @@ from haulout.api.release import Release
 from haulout.api.text import is_name
 from haulout.plan.drivers import driver_for
 from tests.unit.plan.package_board import NEW, NEWER, OLD, UNKNOWN, WIDE, PackageBoard
+from tests.unit.plan.test_remediators import ONLY_FENCING, say
 
 THREE, FIVE = "n1 n2 n3", "n1 n2 n3 n4 n5"
 STAYS = {"rebootNeeded": "Yes", "neverCleared": True}
@@ -293,6 +294,26 @@ def test_hosts_lost_in_repairs_stall_the_pool_with_a_way_out(kernel, way_out):
         assert board.settle().wait(60).slots() == []  # A cloud deletes such Nodes too.
         board.ask("retry", "a")
     assert "n3" in board.settle().slots()
+
+
+@pytest.mark.parametrize("kernel", [NEW, UNKNOWN], ids=["new", "unknown"])
+def test_a_person_can_let_others_follow_hosts_that_an_update_has_left_down(kernel):
+    board = PackageBoard(5, WIDE).install(FIVE, kernel)
+    assert board.hang_all() == ["n1", "n2"]
+    if kernel:
+        board.api.remove(QuarantinedRelease, board.api.all(QuarantinedRelease)[0].name)
+    else:
+        board.ask("retry", "a")
+    assert "n3" in board.settle().slots()
+
+
+@pytest.mark.parametrize(("for_good", "remembered"), [("False", ["n1"]), ("True", [])])
+def test_a_machine_that_its_remediator_replaces_was_not_lost_to_a_kernel(for_good, remembered):
+    board = PackageBoard(5, ONLY_FENCING | CLOSED).install("n1", NEW)
+    board.put("FenceTemplate", "ipmi", {"template": {"spec": {}}}, namespace="ops")
+    board.set_condition("n1", "Unknown")
+    say(board.settle().wait(301), PermanentNodeDeletionExpected=for_good).api.remove(Node, "n1")
+    assert [each.node for each in board.settle().state().lost_in_repairs] == remembered
 
 
 def test_requested_reboots_into_a_new_kernel_are_judged_too():

@@ -6,7 +6,7 @@ A kernel is named as `uname -r` prints it. An empty name is one that nobody know
 from collections.abc import Container, Iterable, Iterator, Set
 from typing import NamedTuple
 
-from haulout.api.host import Attempt, Goal, Step
+from haulout.api.host import Attempt, Goal, Outcome, Step
 from haulout.api.release import Release
 from haulout.plan.drain.indexes import once_for_each
 from haulout.plan.drivers import driver_for
@@ -14,7 +14,8 @@ from haulout.plan.model.causes import Need
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.member import Member
 from haulout.plan.model.pool import Pool
-from haulout.plan.pools.tolerance import is_proven, standing_failures
+from haulout.plan.model.requests import since_retry
+from haulout.plan.pools.tolerance import evidence, is_proven, standing_failures
 
 
 class Stake(NamedTuple):
@@ -69,13 +70,22 @@ def _slot_of(run: Pass, member: Member | None) -> Attempt | None:
 
 def _taken_in(run: Pass, pool: Pool) -> Iterator[tuple[str, str]]:
     yield from ((each.node, each.kernel) for each in pool.state.lost_in_repairs)
-    failures = standing_failures(run, pool)
-    for stored in (host.stored for host in pool.members):
-        if (kernel := stored.kernel_of_repair) is not None:
-            yield stored.name, kernel
-        if (failure := stored.spec.last_failure) and failure.failed and stored.spec.hold:
-            failures.append(failure)  # However old it is, the host has not recovered.
-    yield from ((each.host, each.release) for each in failures if each.release or each.unknown_kernel)
+    for host in pool.members:
+        if (kernel := host.stored.kernel_of_repair) is not None:
+            yield host.name, kernel
+    for each in (*standing_failures(run, pool), *_left_out_of_service(pool)):
+        if each.release or each.unknown_kernel:
+            yield each.host, each.release
+
+
+def _left_out_of_service(pool: Pool) -> Iterator[Outcome]:
+    """Until a retry or the lifting of a quarantine, these count however old or inconclusive they are."""
+    for host in pool.members:
+        outcome = host.stored.spec.last_outcome if host.stored.spec.broken_by_update else None
+        if outcome and (outcome.failed or (outcome.inconclusive and not host.member.ready)):
+            yield from (
+                each for each in since_retry(pool, evidence(pool, *outcome.content)) if each == outcome
+            )
 
 
 @once_for_each
