@@ -9,7 +9,7 @@ from msgspec import Meta, field
 
 from haulout.api import limits, names
 from haulout.api.meta import Count, LocalReference, Model, Name, Object, Text, Word
-from haulout.api.packages import Asking, Kernels, PackageReport, Sentinel
+from haulout.api.packages import Asking, Kernels, PackageReport, RepairedInto, Sentinel
 from haulout.api.pool import Driver, TemplateReference
 from haulout.api.release import Release
 from haulout.api.requester import Requester
@@ -200,6 +200,11 @@ class Attempt(Model, frozen=True):
     note: Note = ""
     """Its latest setback."""
     rollout: Serial = 0
+
+    @property
+    def changes_software(self) -> bool:
+        """It is an update, a rollback or a package update."""
+        return self.goal is not None or self.kernels is not None
 
     @property
     def granted_order(self) -> int:
@@ -428,6 +433,8 @@ class HostSpec(Model, frozen=True):
     """When recent repairs began."""
     repaired_serial: Serial = 0
     """Requests for a repair up to this serial are served."""
+    repaired_into: RepairedInto | None = None
+    """Set until the host is back in service."""
     remediations: Annotated[tuple[TemplateReference, ...], Meta(max_length=2 * limits.REPAIR_STEPS)] = ()
     """Templates from which remediation objects were made that may still exist."""
     offboarding_since: datetime | None = field(default=None, name="releasingSince")
@@ -531,6 +538,13 @@ class AgentReport(Model, frozen=True):
     def kernel_boot(self) -> str:
         return kernel_boot(self.boot)
 
+    @property
+    def kernels(self) -> Kernels | None:
+        """Set for a package host."""
+        return (
+            Kernels(self.booted.version, self.packages.next_kernel) if self.booted and self.packages else None
+        )
+
     def runs(self, goal: Goal) -> bool:
         return self.files_digest == goal.files_digest and goal.release.matches(self.booted)
 
@@ -562,6 +576,16 @@ class ManagedHost(Object, frozen=True, kw_only=True):
 
     spec: HostSpec
     status: HostStatus = HostStatus()
+
+    @property
+    def kernel_of_repair(self) -> str | None:
+        """The other kernel that a repair has started, or may start at any moment. Empty if it is unknown."""
+        record, given = self.spec.repaired_into, self.spec.grant
+        if record is None:
+            return None
+        claim = self.status.agent.claim if self.status.agent else None
+        live = ("", given.id if given else "", claim.grant if claim and not claim.renounced else "")
+        return record.kernel if record.grant in live else None
 
     @property
     def may_revert_until(self) -> datetime | None:

@@ -13,6 +13,10 @@ LISTED_HOSTS = 20
 SUMMARIZED_PACKAGES = 5
 
 
+def listed(packages: tuple[str, ...], more: int) -> str:
+    return ", ".join(packages) + (f" and {more} more" if more else "")
+
+
 class Sentinel(Model, frozen=True):
     """What says that a host needs a reboot. Set exactly one field."""
 
@@ -50,6 +54,11 @@ class PackageReport(Model, frozen=True):
     manager_detail: Annotated[str, Meta(max_length=1024)] = ""
     """Unless it is Idle: what shows that, and what would end it."""
 
+    def summary(self) -> tuple[tuple[str, ...], int]:
+        """The first few packages, and how many others there are."""
+        named = self.packages[:SUMMARIZED_PACKAGES]
+        return named, len(self.packages) + self.more_packages - len(named)
+
 
 class Asking(Model, frozen=True):
     """A host's request for a reboot, from when the controller first saw it until the signal is gone."""
@@ -72,6 +81,25 @@ class Kernels(Model, frozen=True):
     running: Word
     next: Word = ""
     """Empty if the agent cannot tell."""
+
+
+class RepairedInto(Model, frozen=True):
+    """A repair has rebooted or fenced the host while it had another kernel to boot."""
+
+    kernel: Word = ""
+    """Empty if the agent could not tell."""
+    grant: Word = ""
+    """If set, this is so only if the agent claims that grant."""
+
+
+class LostInRepair(Model, frozen=True):
+    """A host that a repair took into another kernel, and whose Node or ManagedHost was then deleted."""
+
+    node: Name
+    serial: Serial
+    """The pool's latest serial at that moment. A later retry forgets it."""
+    kernel: Word = ""
+    """Empty if the agent could not tell."""
 
 
 class WaitingHost(Model, frozen=True):
