@@ -8,6 +8,7 @@ from pathlib import Path
 import chart
 import reasons
 import reference
+import runbooks
 
 ROOT = Path(__file__).resolve().parent.parent
 CHART = ROOT / "charts" / "haulout"
@@ -17,6 +18,8 @@ def generated() -> Iterator[tuple[Path, str]]:
     """In order: install.yaml is rendered from the templates as they are on disk."""
     for name, text in chart.templates().items():
         yield CHART / "templates" / name, text
+    rules, monitoring = CHART / "files" / "alerts.yaml", ROOT / "docs" / "monitoring.md"
+    yield rules, runbooks.alerts(rules.read_text("utf-8"), monitoring.read_text("utf-8"))
     yield ROOT / "install.yaml", chart.install_manifest(CHART)
     yield ROOT / "docs" / "api.md", reference.api()
     yield ROOT / "docs" / "reasons.md", reasons.page()

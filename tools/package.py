@@ -32,7 +32,7 @@ def main() -> None:
         values = published / "values.yaml"
         text = values.read_text("utf-8")
         text = text.replace("repository: localhost/haulout", f"repository: {options.repository}")
-        values.write_text(text.replace("docsURL: docs", f"docsURL: {options.docs_url}"), "utf-8")
+        values.write_text(text.replace('docsURL: ""', f"docsURL: {options.docs_url}"), "utf-8")
         chart.helm("package", published, "--destination", folder)
         (folder / "install.yaml").write_text(chart.install_manifest(published), "utf-8")
 

@@ -111,4 +111,5 @@ monitoring:
   # For all three, to match your Prometheus's selectors.
   labels: {}
   # Where docs/ is served. The alerts link to monitoring.md there.
-  docsURL: docs
+  # If empty, each links to itself in your Prometheus, where its description is the runbook.
+  docsURL: ""

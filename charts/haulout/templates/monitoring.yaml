@@ -25,8 +25,13 @@ metadata:
   labels:
     {{- toYaml $labels | nindent 4 }}
 spec:
-  {{- $docs := print "\"" (trimSuffix "/" .Values.monitoring.docsURL) "/" }}
-  {{- .Files.Get "files/alerts.yaml" | replace "\"docs/" $docs | nindent 2 }}
+  {{- $alerts := .Files.Get "files/alerts.yaml" | fromYaml }}
+  {{- with $docs := trimSuffix "/" .Values.monitoring.docsURL }}
+  {{- range (first $alerts.groups).rules }}
+  {{- $_ := set .annotations "runbook_url" (print $docs "/monitoring.md#" (lower .alert)) }}
+  {{- end }}
+  {{- end }}
+  {{- toYaml $alerts | nindent 2 }}
 {{- end }}
 {{- if .Values.monitoring.dashboard }}
 ---

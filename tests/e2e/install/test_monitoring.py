@@ -90,13 +90,48 @@ def test_an_alert_waits_and_then_fires(promtool, alert, series, quiet, fires):
 def test_every_alert_has_a_case_and_a_runbook():
     assert {rule["alert"] for rule in RULES} == {f"Haulout{case[0]}" for case in CASES}
     for rule in RULES:
-        assert rule["annotations"]["runbook_url"] == f"docs/monitoring.md#{rule['alert'].lower()}"
-        assert f"\n### {rule['alert']}\n" in RUNBOOKS
+        assert rule["annotations"]["runbook_url"] == f"{{{{ $externalURL }}}}/alerts?search={rule['alert']}"
+        section = RUNBOOKS.split(f"\n### {rule['alert']}\n")[1].split("\n#")[0]
+        description = rule["annotations"]["description"]
+        commands = re.findall(r"`[^`]+`", " ".join(section.split()))
+        assert commands
+        assert re.findall(r"`[^`]+`", description) == commands
+        assert "](" not in description
+
+
+def test_a_firing_alert_links_to_the_prometheus_that_shows_its_runbook(promtool):
+    (rule,) = (each for each in RULES if each["alert"] == "HauloutNoLeader")
+    link = "https://prometheus.example/main/alerts?search=HauloutNoLeader"
+    alert = {"exp_labels": rule["labels"], "exp_annotations": rule["annotations"] | {"runbook_url": link}}
+    test = {
+        "interval": "1m",
+        "external_url": "https://prometheus.example/main",
+        "alert_rule_test": [{"eval_time": "10m", "alertname": rule["alert"], "exp_alerts": [alert]}],
+    }
+    promtool("test", "rules", document={"rule_files": [str(ALERTS)], "tests": [test]})
+
+
+def test_the_chart_keeps_those_links_unless_it_knows_where_the_docs_are(render):
+    (rules,) = (obj for obj in render("monitoring.alerts=true") if obj["kind"] == "PrometheusRule")
+    assert rules["spec"]["groups"][0]["rules"] == RULES
+
+
+def test_the_dashboards_panels_fill_its_grid_without_overlapping():
+    places = [panel["gridPos"] for panel in DASHBOARD["panels"]]
+    cells = [(p["y"] + y, p["x"] + x) for p in places for y in range(p["h"]) for x in range(p["w"])]
+    assert sorted(cells) == [(y, x) for y in range(max(cells)[0] + 1) for x in range(24)]
+    assert len({panel["id"] for panel in DASHBOARD["panels"]}) == len(places)
 
 
 def test_the_dashboards_queries_parse(promtool):
     rules = [{"record": f"q{n}", "expr": q.replace("$__rate_interval", "5m")} for n, q in enumerate(QUERIES)]
     promtool("check", "rules", document={"groups": [{"name": "dashboard", "rules": rules}]})
+
+
+def test_the_dashboard_shows_no_leader_when_nothing_is_scraped(promtool):
+    (query,) = (each for each in QUERIES if "haulout_leader" in each)
+    case = {"expr": query, "eval_time": "0m", "exp_samples": [{"labels": "{}", "value": 0}]}
+    promtool("test", "rules", document={"tests": [{"interval": "1m", "promql_expr_test": [case]}]})
 
 
 def exported():
@@ -125,9 +160,9 @@ def test_the_chart_carries_the_rules_and_the_dashboard(render):
     }
     rules = objects["PrometheusRule"]["spec"]["groups"][0]["rules"]
     assert [rule["expr"] for rule in rules] == [rule["expr"] for rule in RULES]
-    assert all(
-        r["annotations"]["runbook_url"].startswith("https://wiki.example/h/monitoring.md#") for r in rules
-    )
+    for rule in rules:
+        link = f"https://wiki.example/h/monitoring.md#{rule['alert'].lower()}"
+        assert rule["annotations"]["runbook_url"] == link
     assert json.loads(objects["ConfigMap"]["data"]["dashboard.json"]) == DASHBOARD
     monitor, pods = objects["PodMonitor"], objects["Deployment"]["spec"]["template"]
     assert monitor["metadata"]["labels"]["team"] == "a"

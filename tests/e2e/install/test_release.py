@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tarfile
 import zipfile
 from importlib.metadata import version
 from pathlib import Path
@@ -61,7 +62,8 @@ def package(tag, folder):
 def test_a_release_names_the_published_image(tmp_path):
     ours = version("haulout")
     assert package(f"v{ours}", tmp_path).returncode == 0
-    assert (tmp_path / f"haulout-{ours}.tgz").exists()
+    with tarfile.open(tmp_path / f"haulout-{ours}.tgz") as chart:
+        assert b"docsURL: https://d.example\n" in chart.extractfile("haulout/values.yaml").read()
     assert "haulout/py.typed" in zipfile.ZipFile(tmp_path / f"haulout-{ours}-py3-none-any.whl").namelist()
     manifest = (tmp_path / "install.yaml").read_text()
     assert f'image: "r.example/haulout:{ours}"' in manifest
