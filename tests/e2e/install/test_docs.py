@@ -82,6 +82,11 @@ def test_every_link_leads_somewhere(page):
             assert anchor in [re.sub(r"[^-\w ]", "", text.lower()).replace(" ", "-") for text in headings]
 
 
+def test_the_index_lists_every_page():
+    listed = {path for path, _ in links(ROOT / "docs" / "README.md")}
+    assert {page.name for page in PAGES if page.parent.name == "docs"} - listed == {"README.md"}
+
+
 def test_the_pages_have_something_to_test():
     assert any(map(manifests, PAGES))
     assert "check" in command_lines(ROOT / "docs" / "install.md")
