@@ -12,7 +12,7 @@ from rich.text import Text
 
 PICTURE = Path(__file__).parents[1] / "docs" / "demo.svg"
 ARGUMENTS = ("demo", "bad-image")
-COLUMNS = 110
+COLUMNS = 116
 
 _ERASE_LINE = "\r\x1b[2K"
 _ERASE_LINE_ABOVE = "\x1b[1A\x1b[2K"

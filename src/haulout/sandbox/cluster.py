@@ -227,12 +227,18 @@ class Sandbox:
         await self.until(f"{pool} to be Ready", ready)
 
     async def until(self, what: str, check: Callable[[], object]) -> None:
+        """A busy machine makes a rollout slow, so each host that is updated starts the wait again."""
         deadline = time.monotonic() + _PATIENCE_SECONDS
+        reached: set[tuple[str, int]] = set()
         while not check():
             self.supervisor.check()
             self.kubelet.tasks.check()
+            progress = {(name, pool.status.updated_count) for name, pool in self.pools.items.items()}
+            if not progress <= reached:
+                reached |= progress
+                deadline = time.monotonic() + _PATIENCE_SECONDS
             if time.monotonic() > deadline:
-                raise SandboxError(f"gave up waiting for {what} after {_PATIENCE_SECONDS} s")
+                raise SandboxError(f"gave up waiting for {what} after {_PATIENCE_SECONDS} s with no progress")
             self._changed.clear()
             # A machine's inner state changes without a word.
             with suppress(TimeoutError):

@@ -119,7 +119,10 @@ def _in_sandbox(work: Callable[["Sandbox"], Awaitable[T]]) -> T:
         async with sandbox(plane, plane.supervisor) as made:
             return await work(made)
 
-    show(text("Real:      ", "bold") + text(_REAL), text("Simulated: ", "bold") + text(_SIMULATED), "")
+    parts = Columns()
+    parts.add(text("Real:", "bold"), _REAL)
+    parts.add(text("Simulated:", "bold"), _SIMULATED)
+    show(parts, "")
     # The watches would log into the display.
     structlog.configure(logger_factory=structlog.ReturnLoggerFactory())
     signal.signal(signal.SIGINT, signal.default_int_handler)
