@@ -3457,6 +3457,9 @@ spec:
                         description: Which file or command gave the answer, and if that is Unknown, why.
                         type: string
                         maxLength: 1024
+                      pending:
+                        description: It is Unknown only because a command has yet to give its first answer in this boot.
+                        type: boolean
                       neverCleared:
                         description: It is Yes, and nothing shows that the request is newer than this boot.
                         type: boolean

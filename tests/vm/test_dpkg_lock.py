@@ -31,4 +31,4 @@ def test_no_reboot_while_dpkg_runs_or_is_interrupted(cluster, pool, apt_guest):
     guest.run("touch /run/finish; dpkg --configure -a")
     assert pool.wait_for_outcome(guest)["result"] == "Succeeded"
     assert [boot.release for boot in guest.boots()[len(before) :]] == [before[-1].release]
-    assert pool.packages(guest)["rebootNeeded"] == "No"
+    until("the host no longer asks", lambda: pool.packages(guest)["rebootNeeded"] == "No")

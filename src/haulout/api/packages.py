@@ -42,6 +42,8 @@ class PackageReport(Model, frozen=True):
     reboot_needed: Literal["Yes", "No", "Unknown"]
     signal: Annotated[str, Meta(max_length=1024)] = ""
     """Which file or command gave the answer, and if that is Unknown, why."""
+    pending: bool = False
+    """It is Unknown only because a command has yet to give its first answer in this boot."""
     never_cleared: bool = False
     """It is Yes, and nothing shows that the request is newer than this boot."""
     packages: Annotated[tuple[Word, ...], Meta(max_length=LISTED_PACKAGES)] = ()

@@ -139,7 +139,8 @@ def test_a_command_that_waits_for_the_package_manager_says_so():
     rig = started("DEBIAN")
     rig.machine.hold_lock()
     rig.set(sentinel=Sentinel(command=("true",)))
-    assert "until the package manager has finished" in seen(rig).signal
+    report = seen(rig)
+    assert ("until the package manager has finished" in report.signal, report.pending) == (True, True)
 
 
 def test_a_path_replaces_the_distributions_signal_and_is_resolved_within_the_host():
@@ -183,9 +184,10 @@ def test_a_command_that_hangs_is_ended_and_holds_up_nothing():
     rig = started("DEBIAN")
     rig.machine.programs["hang"] = lambda _: None
     rig.set(sentinel=Sentinel(command=("hang",)))
-    rig.run(10)
+    assert seen(rig, 10).pending
     rig.kill()
-    assert "did not end in" in seen(rig, queries.LIMIT_SECONDS + 10).signal
+    report = seen(rig, queries.LIMIT_SECONDS + 10)
+    assert ("did not end in" in report.signal, report.pending) == (True, False)
     rig.until(lambda: rig.machine.units)
     began = rig.time
     rig.reboot()

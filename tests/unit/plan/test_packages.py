@@ -79,6 +79,12 @@ def test_reboots_that_clear_no_signal_do_not_walk_through_the_pool():
     assert sorted(board.tell("n1 n3", nextKernel=NEW).roll()[:2]) == ["n1", "n3"]
 
 
+def test_a_reboot_opens_the_budget_only_once_its_signal_is_known_to_be_gone():
+    board = PackageBoard(5, WIDE).install(FIVE).reboot("n1", rebootNeeded="Unknown", pending=True)
+    assert board.slots() == ["n2"]
+    assert len(board.tell("n1", rebootNeeded="No", pending=False).slots()) == 4
+
+
 def test_a_signal_that_returns_after_every_boot_is_not_followed_for_ever():
     board = PackageBoard(1)
     for _ in range(6):
@@ -136,6 +142,12 @@ def test_an_unknown_answer_reboots_nothing_and_calls_for_a_person_in_time():
     assert (board.slots(), board.pool().status.reboots_needed.unknown_count) == ([], 1)
     assert (board.says("Stalled"), "dnf is missing" in board.message("Degraded")) == ("False None", True)
     assert board.wait(901).says("Stalled") == "True HostErrorPersists"
+
+
+def test_a_command_that_has_yet_to_answer_is_no_trouble():
+    board = PackageBoard().tell("n2", rebootNeeded="Unknown", pending=True, signal="dnf has not answered yet")
+    assert (board.slots(), board.reasons("n2")) == ([], ["AwaitingSignal"])
+    assert (board.wait(901).says("Degraded"), board.says("Stalled")) == ("False Healthy", "False None")
 
 
 @pytest.mark.parametrize(

@@ -68,8 +68,13 @@ class Trials:
     def _is_tried(self, pool: Pool, host: Host) -> bool:
         """Whether a reboot in the pool has succeeded and cleared its signal since the host began to ask."""
         if pool.name not in self._proven_up_to:
-            asking = {each.name for each in pool.members if each.spec.asking and each.spec.asking.answered}
+            asking = {each.name for each in pool.members if _may_still_ask(each)}
             proofs = (each for each in pool.state.outcomes if each.succeeded and each.host not in asking)
             self._proven_up_to[pool.name] = max((each.order for each in proofs), default=0)
         since = host.spec.asking.serial if host.spec.asking else pool.serial
         return OTHER_PACKAGES in self._assume_proven or self._proven_up_to[pool.name] > since
+
+
+def _may_still_ask(host: Host) -> bool:
+    asking, report = host.spec.asking, host.member.packages
+    return asking is not None and (asking.answered or report is None or report.reboot_needed == "Unknown")

@@ -24,7 +24,9 @@ FLAPPING = Why(
 def follow_agent_error(run: Pass, host: Host) -> None:
     error = host.member.agent and host.member.agent.error
     report = None if error else host.member.packages
-    cannot_tell = report is not None and "Unknown" in (report.reboot_needed, report.manager)
+    cannot_tell = report is not None and (
+        report.manager == "Unknown" or (report.reboot_needed == "Unknown" and not report.pending)
+    )
     if cannot_tell or (error and error.reason in (ErrorReason.HOST_ERROR, ErrorReason.STAGING_FAILED)):
         host.update(error_since=host.spec.error_since or run.now)
     elif host.spec.error_since:

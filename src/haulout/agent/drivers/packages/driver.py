@@ -88,6 +88,7 @@ class PackagesDriver(Driver):
         return PackageReport(
             answer.needed,
             signal=presentable(answer.signal),
+            pending=answer.pending,
             never_cleared=self._survival.never_cleared(boot, sentinel, answer, following, idle=idle),
             packages=answer.packages[:LISTED_PACKAGES],
             more_packages=len(answer.packages[LISTED_PACKAGES:]),

@@ -38,6 +38,7 @@ class Answer(Struct, frozen=True, omit_defaults=True):
     """Of the file that asks."""
     database: str = ""
     """The package database that it is about."""
+    pending: bool = False
 
 
 class _Memory(Struct, frozen=True, omit_defaults=True):
@@ -137,7 +138,7 @@ class Signals:
             return memory.answer
         self.awaited = self._query.running
         why = "has not answered yet" if self.awaited else "is not run until the package manager has finished"
-        return Answer("Unknown", f"{name} {why}")
+        return Answer("Unknown", f"{name} {why}", pending=True)
 
     def _collect(self, interpret: Callable[[Completed], Answer]) -> Answer | None:
         try:

@@ -23,6 +23,11 @@ SIGNAL_UNKNOWN = Why(
     "The agent keeps trying. Install the program that it needs, or set the pool's `packages.sentinel`",
     category=Category.NODE_DEGRADED,
 )
+AWAITING_SIGNAL = Why(
+    "AwaitingSignal",
+    "It is not yet known whether the host needs a reboot: {signal}",
+    "Haulout goes on when the command has answered",
+)
 TOO_MANY_FAILED = Why(
     "PackageUpdatesFailed",
     "Package updates have failed on {nodes}, so they have halted. Of those, {node} {story}",
@@ -43,7 +48,8 @@ HALTS = (KERNEL_QUARANTINED, KERNEL_MAY_BE_QUARANTINED, TOO_MANY_FAILED, TOO_MAN
 
 def unknown_signal(report: PackageReport) -> Iterator[Reason]:
     if report.reboot_needed == "Unknown":
-        yield SIGNAL_UNKNOWN(signal=report.signal or "no reason was given")
+        why = AWAITING_SIGNAL if report.pending else SIGNAL_UNKNOWN
+        yield why(signal=report.signal or "no reason was given")
 
 
 def signal_unknown(gate: GateInput, host: Host, need: Need) -> Iterator[Reason]:
