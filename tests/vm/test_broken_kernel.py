@@ -34,7 +34,8 @@ def test_a_kernel_that_does_not_boot_is_quarantined(cluster, pool, apt_guest):
     guest.machine.boot_previous_kernel()
     pool.wait_until_in_service(guest)
     cluster.haulout("reboot", pool.name, f"--node={guest.name}", "--yes")
-    until("the reboot is held", lambda: "quarantined" in pool.blockers(guest))
+    until("the reboot is held", lambda: f"would boot the kernel {_BROKEN}" in pool.message("Stalled"))
+    assert "attempt" not in cluster.host(guest)["spec"]
     assert [boot.release for boot in guest.boots()[len(before) :]] == [good]
 
     cluster.haulout("cancel", pool.name)

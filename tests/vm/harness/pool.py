@@ -51,6 +51,9 @@ class Pool:
     def status(self):
         return self._cluster.request("GET", self._path).get("status", {})
 
+    def message(self, condition):
+        return next(each["message"] for each in self.status()["conditions"] if each["type"] == condition)
+
     def report(self, guest):
         """The agent's latest report."""
         return (self._cluster.host(guest) or {}).get("status", {}).get("agent", {})
