@@ -9,7 +9,7 @@ from haulout.sandbox.hosts.packages import FIRST_KERNEL, Distribution, PackageMa
 from tests.simulation.admin import health
 from tests.simulation.cloud import Cloud
 from tests.simulation.packages import hide_next_kernel, install, install_kernel, on_host, remove_newest_kernel
-from tests.simulation.remediator import TEMPLATE
+from tests.simulation.remediator import TEMPLATE, FenceAgents, Metal3
 from tests.simulation.verdicts import CLOSED
 from tests.simulation.workloads import App
 
@@ -149,11 +149,20 @@ def test_simultaneous_repairs_take_two_hosts_into_a_bad_kernel(world, step, fate
     assert any("KernelUnproven" in str(world.host(node.name).status.blockers) for node in nodes)
 
 
-def test_a_host_that_is_down_after_an_inconclusive_update_is_still_at_stake(world, admin):
+@pytest.mark.parametrize("style", [FenceAgents, Metal3])
+def test_a_host_that_is_down_after_an_inconclusive_update_is_still_at_stake(world, admin, style):
+    world.remediator.style = style
     nodes = sick_hosts(world, "Template", Fate.UNHEALTHY)
     admin.edit("w", rollout={"windows": None})
     world.settle()
-    assert (world.host("w-1").spec.last_outcome.result, booted_again(nodes)) == ("Inconclusive", 2)
+    assert (world.state("w").outcomes[0].result, booted_again(nodes)) == ("Inconclusive", 2)
+
+
+def test_hosts_that_a_remediator_has_switched_off_are_not_yet_lost(world):
+    world.remediator.style = Metal3
+    nodes = sick_hosts(world, "Template", Fate.GOOD)
+    world.finish()
+    assert (booted_again(nodes), "did not return healthy" in world.transcript()) == (4, False)
 
 
 def test_a_template_that_does_not_exist_puts_no_host_at_stake(world, admin):

@@ -12,8 +12,10 @@ from haulout.plan.drain.indexes import once_for_each
 from haulout.plan.drivers import driver_for
 from haulout.plan.model.causes import Need
 from haulout.plan.model.cluster import Pass
+from haulout.plan.model.host import Host
 from haulout.plan.model.member import Member
 from haulout.plan.model.pool import Pool
+from haulout.plan.model.remediations import keeps_slot
 from haulout.plan.model.requests import since_retry
 from haulout.plan.pools.tolerance import evidence, is_proven, standing_failures
 
@@ -23,7 +25,7 @@ class Stake(NamedTuple):
     pool: str
     kernel: str
     under_way: bool
-    """It has a slot, so it may yet return."""
+    """Its reboot or its repair is not over, so it may yet return."""
 
 
 def kernel_at_stake(run: Pass, member: Member, need: Need | Attempt) -> str | None:
@@ -73,26 +75,38 @@ def _taken_in(run: Pass, pool: Pool) -> Iterator[tuple[str, str]]:
     for host in pool.members:
         if (kernel := host.stored.kernel_of_repair) is not None:
             yield host.name, kernel
-    for each in (*standing_failures(run, pool), *_left_out_of_service(pool)):
+    left = filter(None, (left_out_by(pool, host) for host in pool.members))
+    for each in (*standing_failures(run, pool), *left):
         if each.release or each.unknown_kernel:
             yield each.host, each.release
 
 
-def _left_out_of_service(pool: Pool) -> Iterator[Outcome]:
-    """Until a retry or the lifting of a quarantine, these count however old or inconclusive they are."""
-    for host in pool.members:
-        outcome = host.stored.spec.last_outcome if host.stored.spec.broken_by_update else None
-        if outcome and (outcome.failed or (outcome.inconclusive and not host.member.ready)):
-            yield from (
-                each for each in since_retry(pool, evidence(pool, *outcome.content)) if each == outcome
-            )
+def left_out_by(pool: Pool, host: Host) -> Outcome | None:
+    """The update to another kernel that keeps the host out of service, however old or inconclusive.
+
+    None after a retry, or the lifting of that kernel's quarantine.
+    """
+    outcome = host.stored.spec.last_outcome if host.stored.spec.broken_by_update else None
+    if outcome is None or not (outcome.release or outcome.unknown_kernel):
+        return None
+    counts = outcome.failed or (outcome.inconclusive and not host.member.ready)
+    return outcome if counts and outcome in since_retry(pool, evidence(pool, *outcome.content)) else None
+
+
+def _may_return(run: Pass, pool: Pool, node: str) -> bool:
+    """A remediator may delete the Node while it has the machine switched off."""
+    member = run.nodes.get(node)
+    if any(stored.name == node and (member or keeps_slot(run, pool, stored)) for stored in pool.gone):
+        return True
+    starting_until = member.starting_until if member else None
+    return _slot_of(run, member) is not None or bool(starting_until and not run.reached(starting_until))
 
 
 @once_for_each
 def _taken(run: Pass) -> list[Stake]:
     pools = (pool for pool in run.pools.values() if driver_for(pool.spec.driver).installs_own_updates)
     return [
-        Stake(node, pool.name, kernel, _slot_of(run, run.nodes.get(node)) is not None)
+        Stake(node, pool.name, kernel, _may_return(run, pool, node))
         for pool in pools
         for node, kernel in _taken_in(run, pool)
         if _is_unproven(run, kernel)

@@ -10,7 +10,7 @@ from haulout.api.host import Attempt, ErrorReason, Hold, Step, Unhealthy
 from haulout.api.packages import RepairedInto
 from haulout.api.pool import RepairStep
 from haulout.plan.core.reasons import Why
-from haulout.plan.disruption.stakes import kernel_at_stake
+from haulout.plan.disruption.stakes import kernel_at_stake, left_out_by
 from haulout.plan.disruption.steps.attempts import HostStep, claim_if_taken, fire, grant, may_go_on, withdraw
 from haulout.plan.disruption.steps.draining import (
     UNCLAIMED,
@@ -182,20 +182,24 @@ def _begin(run: Pass, pool: Pool, host: HostStep, attempt: Attempt, step: Repair
         host.update(remediations=made[-2 * limits.REPAIR_STEPS :], unhealthy=unhealthy)
         fire(run, host, Trigger.REMEDIATION_DUE)
         if not template_problem(run, template):
-            _record_kernel(run, host, attempt)
+            _record_kernel(run, pool, host, attempt)
     elif not _can_reboot(host):
         _escalate(run, host, attempt, "it has no agent that could reboot it")
     elif host.member.packages and host.member.packages.manager != "Idle":
         _escalate(run, host, attempt, "its package manager was not idle when its agent last reported")
     else:
         grant(run, pool, host)
-        _record_kernel(run, host, attempt)
+        _record_kernel(run, pool, host, attempt)
 
 
-def _record_kernel(run: Pass, host: HostStep, attempt: Attempt) -> None:
+def _record_kernel(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> None:
     """Afterwards the host may be silent, or may report the kernel as the one that it runs."""
     if (earlier := host.stored.kernel_of_repair) is not None:
         host.update(repaired_into=RepairedInto(earlier))  # The next claim replaces the one that showed it.
+    elif host.member.packages and (update := left_out_by(pool, host)) and update.inconclusive:
+        # Nothing else would remember that it is at stake, if a remediator deletes its Node.
+        earlier = update.release
+        host.update(repaired_into=RepairedInto(earlier))
     kernel = kernel_at_stake(run, host.member, attempt)
     if kernel not in (None, earlier):
         host.update(repaired_into=RepairedInto(kernel or "", host.spec.grant.id if host.spec.grant else ""))
