@@ -40,5 +40,5 @@ def test_a_kernel_that_does_not_boot_is_quarantined(cluster, pool, apt_guest):
 
     cluster.haulout("cancel", pool.name)
     guest.run(f"dpkg --remove {name}")
-    until("the next kernel is the good one", lambda: pool.packages(guest)["nextKernel"] == good)
+    until("the next kernel is the good one", lambda: pool.packages(guest).get("nextKernel") == good)
     cluster.haulout("quarantine", "--lift", _BROKEN)
