@@ -47,9 +47,9 @@ def wrap(patch, owner, name, wrapper):
 
 
 def without(patch, check):
-    """Takes one row out of the table of gates."""
+    """Takes a check's rows out of the table of gates."""
     rows = tuple(gate for gate in table.GATES if gate.check is not check)
-    assert len(rows) == len(table.GATES) - 1
+    assert len(rows) < len(table.GATES)
     patch.setattr(table, "GATES", rows)
 
 
