@@ -150,10 +150,14 @@ def _latest_package_updates(everything: list[HostDisruption]) -> list[HostDisrup
         each for each in everything if each.entry.cause is Cause.PACKAGE_UPDATE and not each.entry.rollout
     )
     found: list[HostDisruption] = []
-    nodes: set[str] = set()
+    seen: set[str] = set()
+    rebooted: set[str] = set()
     for each in sorted(asked, key=lambda each: each.entry.started_at, reverse=True):
-        if each.node in nodes and each.entry.result != GIVEN_BACK:
-            break
+        if each.entry.result != GIVEN_BACK:
+            # A reboot that went wrong stays in the round until the host has had another.
+            if each.node in (rebooted if each.entry.went_wrong else seen):
+                break
+            rebooted.add(each.node)
         found.append(each)
-        nodes.add(each.node)
+        seen.add(each.node)
     return found

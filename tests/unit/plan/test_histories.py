@@ -143,3 +143,27 @@ def test_hundreds_of_hosts_fit_a_screen_and_the_slow_drain_stands_out(name, widt
 @pytest.mark.parametrize("times", [(0, 0, 0), (-50, 10, 10), (-500, 10, 10), (90 * 86400, 1, 1)])
 def test_a_rollout_is_drawn_whatever_its_clock_did(times):
     assert any(line.startswith("node ") for line in drawn([updated("node", 0, *times)]))
+
+
+@pytest.mark.parametrize(
+    ("results", "in_the_round"),
+    [
+        (["Succeeded", "Succeeded"], [2]),
+        (["FellBack", "Succeeded"], [2]),
+        (["GivenBack", "Succeeded"], [1, 2]),
+        (["Succeeded", "GivenBack"], [2]),
+        (["FellBack", "GivenBack"], [1, 2]),
+        (["FellBack", "FellBack", "GivenBack", "GivenBack"], [2, 3, 4]),
+    ],
+)
+def test_a_round_of_package_updates_has_a_hosts_latest_reboot_unless_that_ended_an_earlier_round(
+    results, in_the_round
+):
+    entries = {}
+    for number, result in enumerate(results, 1):
+        steps = (StepStart(Step.DRAINING, at(100 * number)),)
+        entry = Disruption(number, Cause.PACKAGE_UPDATE, steps[0].at, steps, at(100 * number + 50), result)
+        entries[str(number)] = encoded(entry)
+    host = HostWithHistory(metadata=ObjectMeta("n"), spec=SPEC, history=History(entries))
+    (lane,) = timeline([host], at(1000)).lanes
+    assert sorted(each.entry.number for each in lane.disruptions) == in_the_round
