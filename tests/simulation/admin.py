@@ -230,7 +230,7 @@ class Admin:
             {
                 "kind": kind,
                 "metadata": {k: v for k, v in raw["metadata"].items() if k in kept},
-                "spec": raw["spec"],
+                **{field: raw[field] for field in ("spec", "history") if field in raw},
             }
             for kind in kinds
             for raw in self.api.all(kind)

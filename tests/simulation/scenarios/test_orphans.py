@@ -129,3 +129,20 @@ def test_nothing_rests_on_a_revision_that_could_still_be_swept(world, admin):
     world.finish()
     assert targets
     assert all(each == (None, [names.FINALIZER]) for each in targets)
+
+
+@pytest.mark.parametrize("driver", ["bootc", "bottlerocket", "packages"])
+def test_a_restore_with_the_controller_stopped_keeps_every_history_and_reboots_nothing(world, admin, driver):
+    world.settled_pool("w", 2, driver)
+    admin.request("w", "reboot")
+    world.settle()
+    backup = admin.back_up()
+    histories = [each["history"] for each in backup if each["kind"] == "ManagedHost"]
+    world.stop_controller()
+    admin.lose(backup)
+    world.run(600)
+    restore(admin, reversed(backup))
+    world.start_controller()
+    world.finish()
+    assert [each["history"] for each in world.api.all("ManagedHost")] == histories
+    assert (world.verdict("w"), world.reboots()) == ("Ready", [1, 1])
