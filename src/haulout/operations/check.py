@@ -81,6 +81,9 @@ WAITED_LONG = Why(
     "RebootOverdue", "{nodes} has waited over a week for a reboot", "`haulout explain {node}` tells why"
 )
 OVERLAP = Why("PoolsOverlap", "The pools {pools} each select {nodes}", "Narrow their selectors")
+STALLED_POOL = Why(
+    "PoolStalled", "The pool {pool} is stalled: {message}", "`haulout status {pool}` tells more"
+)
 EMPTY_POOL = Why("PoolEmpty", "The pool {pool} selects no node")
 BAD_RULE = Why("InvalidDrainRule", "{problem}", "Correct or delete DrainRule {rule}")
 MAINTENANCE_OVERDUE = Why(
@@ -270,6 +273,9 @@ def _pools(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
             yield Finding(OVERLAP(pools=frozenset(selecting), nodes=frozenset(nodes)))
     for name in sorted(pools.items.keys() - {name for selecting in selected for name in selecting}):
         yield Finding(EMPTY_POOL(pool=name), Severity.WARNING)
+    for pool in sorted(pools, key=lambda pool: pool.name):
+        if (stalled := pool.status.condition("Stalled")) and stalled.status == "True":
+            yield Finding(STALLED_POOL(pool=pool.name, message=stalled.message), Severity.WARNING)
 
 
 def _drains(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:

@@ -22,12 +22,12 @@ from haulout.plan.model.member import Member
 _ANSWER_TIME = timedelta(seconds=30)
 """A running agent answers a grant, or a request to leave, within a few seconds."""
 
-OTHER_BOOT = Why("OtherBoot", "The kubelet reports another boot than the agent did.")
-NOT_READY = Why("NodeNotReady", "The node is not Ready, so its agent may be unable to report.")
-CLAIMED = Why("RebootClaimed", "The agent claimed a reboot, and has not reported from a new boot.")
-NO_POD = Why("AgentNotRunning", "No agent pod is ready on the node.")
-NO_ANSWER = Why("AgentSilent", "The agent does not answer the controller.")
-HOST_ERROR = Why("HostError", "The agent reports a host error, so it may be unable to observe the host.")
+OTHER_BOOT = Why("OtherBoot", "The kubelet reports another boot than the agent did")
+NOT_READY = Why("NodeNotReady", "The node is not Ready, so its agent may be unable to report")
+CLAIMED = Why("RebootClaimed", "The agent claimed a reboot, and has not reported from a new boot")
+NO_POD = Why("AgentNotRunning", "No agent pod is ready on the node")
+NO_ANSWER = Why("AgentSilent", "The agent does not answer the controller")
+HOST_ERROR = Why("HostError", "The agent reports a host error, so it may be unable to observe the host")
 
 
 class _Write(Model, frozen=True):

@@ -97,6 +97,12 @@ def older_crd(api):
     api.merge("CustomResourceDefinition", name, {"spec": json.loads(text)})
 
 
+def stalled(api):
+    condition = {"type": "Stalled", "status": "True", "message": "The release is quarantined."}
+    condition |= {"reason": "Quarantined", "lastTransitionTime": "2030-01-01T00:00:00Z"}
+    api.merge("HostPool", "a", {"status": {"conditions": [condition]}})
+
+
 def rebooting(api):
     agent_says(claim={"grant": "g", "boot": "1"})(api)
     api.remove(*AGENT_POD, grace_seconds=0)
@@ -163,6 +169,7 @@ BAD_RULE = {"drain": {"behavior": "Skip"}, "pods": [{"selector": {"matchLabels":
             lambda api: api.put(pool("b", nodeSelector={"matchLabels": {"pool": "b"}})),
             "pools Warning: The pool b selects no node",
         ),
+        (stalled, "pools Warning: The pool a is stalled: The release is quarantined."),
         (
             lambda api: api.put(pool("b", nodeSelector=None)),
             "pools Problem: This cannot be checked: b is malformed",
