@@ -1,5 +1,7 @@
 """The medik8s node Lease. Haulout obeys another's, and its own keeps other tools off a host in a slot."""
 
+from datetime import timedelta
+
 from haulout.api.external.core import Lease, LeaseSpec, Namespace, Node, micro_time
 from haulout.api.external.medik8s import NodeHealthCheck
 from haulout.api.meta import ObjectMeta, OwnerReference
@@ -11,6 +13,9 @@ from haulout.plan.model.cluster import Pass
 
 HOLDER = "haulout"
 _RENEW_SECONDS = 60
+_BACKDATED_SECONDS = 600
+"""The medik8s operators take over a Lease that, by their clock, was renewed in the future."""
+_LONGEST_SECONDS = 2**30  # A Lease's duration has 32 bits.
 
 TAKEN = Why(
     "LeaseHeld",
@@ -83,17 +88,24 @@ def keep_lease(run: Pass, node: Node, seconds: int) -> Reason | None:
         return None
     if held := lease_gate(run, node.name):
         return held
-    lease, now = run.leases.get(_key(run, node.name)), micro_time(run.time_of_day)
-    duration = min(seconds + 2 * _RENEW_SECONDS, 2**31 - 1)
+    lease, seconds = run.leases.get(_key(run, node.name)), min(seconds, _LONGEST_SECONDS)
+    dated = micro_time(run.time_of_day - timedelta(seconds=_BACKDATED_SECONDS))
+    duration = _BACKDATED_SECONDS + seconds + 2 * _RENEW_SECONDS
     if lease is None:
-        return _create(run, node, LeaseSpec(HOLDER, duration, now, now, 0))
+        return _create(run, node, LeaseSpec(HOLDER, duration, dated, dated, 0))
     if not is_ours(lease):
-        spec = LeaseSpec(HOLDER, duration, now, now, (lease.spec.lease_transitions or 0) + 1)
+        spec = LeaseSpec(HOLDER, duration, dated, dated, (lease.spec.lease_transitions or 0) + 1)
         run.write(Patch(lease, {"spec": merge_patch(lease.spec, spec)}))
         return run.refusal(key_of(lease)) or ACQUIRING(namespace=_namespace(run))
-    if run.reached_by_day(lease.spec.renewed_at or run.time_of_day, _RENEW_SECONDS):
-        run.write(Patch(lease, {"spec": {"renewTime": now, "leaseDurationSeconds": duration}}))
+    if _needs_renewal(run, lease.spec, seconds):
+        run.write(Patch(lease, {"spec": {"renewTime": dated, "leaseDurationSeconds": duration}}))
     return None
+
+
+def _needs_renewal(run: Pass, lease: LeaseSpec, seconds: int) -> bool:
+    if not (lease.renewed_at and lease.expires_at) or lease.renewed_at > run.time_of_day:
+        return True
+    return run.reached_by_day(lease.expires_at, -seconds - _RENEW_SECONDS)
 
 
 def _create(run: Pass, node: Node, spec: LeaseSpec) -> Reason:
