@@ -224,16 +224,18 @@ def _sick_nodes(
     """Judges the nodes too, because a paused check stops reporting on them."""
     listed = check.status.unhealthy_nodes
     remediating = {node.name for node in listed if node.remediations}
-    unhealthy = set() if check.spec.pause_requests else {node.name for node in listed}
+    selected = {node.name: node for node in nodes if check.spec.selector.matches(node.metadata.labels)}
+    # It goes on listing a node that has been deleted, or that it no longer selects.
+    unhealthy = set() if check.spec.pause_requests else {node.name for node in listed} & selected.keys()
     try:
         patience = {(s.type, s.status): timedelta(seconds=s.seconds) for s in check.spec.unhealthy_conditions}
     except ValueError as error:
         yield f"NodeHealthCheck {check.name}", TENANT_UNREADABLE(problem=str(error))
         return
-    for node in nodes:
+    for node in selected.values():
         for condition in node.status.conditions or ():
             wait = patience.get((condition.type, condition.status))
-            if wait is None or not check.spec.selector.matches(node.metadata.labels):
+            if wait is None:
                 continue
             since = condition.last_transition_time
             if since is None or since + wait <= now:

@@ -261,8 +261,10 @@ TENANTS = {
     "suspect node": ([health_check(), sick(299)], None),
     "unselected node": ([health_check(), sick(300, "infra")], None),
     "unhealthy while paused": ([health_check(pauseRequests=["x"]), sick(300)], "n1: It is unhealthy"),
-    "listed": ([health_check(status=LISTED)], "n1: It is unhealthy"),
-    "listed before a pause": ([health_check(status=LISTED, pauseRequests=["x"])], None),
+    "listed": ([health_check(status=LISTED), sick(1)], "n1: It is unhealthy"),
+    "listed before a pause": ([health_check(status=LISTED, pauseRequests=["x"]), sick(1)], None),
+    "listed, and since deleted": ([health_check(status=LISTED)], None),
+    "listed, and no longer selected": ([health_check(status=LISTED), sick(300, "infra")], None),
     "being remediated": (
         [health_check(status={"unhealthyNodes": [{"name": "n1", "remediations": [{"started": "x"}]}]})],
         "n1: It is being remediated",
