@@ -15,7 +15,8 @@ from haulout.kube.interface import Api, ApiError, Change, Listing, MalformedErro
 from haulout.kube.store import Store, newer
 
 POLL_SECONDS = 3
-"""For a kind that is not installed, or that may be read but not watched."""
+"""For a kind that may be read but not watched, and at first for one that is not installed."""
+_LONGEST_POLL_SECONDS = 30
 _LONGEST_BACKOFF_SECONDS = 10
 _HEALTHY_WATCH_SECONDS = 1
 _RESUMES = 2
@@ -82,7 +83,7 @@ async def reflect(
     Reflectors that share `turns` take turns to list. A `watch` must cover the same selection.
     """
     watch = watch or partial(api.watch, kind, seconds=0, **selection)
-    failures, polling = 0, False
+    failures, absences, polling = 0, 0, False
     while True:
         listed_at = None
         try:
@@ -95,8 +96,9 @@ async def reflect(
                 if not polling:
                     log.info("polling instead of watching", kind=kind.KIND, error=refusal)
                 polling = True
-            failures = 0
-            await asyncio.sleep(jittered(POLL_SECONDS))
+            # Most clusters never get OpenShift's kinds, and each look for one takes two requests.
+            failures, absences = 0, 0 if store.installed else absences + 1
+            await asyncio.sleep(jittered(backoff(max(absences, 1), POLL_SECONDS, _LONGEST_POLL_SECONDS)))
         except ApiError as error:
             lasted = listed_at is not None and time.monotonic() - listed_at > _HEALTHY_WATCH_SECONDS
             failures = 1 if lasted else failures + 1

@@ -105,3 +105,12 @@ async def test_a_watch_that_is_refused_once_resumes_without_a_list(monkeypatch, 
     async with running(reflect(api, Node, store, lambda: None)):
         await eventually_async(lambda: "b" in store.items)
     assert verbs == ["list", "watch", "watch"]
+
+
+async def test_a_kind_that_stays_absent_is_looked_for_less_and_less_often(monkeypatch):
+    api, pauses = cluster_with(), []
+    api.missing.add("Node")
+    monkeypatch.setattr("haulout.kube.reflector.jittered", lambda seconds: pauses.append(seconds) or 0)
+    async with running(reflect(api, Node, Store(), lambda: None)):
+        await eventually_async(lambda: len(pauses) >= 6)
+    assert pauses[:6] == [3, 6, 12, 24, 30, 30]
