@@ -794,6 +794,10 @@ spec:
                 description: The controller's `--max-unavailable`, or 0 if that is not set.
                 x-kubernetes-int-or-string: true
                 maxLength: 4
+              nodeLeaseNamespace:
+                description: The controller's `--node-lease-namespace`, if that is not the default.
+                type: string
+                maxLength: 320
               hosts:
                 description: The first 20 hosts that are busy or stuck.
                 type: array

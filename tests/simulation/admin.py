@@ -198,9 +198,9 @@ class Admin:
             taints += [{"key": key, "effect": "NoSchedule"}] * present
             self.patch_node(name, {"spec": {"taints": taints or None}})
 
-    def take_lease(self, node, seconds):
+    def take_lease(self, node, seconds, namespace=names.NODE_LEASE_NAMESPACE):
         """The medik8s Lease of a node, as NodeHealthCheck takes it."""
-        api, namespace, name = self.api, names.NODE_LEASE_NAMESPACE, f"node-{node}"
+        api, name = self.api, f"node-{node}"
         if not api.peek("Namespace", namespace):
             api.put({"kind": "Namespace", "metadata": {"name": namespace}})
         if not api.peek("Lease", f"{namespace}/{name}"):

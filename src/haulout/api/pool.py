@@ -371,6 +371,8 @@ class PoolStatus(Model, frozen=True):
     """Selected nodes with the label `haulout.dev/skip`."""
     cluster_max_unavailable: Share = 0
     """The controller's `--max-unavailable`, or 0 if that is not set."""
+    node_lease_namespace: Word = ""
+    """The controller's `--node-lease-namespace`, if that is not the default."""
     hosts: Annotated[tuple[HostSummary, ...], Meta(max_length=20)] = ()
     """The first 20 hosts that are busy or stuck."""
     short_messages: Annotated[tuple[ShortMessage, ...], Meta(max_length=16)] = ()

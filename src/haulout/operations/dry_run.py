@@ -6,6 +6,7 @@ from datetime import datetime
 import msgspec
 from msgspec.structs import replace
 
+from haulout.api import names
 from haulout.api.meta import Object
 from haulout.api.pool import HostPool
 from haulout.plan.core.actions import Create, Patch, Write
@@ -15,13 +16,7 @@ from haulout.plan.core.snapshot import Query, Snapshot
 class DryRun:
     def __init__(self, snapshot: Snapshot, now: datetime) -> None:
         self.now = now
-        # A command does not see the controller's flags, but each pool's status repeats this one.
-        cap = next(
-            filter(None, (pool.status.cluster_max_unavailable for pool in snapshot.read(HostPool))), None
-        )
-        self._real = dataclasses.replace(
-            snapshot, settings=dataclasses.replace(snapshot.settings, max_unavailable=cap)
-        )
+        self._real = snapshot
         self._changed: dict[type[Object], dict[str, Object | None]] = {}
 
     @property
@@ -53,3 +48,16 @@ class DryRun:
             self.put(msgspec.convert(write.applied_to(msgspec.to_builtins(obj)), type(obj)))
         else:
             self.remove(obj)
+
+
+def with_controllers_flags(snapshot: Snapshot) -> Snapshot:
+    """A command does not see the controller's flags, but each pool's status repeats these."""
+    statuses = [pool.status for pool in snapshot.read(HostPool)]
+    caps = (each.cluster_max_unavailable for each in statuses)
+    namespaces = (each.node_lease_namespace for each in statuses)
+    settings = dataclasses.replace(
+        snapshot.settings,
+        max_unavailable=next(filter(None, caps), None),
+        node_lease_namespace=next(filter(None, namespaces), names.NODE_LEASE_NAMESPACE),
+    )
+    return dataclasses.replace(snapshot, settings=settings)

@@ -15,7 +15,7 @@ from haulout.api.packages import RebootsNeeded
 from haulout.api.policy import DrainRule, QuarantinedRelease
 from haulout.api.pool import HostPool, PendingChange, Requested, Upcoming
 from haulout.api.state import HostPoolState, HostRevision
-from haulout.operations.dry_run import DryRun
+from haulout.operations.dry_run import DryRun, with_controllers_flags
 from haulout.operations.pod_lists import pods_listed_together
 from haulout.operations.waves import play_waves
 from haulout.plan.core.actions import Create, Patch, Write
@@ -129,7 +129,7 @@ def preview(
 
 
 def _preview_all(snapshot: Snapshot, now: datetime, edits: Iterable[Object], only: str | None) -> Preview:
-    dry_run, memo = DryRun(snapshot, now), Memo()
+    dry_run, memo = DryRun(with_controllers_flags(snapshot), now), Memo()
     for edit in edits:
         dry_run.put(edit)
     result = settle(dry_run, memo)

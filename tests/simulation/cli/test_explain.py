@@ -3,6 +3,7 @@ import pytest
 from haulout.api import names
 from haulout.api.host import Step
 from haulout.kube.interface import ApiError
+from haulout.plan.core.snapshot import Settings
 from haulout.sandbox.hosts.machine import Fate
 from tests.simulation.admin import FIRST_IMAGE, REPOSITORY
 from tests.simulation.cli.scenes import block_a_drain, lead, roll, roll_until
@@ -48,6 +49,15 @@ def test_a_draining_host_shows_what_the_controller_was_told(world, cli):
         == "A slot becomes free when Haulout has finished with workers-1."
     )
     cli("explain", "workers-1")
+
+
+def test_it_looks_for_node_leases_where_the_controller_does(world, cli):
+    world.settings = Settings(node_lease_namespace="ops")
+    world.restart_controller()
+    world.admin.take_lease("workers-1", 3600, "ops")
+    roll(world)
+    world.run(600)
+    assert "holds the node's Lease in ops" in reasons(cli, "workers-1")["LeaseHeld"]["message"]
 
 
 def test_a_tag_that_the_controller_cannot_resolve(world, cli):

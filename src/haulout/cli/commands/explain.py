@@ -15,7 +15,7 @@ from haulout.cli.output import Format, Output, show, show_json
 from haulout.cli.planning import require_inputs, require_planned
 from haulout.cli.views.explain import explanation_json, render_explanation
 from haulout.kube.interface import Api
-from haulout.operations.dry_run import DryRun
+from haulout.operations.dry_run import DryRun, with_controllers_flags
 from haulout.operations.explain import Explanation, explain
 from haulout.operations.freshness import read_evidence
 from haulout.operations.preview import settle
@@ -39,7 +39,7 @@ def explain_command(
     def compute(snapshot: Snapshot) -> Plan:
         leader_leases(snapshot)
         read_evidence(snapshot, node)
-        return settle(DryRun(snapshot, now))
+        return settle(DryRun(with_controllers_flags(snapshot), now))
 
     async def read(api: Api) -> Explanation:
         plan, snapshot = await read_until_settled(api, compute, Settings(namespace))

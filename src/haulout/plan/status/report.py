@@ -21,6 +21,7 @@ from haulout.api.release import Release
 from haulout.plan.core.actions import Event, Patch
 from haulout.plan.core.reasons import Reason, bounded, describe
 from haulout.plan.core.result import HostReport, PoolReport
+from haulout.plan.core.snapshot import Settings
 from haulout.plan.hosts.writes import write_blockers, write_booted_index
 from haulout.plan.model.availability import is_out
 from haulout.plan.model.cluster import Pass
@@ -38,8 +39,7 @@ _HOSTS_SHOWN = 20
 def report(run: Pass, pool: Pool, decision: PoolDecision, plans: list[HostPlan]) -> None:
     progress = survey(run, pool, plans)
     repair_blockers = [(plan.host.name, reason) for plan in plans for reason in plan.repair_blockers]
-    cap = run.snapshot.settings.max_unavailable or 0
-    status = replace(_figures(pool, decision, progress), cluster_max_unavailable=cap)
+    status = _with_flags(_figures(pool, decision, progress), run.snapshot.settings)
     assessment = Assessment(
         run, pool, decision, progress, repair_blockers, {each.name for each in status.hosts}
     )
@@ -102,6 +102,16 @@ def _standstill_conditions(
     )
     run.plan.standstills[pool.name] = stalled
     return (*fresh, *(condition for condition in pool.status.conditions if condition.type not in summary))
+
+
+def _with_flags(status: PoolStatus, settings: Settings) -> PoolStatus:
+    """Commands plan as the controller does, and can learn its flags only from here."""
+    namespace = settings.node_lease_namespace
+    return replace(
+        status,
+        cluster_max_unavailable=settings.max_unavailable or 0,
+        node_lease_namespace="" if namespace == names.NODE_LEASE_NAMESPACE else namespace,
+    )
 
 
 def _figures(pool: Pool, decision: PoolDecision, progress: Progress) -> PoolStatus:
