@@ -18,7 +18,7 @@ from haulout.api.state import HostRevision
 from haulout.plan.core.reasons import Why
 from haulout.plan.core.result import Plan
 from haulout.plan.core.snapshot import Input, Snapshot
-from haulout.plan.disruption.advance import Prepared, advance, prepare
+from haulout.plan.disruption.advance import Prepared, advance, allocate, prepare
 from haulout.plan.disruption.allocation import Allocation, Allocator
 from haulout.plan.disruption.foresight import FORESIGHT
 from haulout.plan.disruption.methods import METHODS
@@ -135,8 +135,8 @@ def _reconcile_hosts(run: Pass, stand_ins: list[Pool], decisions: Mapping[str, P
         run, pools, lambda name: prepare(run, pools[name], decisions.get(name, PoolDecision()))
     )
     allocator = Allocator(run, [each.candidates for each in prepared.values()])
-    turns = allocator.in_turns()
-    plans = _for_each(run, turns, lambda name: _act(run, prepared[name], allocator.allocate(pools[name])))
+    allocated = _for_each(run, allocator.in_turns(), lambda name: allocate(run, prepared[name], allocator))
+    plans = _for_each(run, allocated, lambda name: _act(run, prepared[name], allocated[name]))
     plans = _with_stuck_queues(run, allocator, plans)
     reporting = [name for name in decisions if name in plans]
     _for_each(run, reporting, lambda name: _finish(run, pools[name], decisions[name], plans[name]))

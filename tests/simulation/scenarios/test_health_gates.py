@@ -66,6 +66,24 @@ def test_one_pass_admits_one_host_whatever_the_budgets(world):
     assert all(later - earlier >= 30 for earlier, later in pairwise(times))
 
 
+@pytest.mark.parametrize("borrowed", ["a-2", "b-1"])
+def test_a_slot_that_it_does_not_hold_restarts_the_count_within_the_same_pass(world, admin, borrowed):
+    world.settings = dataclasses.replace(world.settings, max_unavailable="100%")
+    world.restart_controller()
+    for pool in "ab":
+        world.settled_pool(pool, 3, disruption={"maxUnavailable": 2})
+    world.gates.report_seconds = FOR_EVER
+    world.gates.add("storage")
+    admin.pause("a")
+    admin.request("a", "reboot", "a-1")
+    world.run(100)
+    admin.start_maintenance(borrowed)
+    admin.pause("a", False)
+    world.run(100)
+    maintenance, reboot = slots(world)
+    assert reboot - maintenance >= 30
+
+
 def test_the_count_starts_again_when_a_node_returns_by_itself(world):
     _, other = world.settled_pool("w", 2)
     world.gates.report_seconds = FOR_EVER

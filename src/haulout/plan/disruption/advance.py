@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from haulout.api.host import Cause, Hold, Step
 from haulout.plan.core.reasons import Reasons
-from haulout.plan.disruption.allocation import Allocation, Candidates
+from haulout.plan.disruption.allocation import Allocation, Allocator, Candidates
 from haulout.plan.disruption.gates import health
 from haulout.plan.disruption.gates.evaluate import GateResult, check_gates
 from haulout.plan.disruption.methods import METHODS
@@ -43,6 +43,14 @@ def prepare(run: Pass, pool: Pool, decision: PoolDecision) -> Prepared:
     needs = find_needs(run, pool)
     gates = check_gates(run, pool, decision, needs)
     return Prepared(pool, decision, needs, gates, stage(run, pool, needs, gates))
+
+
+def allocate(run: Pass, prepared: Prepared, allocator: Allocator) -> Allocation:
+    pool, allocation = prepared.pool, allocator.allocate(prepared.pool)
+    for host in pool.members if allocation.given else ():
+        if host.name in allocation.given and (need := prepared.gates[host.name].approved):
+            health.note_exempt_slot(run, pool, host, need)
+    return allocation
 
 
 def advance(run: Pass, prepared: Prepared, allocation: Allocation) -> list[HostPlan]:

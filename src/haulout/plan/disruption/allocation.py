@@ -156,7 +156,7 @@ class Allocator:
         allocator = self._pools[pool.name]
         allocation = allocator.allocate()
         if allocator.capped_repairs and not any(each.is_freeing_a_slot for each in self._pools.values()):
-            # Pools with repairs are served first, so the other pool has yet to act on this.
+            # No pool acts until all have their slots, so the other pool has yet to act on this.
             for other in reversed(self.in_turns()):
                 if other != pool.name and self._pools[other].yield_a_drain(allocator.capped_repairs[0]):
                     break

@@ -89,6 +89,12 @@ def closed(gate: GateInput, host: Host, need: Need) -> Iterator[Reason]:
             yield from filter(None, [_why_closed(run, each, host.name)])
 
 
+def note_exempt_slot(run: Pass, pool: Pool, host: Host, need: Need) -> None:
+    """A slot that no gate holds still starts the count again, so nobody may pass those gates beside it."""
+    if _is_exempt(run, host, need):
+        _used(run).update(gate.name for gate in gates_of(run, pool))
+
+
 def admit(run: Pass, pool: Pool, decision: PoolDecision, host: HostStep) -> bool:
     """The last word on a slot that the budget allows. One pass of a gate admits one host, in any pool."""
     need = host.approved
