@@ -35,6 +35,11 @@ class Console(Rig):
     ("lines", "boots"),
     [
         (["bootc switch {new}"], "new"),
+        # As bootc-operator writes them, with each value in a word of its own.
+        (
+            ["systemd-run --wait --unit a.service bootc switch {new}", "bootc status --format-version 1"],
+            "new",
+        ),
         (["bootc switch {new}", "bootc upgrade --download-only"], "old"),
         (["bootc switch {new}", "ostree admin lock-finalization", "bootc upgrade"], "new"),
         (["bootc switch {new}", "bootc upgrade --download-only", "bootc upgrade --from-downloaded"], "new"),

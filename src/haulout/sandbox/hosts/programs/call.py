@@ -10,6 +10,14 @@ from haulout.sandbox.hosts.systemd import Process, SystemdMachine
 
 M = TypeVar("M", bound=SystemdMachine)
 
+_TAKES_A_VALUE = ("--format", "--format-version", "--unit", "--property")
+
+
+def _with_values_joined(argv: Sequence[str]) -> list[str]:
+    """The real programs take `--unit NAME` as they do `--unit=NAME`."""
+    words = iter(argv)
+    return [f"{word}={next(words, '')}" if word in _TAKES_A_VALUE else word for word in words]
+
 
 class Failed(Exception):
     """Exit 1."""
@@ -21,7 +29,7 @@ class Call(Generic[M]):
     def __init__(self, machine: M, argv: Sequence[str]) -> None:
         self.machine = machine
         self.process = Process()
-        self.argv = argv
+        self.argv = argv = _with_values_joined(argv)
         self.in_container = False
         self.unit_properties: dict[str, str] | None = None
         """Set if it runs in a systemd unit."""
