@@ -53,6 +53,8 @@ class World:
         self.notes = []
         """The events that Haulout has sent."""
         self.controller = None
+        self.outage_ends = 0
+        """When the latest loss of the API server by the whole cluster ends."""
         self.effects = 0
         """How often Haulout has been about to write, to the API or to a host."""
         self.fate_of_effect = lambda number, author: None
@@ -145,6 +147,7 @@ class World:
 
     def lose_api(self, seconds):
         """The controller, every agent and every kubelet lose the API server."""
+        self.outage_ends = max(self.outage_ends, self.timeline.seconds + seconds)
         if self.controller:
             self.controller.lose_api(seconds)
         for node in self.nodes.values():

@@ -3,7 +3,7 @@ from collections import defaultdict
 from haulout.api.host import Cause, ManagedHost
 from haulout.api.pool import HostPool, RequestKind
 from haulout.api.state import HostPoolState
-from haulout.sandbox.hosts.machine import Fate
+from haulout.sandbox.hosts.machine import Fate, Why
 from tests.simulation.promises.judge import Judge
 
 _PLANNED = (Cause.UPDATE, Cause.PACKAGE_UPDATE, Cause.REBOOT)
@@ -64,6 +64,9 @@ class Contained(Judge):
         claim, (before, boot) = self.promises.claims.get(node.name), node.machine.boots[-2:]
         claim = claim if claim and claim.grant.boot == before.id else None
         fenced_boot, fenced = self._fences.get(node.name, (None, None))
+        if boot.why is Why.REVERT and self.world.outage_ends > before.at:
+            # A good release would have been undone too, so the host has shown nothing.
+            self._victims[before.release].discard(node.name)
         bad = self.world.admin.fates.get(boot.release) in (Fate.HANG, Fate.UNHEALTHY)
         if not bad or before.release == boot.release:
             return

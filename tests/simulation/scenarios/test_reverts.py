@@ -78,6 +78,18 @@ def test_a_revert_during_a_loss_of_the_api_server_blames_no_release(world, admin
     assert world.api.all(QuarantinedRelease) == []
 
 
+def test_a_host_that_reverted_during_a_loss_of_the_api_server_is_not_one_of_the_two(world, admin):
+    first, *others = world.settled_pool("w", 4, disruption=DEFAULT_TIMEOUT | {"maxUnavailable": 3})
+    world.roll_out("w", Fate.UNHEALTHY)
+    world.run_to("w-1", Step.REBOOTING)
+    admin.label("w-1", "pool", "none")
+    world.lose_api(1400)
+    world.run(8000)
+    assert whys(first) == [Why.REQUESTED, Why.REVERT]
+    assert [Why.REQUESTED in whys(each) for each in others] == [True, True, False]
+    assert len(world.api.all(QuarantinedRelease)) == 1
+
+
 def test_a_short_loss_of_the_api_server_excuses_no_revert(world):
     world.settled_pool("w", 1, disruption=DEFAULT_TIMEOUT)
     world.roll_out("w", Fate.KUBELET)
