@@ -36,7 +36,7 @@ class Clean(Judge):
         if not (entry.old and entry.new):
             if entry.old:
                 self._deleted[entry.key] = self.ours[entry.key]
-                self._lost |= {
+                self._lost[entry.key] = {
                     key: self._replaced.pop(key) for key in list(self._replaced) if key[0] == entry.key
                 }
             self.ours[entry.key] = set()
@@ -60,9 +60,8 @@ class Clean(Judge):
         elif entry.author is remediator.REMEDIATOR:
             restored = (after.keys() - before.keys()) & self._deleted.get(entry.key, set())
             ours |= restored
-            self._replaced |= {
-                key: was for key, was in self._lost.items() if key[0] == entry.key and key[1] in restored
-            }
+            lost = self._lost.get(entry.key, {})
+            self._replaced |= {key: was for key, was in lost.items() if key[1] in restored}
         elif CORDON in ours and CORDON not in after:
             self._retaken[entry.key] = entry.revision
         if not entry.author.is_haulout:

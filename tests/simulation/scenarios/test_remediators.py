@@ -64,6 +64,21 @@ def test_metal3_restores_our_marks_and_they_are_still_removed(world, admin, late
     assert (world.appearance(), world.verdict("w")) == (before, "Ready")
 
 
+def test_metal3_brings_back_no_annotation_of_an_earlier_node_of_that_name(world, admin):
+    world.remediator.style = remediator.Metal3
+    (node,) = world.settled_pool("w", 1, health=SLOW)
+    admin.patch_node("w-1", {"metadata": {"annotations": {names.AUTOSCALER_SHIELDS[0]: "false"}}})
+    admin.request("w", "reboot")
+    world.run_to("w-1", Step.SOAKING)
+    admin.delete("Node", "w-1")
+    node.kubelet.register()
+    world.settle()
+    node.sicken()
+    world.finish()
+    assert world.remediator.fenced == ["w-1"]
+    assert names.AUTOSCALER_SHIELDS[0] not in world.node("w-1").metadata.annotations
+
+
 class SlowToLetGo(remediator.FenceAgents):
     def let_go(self):
         self.world.timeline.after(60, super().let_go)
