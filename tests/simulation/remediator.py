@@ -142,9 +142,13 @@ class FenceAgents(_Job):
 
 
 class SelfNodeRemediation(_Job):
-    """The host reboots itself. Deleted or not, the node is fenced once it must have done so."""
+    """The host reboots itself, unless it has since the object was made.
+
+    Deleted or not, the node is fenced once it must have done so.
+    """
 
     rebooted = done = False
+    boot = None
 
     def reconcile(self, deleted, timed_out):
         if deleted and timed_out:
@@ -157,11 +161,14 @@ class SelfNodeRemediation(_Job):
             self.let_go()
 
     def _go_on(self):
-        self.begin()
+        if self.began is None:
+            self.begin()
+            self.boot = self.machine.boot_id
+            self.say("Unknown")
         self.set_taints(FENCE_TAINT)
         if not self.rebooted and self.has_waited(10):
             self.rebooted = True
-            if self.machine.power is not Power.OFF:
+            if self.machine.power is not Power.OFF and self.machine.boot_id == self.boot:
                 self.fence(self.machine.power_cut)
         if self.rebooted and self.has_waited(ASSUMED_REBOOTED_SECONDS):
             self.set_taints(FENCE_TAINT, names.OUT_OF_SERVICE_TAINT)
