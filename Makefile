@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 VENV := .venv/installed
 
-.PHONY: demo test test-vm soak bench lint generate lock
+.PHONY: demo test test-vm test-peers soak bench lint generate lock
 
 demo: $(VENV)
 	@$(BIN)/haulout demo
@@ -14,6 +14,14 @@ test: $(VENV)
 
 test-vm: $(VENV)
 	setpriv --pdeathsig KILL $(BIN)/python -m tests.vm $(SCENARIO)
+
+# The peers listen on every interface, so they get a network with only loopback, where nothing can be fetched.
+# The kernel ends a PID namespace with its first process, and that ends with make.
+test-peers: $(VENV)
+	$(BIN)/python -m compileall -q src
+	$(BIN)/python -c 'from haulout.sandbox.binaries import binary; binary("etcd")'
+	setpriv --pdeathsig KILL unshare --map-root-user --net --pid --kill-child --mount-proc sh -ec \
+		'ip link set lo up; $(BIN)/pytest --verbose tests/peers$(PEER:%=/test_%.py)'
 
 soak: $(VENV)
 	$(BIN)/python -m tests.simulation --sweeps

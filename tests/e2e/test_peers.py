@@ -1,6 +1,7 @@
 """The controller and the relay as processes, each with only its own roles, on real API servers.
 
 HyperShift, NodeHealthCheck and bootc-operator do not run: the tests write what they would.
+The real operators run in tests/peers.
 """
 
 import signal as signals
@@ -15,8 +16,8 @@ from haulout.api.external.core import micro_time
 from haulout.integrations.nhc import PAUSE_ANNOTATION, PAUSE_REQUEST
 from haulout.manifests import rbac
 from haulout.relay.plan import CONTROL_PLANE_SIGNAL
-from haulout.sandbox.control_plane import control_plane
 from haulout.sandbox.registry import registry
+from tests.support.hosting import BLUE, WORKERS, management_cluster, put, relay_command
 from tests.support.waiting import eventually
 from tests.unit.peers.support import (
     NAMESPACE,
@@ -28,14 +29,11 @@ from tests.unit.peers.support import (
     health_check,
     hosted_cluster,
     machines,
-    manifest,
-    node_pool,
     versions,
 )
 
 OURS = f"/apis/{names.API_VERSION}"
 CHECK = "/apis/remediation.medik8s.io/v1alpha1/nodehealthchecks/workers"
-HOSTED = "/apis/hypershift.openshift.io/v1beta1/namespaces/clusters"
 HEARTBEAT = f"/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases/{openshift.RELAY_LEASE}"
 
 
@@ -62,15 +60,6 @@ def get(plane, path):
     return reply.json()
 
 
-def put(plane, path, obj):
-    """With its status."""
-    if plane.http.get(path).is_success:
-        plane.request("PATCH", path, {"spec": obj["spec"]})
-    else:
-        plane.request("POST", path.rpartition("/")[0], obj)
-    plane.request("PATCH", f"{path}/status", {"status": obj["status"]})
-
-
 def pause_requests(cluster):
     return get(cluster, CHECK)["spec"].get("pauseRequests", [])
 
@@ -88,32 +77,20 @@ def test_a_hosted_upgrade_pauses_health_checks_and_a_sick_tenant_is_labelled(clu
         assert pause_requests(tenant) == (["theirs", PAUSE_REQUEST] if paused else ["theirs"])
         return True
 
-    with control_plane(foreign_crds("hostedclusters", "nodepools"), controllers=False) as management:
-        management.apply(*(manifest("v1", "Namespace", name) for name in ("clusters", "clusters-blue")))
-        management.apply(
-            *rbac.relay_in_management("relay", "clusters", ("clusters", "blue"), "clusters-blue")
-        )
-        blue, workers = f"{HOSTED}/hostedclusters/blue", f"{HOSTED}/nodepools/workers"
-        put(management, blue, hosted_cluster())
-        put(management, workers, node_pool())
+    with management_cluster() as management:
         start("controller", "--kubeconfig", tenant.kubeconfig_for(rbac.CONTROLLER), "--nhc-settle-seconds=1")
-        relay = start(
-            "relay",
-            "--hosted-cluster=clusters/blue",
-            f"--kubeconfig={tenant.kubeconfig_for(rbac.RELAY)}",
-            f"--management-kubeconfig={management.kubeconfig_for('relay', 'clusters')}",
-        )
+        relay = start(*relay_command(management, tenant))
 
         def labelled(value):
-            labels = [get(management, path)["metadata"].get("labels", {}) for path in (blue, workers)]
+            labels = [get(management, path)["metadata"].get("labels", {}) for path in (BLUE, WORKERS)]
             return [each.get(openshift.UPGRADE_READY_LABEL) for each in labels] == [value, value]
 
         eventually(lambda: tenant_shows(["Inactive", "Inactive"], paused=False) and labelled("true"))
 
         # A stage of which the tenant itself shows nothing.
-        put(management, blue, hosted_cluster(NEW))
+        put(management, BLUE, hosted_cluster(NEW))
         eventually(lambda: tenant_shows(["Active", "Inactive"], paused=True))
-        put(management, blue, hosted_cluster(NEW, version=versions("Completed", "Completed", image=NEW)))
+        put(management, BLUE, hosted_cluster(NEW, version=versions("Completed", "Completed", image=NEW)))
         eventually(lambda: tenant_shows(["Inactive", "Inactive"], paused=False))
 
         # An older Cluster API arrives late, and replaces machines while the NodePool says nothing.
@@ -133,7 +110,7 @@ def test_a_hosted_upgrade_pauses_health_checks_and_a_sick_tenant_is_labelled(clu
         conditions = [*node["status"]["conditions"], deadlock]
         tenant.request("PATCH", "/api/v1/nodes/node-1/status", {"status": {"conditions": conditions}})
         eventually(lambda: labelled("false"))
-        assert "node-1" in get(management, blue)["metadata"]["annotations"][openshift.BLOCKERS_ANNOTATION]
+        assert "node-1" in get(management, BLUE)["metadata"]["annotations"][openshift.BLOCKERS_ANNOTATION]
 
         # With the management cluster gone, nothing renews a heartbeat that is aged by hand.
         management.api_server.stop()
