@@ -95,6 +95,10 @@ class Blocking:
     def __setattr__(self, name, value):
         setattr(self._target, name, value)
 
+    def call(self, function, *arguments):
+        """Runs a function in that loop, with the object as its first argument."""
+        return self._portal.call(function, self._target, *arguments)
+
 
 @pytest.fixture
 def kubelet(cluster):
