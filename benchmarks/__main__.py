@@ -19,6 +19,7 @@ from haulout.sandbox.binaries import binary
 
 LARGE = ("adoption", "start", "cpu", "memory")
 BENCHMARKS = ("rollout", *LARGE, "agent", "pass", "revisions", "plan", "input", "drain")
+PEER = "bootc-operator"
 
 
 def machine() -> str:
@@ -33,17 +34,20 @@ def machine() -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"{', '.join(BENCHMARKS)}; all if none")
+    choices = f"{', '.join(BENCHMARKS)}; all of those if none. {PEER} needs that program's binaries"
+    parser.add_argument("names", nargs="*", metavar="NAME", help=choices)
     parser.add_argument("--hosts", type=int, help="instead of 100 (rollout), 3,000 (plan) or 5,000")
     options = parser.parse_args()
     wanted = set(options.names or BENCHMARKS)
-    if unknown := wanted.difference(BENCHMARKS):
+    if unknown := wanted.difference(BENCHMARKS, [PEER]):
         parser.error(f"no benchmark named {', '.join(sorted(unknown))}")
     if options.hosts is not None and options.hosts < 20:
         parser.error("--hosts is at least 20")
 
     logs.configure(logging.WARNING)
-    print(f"Machine: {machine()}\n\n{scale.METHOD}", flush=True)
+    print(f"Machine: {machine()}", flush=True)
+    if wanted != {PEER}:
+        print(f"\n{scale.METHOD}", flush=True)
     if "rollout" in wanted:
         asyncio.run(scale.rollout(options.hosts or 100))
     if wanted.intersection(LARGE):
@@ -59,6 +63,11 @@ def main() -> None:
     programs = {"input": "benchmarks.large_input", "drain": "benchmarks.drain"}
     print(flush=True)
     exits = [subprocess.call([sys.executable, "-m", programs[name]]) for name in programs if name in wanted]
+    if PEER in wanted:
+        # The peer listens on every interface, so it gets a network with no route out.
+        apart = ["unshare", "--map-root-user", "--net", sys.executable, "-m", "benchmarks.bootc_operator"]
+        sizes = [f"--{size}={options.hosts}" for size in ("hosts", "nodes") if options.hosts]
+        exits.append(subprocess.call([*apart, *sizes]))
     sys.exit(any(exits))
 
 

@@ -63,7 +63,7 @@ class Rig:
         self.plane = plane
         self.fleet = Fleet(api, agent_api, images, timing)
         self.pools = Store[HostPool]()
-        self._images = images
+        self.images = images
         self.api = api
         self._agent_api = agent_api
         self._kubeconfig = plane.kubeconfig_for(rbac.CONTROLLER)
@@ -148,4 +148,4 @@ class Rig:
         ]
 
     def push(self) -> str:
-        return f"{self._images.repository}@{self._images.push('stable')}"
+        return f"{self.images.repository}@{self.images.push('stable')}"
