@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from tests.vm.harness import peers
 from tests.vm.harness.cache import FOLDER
 
 _PACKAGES = (
@@ -24,6 +25,8 @@ _PYTEST = ("-m", "pytest", "--verbose", "--durations=0", "--durations-min=5", "-
 # In this order, each finds both guests on the release that it needs.
 _TWO_GUESTS = ("rollout", "deletion", "own_pod")
 _PACKAGES_ONLY = ("kernel_package", "dpkg_lock", "broken_kernel")
+# These run only when named. Each has package guests, and the variable of its peer.
+_BESIDE_PEERS = {"self_node_remediation": "SNR", "kured": "KURED", "kured_bad_update": "KURED"}
 
 
 def main(scenarios):
@@ -31,13 +34,16 @@ def main(scenarios):
     if unknown := set(scenarios) - known.keys():
         sys.exit(f"There is no scenario {', '.join(unknown)}. Choose from: {', '.join(sorted(known))}.")
     order = dict.fromkeys((*_TWO_GUESTS, *_PACKAGES_ONLY, *sorted(known)))
-    chosen = [name for name in order if name in (scenarios or known)]
-    kinds = {"packages" if name in _PACKAGES_ONLY else "bootc" for name in chosen}
+    chosen = [name for name in order if name in (scenarios or known.keys() - _BESIDE_PEERS)]
+    kinds = {"packages" if name in (*_PACKAGES_ONLY, *_BESIDE_PEERS) else "bootc" for name in chosen}
+    for name in _BESIDE_PEERS.keys() & chosen:
+        if problem := peers.Peer(_BESIDE_PEERS[name]).problem:
+            sys.exit(f"The scenario {name} needs its peer. {problem} See docs/vm-tests.md.")
     bootc = Path(os.environ.get("BOOTC", ""))
     if "bootc" in kinds and not bootc.is_file():
         sys.exit(
             "Set BOOTC to the path of a bootc binary that runs on Debian forky, which has no package of it. "
-            f'Only SCENARIO="{" ".join(_PACKAGES_ONLY)}" runs without it. See docs/vm-tests.md.'
+            f'SCENARIO="{" ".join(_PACKAGES_ONLY)}" runs without it. See docs/vm-tests.md.'
         )
     if os.geteuid() or platform.machine() != "x86_64" or not shutil.which("apt-get"):
         sys.exit("The tests in virtual machines need root on Debian for x86-64. See docs/vm-tests.md.")

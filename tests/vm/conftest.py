@@ -5,9 +5,10 @@ registry    `registry.publish(name, files)` pushes a new release
 guest       one Ready bootc guest, on whatever release the last scenario left
 two_guests  two of them
 apt_guest   one Ready guest with apt and GRUB
+kured, snr  a peer, to install on guests that end with the scenario. Name it before `pool`
 pool        the scenario's one HostPool, which is deleted afterwards
 
-List a scenario with `two_guests` or `apt_guest` in __main__.py.
+List a scenario with `two_guests`, `apt_guest` or a peer in __main__.py.
 """
 
 import pytest
@@ -16,9 +17,11 @@ from haulout.sandbox.processes import Supervisor
 from tests.vm.harness import network
 from tests.vm.harness.cluster import Cluster
 from tests.vm.harness.fleet import Fleet
+from tests.vm.harness.kured import Kured
 from tests.vm.harness.machine import BootcMachine, PackageMachine
 from tests.vm.harness.pool import Pool
 from tests.vm.harness.registry import Registry
+from tests.vm.harness.snr import SelfNodeRemediation
 
 _FAILED = pytest.StashKey[bool]()
 
@@ -42,6 +45,14 @@ def pytest_runtest_makereport(item):
         report.sections.append(("cluster", item.funcargs["cluster"].logs()))
         report.sections += [(guest.name, guest.logs()) for guest in fleet.guests]
     return report
+
+
+def pytest_terminal_summary(terminalreporter):
+    for report in (*terminalreporter.getreports("passed"), *terminalreporter.getreports("failed")):
+        if report.user_properties:
+            terminalreporter.section(report.head_line)
+        for name, value in report.user_properties:
+            terminalreporter.line(f"{name}: {value}")
 
 
 @pytest.fixture(scope="session")
@@ -82,6 +93,23 @@ def two_guests(fleet, registry):
 @pytest.fixture
 def apt_guest(fleet):
     return fleet.take(1, PackageMachine)[0]
+
+
+@pytest.fixture
+def kured(cluster, fleet, record_property):
+    yield from _peer(Kured(cluster), fleet, record_property)
+
+
+@pytest.fixture
+def snr(cluster, fleet, record_property):
+    yield from _peer(SelfNodeRemediation(cluster), fleet, record_property)
+
+
+def _peer(made, fleet, record_property):
+    record_property("Peer", made.peer.version)
+    yield made
+    fleet.keep(0)
+    made.uninstall()
 
 
 @pytest.fixture

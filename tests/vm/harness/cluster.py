@@ -14,6 +14,7 @@ from haulout.manifests import rbac
 from haulout.sandbox.binaries import binary
 from haulout.sandbox.control_plane import ControlPlane
 from tests.vm.harness import containers, network
+from tests.vm.harness.audit import Audit
 from tests.vm.harness.builds import PROJECT
 from tests.vm.harness.programs import run
 
@@ -28,6 +29,7 @@ _SANDBOX_ONLY = ("--disable-admission-plugins=", "--node-monitor-")
 class Cluster(ControlPlane):
     def __init__(self, supervisor):
         super().__init__(supervisor, network.SERVER, 443)
+        self.audit = Audit(self.folder)
 
     def install_haulout(self):
         self.apply(
@@ -134,7 +136,8 @@ class Cluster(ControlPlane):
         self.request("PATCH", path, {"spec": {"replicas": replicas}})
 
     def _run(self, program, flags):
-        return super()._run(program, [flag for flag in flags if not flag.startswith(_SANDBOX_ONLY)])
+        kept = [flag for flag in flags if not flag.startswith(_SANDBOX_ONLY)]
+        return super()._run(program, kept + (self.audit.flags if program == "kube-apiserver" else []))
 
 
 def holds(thing, condition):

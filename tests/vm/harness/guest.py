@@ -17,6 +17,7 @@ _LOGS = (
     "tail -n 40 /var/log/pods/haulout-system_*/*/*.log",
     "journalctl --no-pager --lines=80 --unit='haulout-*' --unit='ostree-*'",
     "journalctl --no-pager --lines=20 --unit=kubelet",
+    "tail -n 20 /var/log/pods/*kured*/*/*.log /var/log/pods/self-node*/*/*.log /var/log/snr-manager.log",
 )
 
 
@@ -36,7 +37,7 @@ class Guest:
     def __init__(self, number, name, machine):
         self.name = name
         self.machine = machine
-        self._address = network.address(number)
+        self.address = network.address(number)
 
     def run(self, script, *, check=True):
         """Runs a shell script as root, and returns its output and errors together."""
@@ -44,7 +45,7 @@ class Guest:
             raise HarnessError(f"{self.name}: {self.machine.failure}")
         request = f"sh -ec {shlex.quote(script)} </dev/null; echo {shlex.quote(_END)}$?; exit\n"
         try:
-            with socket.create_connection((self._address, _SHELL_PORT), timeout=5) as shell:
+            with socket.create_connection((self.address, _SHELL_PORT), timeout=5) as shell:
                 # A guest that has rebooted answers the next keepalive with a reset.
                 shell.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
                 shell.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 5)
@@ -62,6 +63,18 @@ class Guest:
 
     def write(self, path, text):
         self.run(f"mkdir -p $(dirname {path}); printf %s {shlex.quote(text)} > {path}")
+
+    def upload(self, path, source):
+        """For a file that is too large for a command line."""
+        size = source.stat().st_size
+        with socket.create_connection((self.address, _SHELL_PORT), timeout=600) as shell:
+            shell.sendall(f"mkdir -p $(dirname {path}); echo; head -c {size} > {path}; exit\n".encode())
+            # The shell reads ahead, so the content waits until it has taken its line.
+            shell.recv(1)
+            with source.open("rb") as content:
+                shell.sendfile(content)
+            shell.recv(1)
+        assert self.run(f"stat --format=%s {path}") == str(size)
 
     def reboot(self):
         """Reboots cleanly, or softly if that has been prepared, and waits for the new boot."""

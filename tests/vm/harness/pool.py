@@ -12,11 +12,14 @@ _KINDS = ("hostpools", "managedhosts", "hostrevisions", "hostpoolstates", "quara
 
 
 class Pool:
-    name = "guests"
-    _path = f"{HAULOUT_API}/hostpools/{name}"
-
     def __init__(self, cluster):
+        self.name = "guests"
         self._cluster = cluster
+        self._earlier_outcomes = []
+
+    @property
+    def _path(self):
+        return f"{HAULOUT_API}/hostpools/{self.name}"
 
     def create(self, guests, image, files=None, *, bootc=None, **spec):
         settings = {
@@ -41,6 +44,10 @@ class Pool:
                 "spec": spec,
             }
         )
+
+    def apply_manifest(self, manifest):
+        self.name = manifest["metadata"]["name"]
+        self._cluster.apply(manifest)
 
     def edit(self, **spec):
         self._cluster.request("PATCH", self._path, {"spec": spec})
@@ -84,10 +91,15 @@ class Pool:
             return current and holds(pool, "Ready") and status.get("deployedDigest") == release.digest
 
         until(f"the pool is Ready on {release.name}", deployed)
+        hosts = self._cluster.request("GET", f"{HAULOUT_API}/managedhosts")["items"]
+        self._earlier_outcomes = [host["spec"].get("lastOutcome") for host in hosts]
 
     def wait_for_outcome(self, guest):
+        """The first since the pool was last deployed, which may itself have taken a reboot."""
+
         def outcome():
-            return (self._cluster.host(guest) or {}).get("spec", {}).get("lastOutcome")
+            last = (self._cluster.host(guest) or {}).get("spec", {}).get("lastOutcome")
+            return last not in self._earlier_outcomes and last
 
         return until(f"the attempt on {guest.name} has an outcome", outcome)
 

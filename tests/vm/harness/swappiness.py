@@ -16,7 +16,7 @@ def in_effect(guest):
 
 def settle(pool, guest, value, **spec):
     """Creates the pool on what the guest runs, with this value. Returns that release."""
-    # A host that already has exactly the wanted files is not rebooted, which saves a boot.
+    # This saves a boot, unless an earlier scenario's pool has left another value on the agent's record.
     guest.write(PATH, files(value)[PATH])
     guest.run(f"sysctl --load={PATH}")
     image = guest.status()["booted"]["image"]
