@@ -244,7 +244,7 @@ def _packages(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
         report, asking = host.status.agent.packages if host.status.agent else None, host.spec.asking
         if report is None or host.spec.attempt:
             continue
-        if report.reboot_needed == "Unknown":
+        if report.reboot_needed == "Unknown" and not report.pending:
             found[NO_SIGNAL(signal=report.signal)].add(host.name)
         if report.manager not in ("Idle", "Running"):
             found[MANAGER_NOT_IDLE(state=report.manager, detail=report.manager_detail)].add(host.name)

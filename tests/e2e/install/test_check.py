@@ -157,6 +157,7 @@ BAD_RULE = {"drain": {"behavior": "Skip"}, "pods": [{"selector": {"matchLabels":
         ),
         (packages_say(manager="Running"), None),
         (packages_say(rebootNeeded="Unknown"), "packages Problem: The agent cannot tell whether one needs"),
+        (packages_say(rebootNeeded="Unknown", pending=True), None),
         (
             packages_say(manager="Interrupted"),
             "packages Problem: The package manager's state on one is Inter",
