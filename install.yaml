@@ -448,7 +448,7 @@ spec:
                 type: object
                 properties:
                   paused:
-                    description: Stops staging and new slots, and gives back hosts with no claimed grant. Repairs go on.
+                    description: Stops staging and new slots, and gives back hosts with no claimed grant. Repairs and maintenance go on.
                     type: boolean
                     default: false
                   platformChanges:
@@ -491,7 +491,7 @@ spec:
                           maximum: 2147483647
                           default: 0
                   windows:
-                    description: Slots are given, and reboots granted, only inside one. Staging and repairs are not held.
+                    description: Slots are given, and reboots granted, only inside one. Staging, repairs and maintenance go on.
                     type: array
                     maxItems: 32
                     items:

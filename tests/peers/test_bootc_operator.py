@@ -2,6 +2,7 @@
 
 import pytest
 
+from haulout.sandbox.errors import SandboxError
 from haulout.sandbox.hosts.commands import execute
 from haulout.sandbox.hosts.machine import Fate
 from tests.peers import bootc_operator as theirs
@@ -82,14 +83,18 @@ class Takeover:
         self.box.edit_pool(POOL, disruption={"minReadySeconds": 1})
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session", autouse=True)
 def _version(pytestconfig):
+    try:
+        version = theirs.version()
+    except SandboxError as error:
+        raise pytest.fail.Exception(str(error), pytrace=False) from None
     with pytestconfig.pluginmanager.getplugin("capturemanager").global_and_fixture_disabled():
-        print(f"\n{theirs.version()}")
+        print(f"\n{version}")
 
 
 @pytest.fixture
-def takeover(_version, cluster, sandbox, kubectl, haulout, tmp_path):
+def takeover(cluster, sandbox, kubectl, haulout, tmp_path):
     peer = theirs.BootcOperator(cluster, sandbox.supervisor)
     sandbox.call(theirs.add_hosts, POOL, len(HOSTS))
     sandbox.begin()

@@ -32,7 +32,7 @@ SETTLE_SECONDS = 5
 PAUSED, LEASED, EXCLUDED = "because of pause requests", "lease is already taken", "Exclude from Remediation"
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session", autouse=True)
 def built(pytestconfig):
     binary, config = find()
     with pytestconfig.pluginmanager.getplugin("capturemanager").global_and_fixture_disabled():

@@ -38,7 +38,7 @@ def main(scenarios):
     kinds = {"packages" if name in (*_PACKAGES_ONLY, *_BESIDE_PEERS) else "bootc" for name in chosen}
     for name in _BESIDE_PEERS.keys() & chosen:
         if problem := peers.Peer(_BESIDE_PEERS[name]).problem:
-            sys.exit(f"The scenario {name} needs its peer. {problem} See docs/vm-tests.md.")
+            sys.exit(f"The scenario {name} needs its peer. {problem} See docs/peers.md.")
     bootc = Path(os.environ.get("BOOTC", ""))
     if "bootc" in kinds and not bootc.is_file():
         sys.exit(

@@ -140,7 +140,10 @@ class Rollout(Model, frozen=True):
     """When and how changes are taken."""
 
     paused: bool = False
-    """Stops staging and new slots, and gives back hosts with no claimed grant. Repairs go on."""
+    """Stops staging and new slots, and gives back hosts with no claimed grant.
+
+    Repairs and maintenance go on.
+    """
     platform_changes: Literal["RequireApproval", "Apply"] = "RequireApproval"
     """`Apply` takes PlatformConfig changes at once."""
     approved_revision: Word = ""
@@ -150,7 +153,7 @@ class Rollout(Model, frozen=True):
     after: Annotated[tuple[After, ...], Meta(max_length=limits.AFTER_POOLS)] = ()
     """Pools that must have run a release before this one takes it."""
     windows: Annotated[tuple[Window, ...], Meta(max_length=limits.WINDOWS)] = ()
-    """Slots are given, and reboots granted, only inside one. Staging and repairs are not held."""
+    """Slots are given, and reboots granted, only inside one. Staging, repairs and maintenance go on."""
 
 
 class CrashTolerance(Model, frozen=True):
