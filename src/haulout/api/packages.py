@@ -13,10 +13,6 @@ LISTED_HOSTS = 20
 SUMMARIZED_PACKAGES = 5
 
 
-def listed(packages: tuple[str, ...], more: int) -> str:
-    return ", ".join(packages) + (f" and {more} more" if more else "")
-
-
 class Sentinel(Model, frozen=True):
     """What says that a host needs a reboot. Set exactly one field."""
 

@@ -12,6 +12,7 @@ import msgspec
 
 from haulout.api import limits
 from haulout.api.gate import Finding, Watched, invalid
+from haulout.api.text import listed
 
 Reply = tuple[str, str]
 """As `expressions.answer` gives it."""
@@ -40,9 +41,8 @@ async def judge(ask: Ask, objects: Sequence[Watched]) -> Finding:
         elif result == "error":
             errors.append(f"the expression cannot be evaluated for {name}: {detail}")
     if failing:
-        more = f" and {len(failing) - _OBJECTS_NAMED} more" if len(failing) > _OBJECTS_NAMED else ""
-        named = ", ".join(failing[:_OBJECTS_NAMED])
-        return Finding("False", "ExpressionFalse", f"the expression is false for {named}{more}")
+        named = listed(failing[:_OBJECTS_NAMED], len(failing) - _OBJECTS_NAMED)
+        return Finding("False", "ExpressionFalse", f"the expression is false for {named}")
     if errors:
         return Finding("Unknown", "ExpressionError", errors[0])
     return Finding("True", "Passing", "the expression is true for every matching object")

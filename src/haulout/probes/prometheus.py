@@ -13,6 +13,7 @@ import msgspec
 
 from haulout.api import limits
 from haulout.api.gate import Finding, invalid
+from haulout.api.text import listed
 
 TIMEOUT_SECONDS = 10
 _SERIES_NAMED = 3
@@ -130,5 +131,4 @@ def _describe(series: list[_Series]) -> str:
     for each in series:
         labels = ",".join(f'{k}="{v}"' for k, v in sorted(each.metric.items()) if k != "__name__")
         names.append(f"{each.metric.get('__name__', '')}{{{labels}}}"[:_SERIES_LENGTH])
-    more = f" and {len(names) - _SERIES_NAMED} more" if len(names) > _SERIES_NAMED else ""
-    return ", ".join(sorted(names)[:_SERIES_NAMED]) + more
+    return listed(sorted(names)[:_SERIES_NAMED], len(names) - _SERIES_NAMED)

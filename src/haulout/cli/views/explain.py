@@ -6,7 +6,7 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from haulout.api.host import Goal
-from haulout.api.packages import listed
+from haulout.api.text import listed
 from haulout.cli.output import Columns, ago, count, duration, in_full, indent, text
 from haulout.cli.views.disruptions import who
 from haulout.cli.views.maintenance import request_json, request_line

@@ -4,6 +4,7 @@ from rich.text import Text
 
 from haulout.api.host import Goal
 from haulout.api.pool import Requested
+from haulout.api.text import listed
 from haulout.cli.output import text, timed
 from haulout.plan.core.reasons import Reason, short
 
@@ -29,8 +30,7 @@ def reason_json(reason: Reason) -> dict[str, object]:
 
 
 def requested_text(pool: str, requested: Requested) -> str:
-    first, more = requested.nodes[:_NODES], requested.count - _NODES
-    nodes = ", ".join(first) + (f" and {more} more" if more > 0 else "")
+    nodes = listed(requested.nodes[:_NODES], requested.count - _NODES)
     return f"A {requested.kind} of {nodes} has not begun. `haulout cancel {pool}` withdraws it."
 
 

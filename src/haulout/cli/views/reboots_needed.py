@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from datetime import UTC
 
-from haulout.api.packages import RebootsNeeded, WaitingHost, listed
+from haulout.api.packages import RebootsNeeded, WaitingHost
+from haulout.api.text import listed
 from haulout.cli.output import count
 
 

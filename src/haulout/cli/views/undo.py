@@ -3,6 +3,7 @@
 from rich.console import Group, RenderableType
 
 from haulout.api.state import HostRevision
+from haulout.api.text import listed
 from haulout.cli.output import Columns, count, indent, text
 from haulout.cli.views.reasons import goal_text
 from haulout.operations.undo import UndoPreview
@@ -19,8 +20,7 @@ def render_undo(undo: UndoPreview) -> RenderableType:
         rows.add(text("From", "dim"), _named(undo.target))
     rows.add(text("To", "dim"), _named(undo.revision))
     if undo.reboots:
-        more = len(undo.reboots) - _NODES
-        rows.add(text("Reboots", "dim"), ", ".join(undo.reboots[:_NODES]) + f" and {more} more" * (more > 0))
+        rows.add(text("Reboots", "dim"), listed(undo.reboots[:_NODES], len(undo.reboots) - _NODES))
     notes = {
         "An earlier undo backed this out, and this one brings it back.": undo.was_backed_out,
         "A host that takes the present target before the undo is handled goes back too.": undo.is_rolling,

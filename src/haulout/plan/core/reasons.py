@@ -6,6 +6,8 @@ from datetime import UTC, datetime
 from enum import IntEnum, auto
 from typing import NamedTuple
 
+from haulout.api.text import listed
+
 MESSAGE_LENGTH = 4000
 _NAMES = 3
 _CAUSES = 5
@@ -121,8 +123,7 @@ def _show(fact: object) -> object:
 def some(names: Iterable[str]) -> str:
     """`a, b, c and 4 more`. A fact that is a frozenset is shown this way."""
     ordered = sorted(names)
-    more = len(ordered) - _NAMES
-    return ", ".join(ordered[:_NAMES]) + (f" and {more} more" if more > 0 else "")
+    return listed(ordered[:_NAMES], len(ordered) - _NAMES)
 
 
 def short(release: str) -> str:

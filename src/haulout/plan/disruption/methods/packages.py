@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from haulout.api.host import Cause, Origin
-from haulout.api.packages import listed
 from haulout.api.pool import RequestKind
+from haulout.api.text import listed
 from haulout.plan.core.reasons import Category, Reason, Why, bounded
 from haulout.plan.disruption.gates.package_manager import manager_trouble
 from haulout.plan.disruption.gates.packages import unknown_signal
