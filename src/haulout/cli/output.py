@@ -111,6 +111,13 @@ def indent(renderable: RenderableType, by: int = 2) -> RenderableType:
     return Indented(_renderable(renderable), by)
 
 
+def indented_table(rows: Iterable[Iterable[object]]) -> RenderableType:
+    table = Columns()
+    for row in rows:
+        table.add(*row)
+    return indent(table)
+
+
 def spaced(parts: Iterable[RenderableType]) -> Iterator[RenderableType]:
     """With an empty line between them."""
     for index, part in enumerate(parts):

@@ -15,7 +15,7 @@ import yaml
 from rich.live import Live
 
 from haulout.cli.connect import run
-from haulout.cli.output import Columns, Log, console, fail, indent, show, text, warn
+from haulout.cli.output import Columns, Log, console, fail, indent, indented_table, show, text, warn
 from haulout.cli.views.board import Board
 from haulout.kube.interface import Listing
 from haulout.sandbox.errors import SandboxError
@@ -59,13 +59,10 @@ def demo_command(story: Annotated[Story, typer.Argument(help="What to show.")] =
 
     started = time.monotonic()
     findings = _in_sandbox(tell)
-    figures = Columns()
-    for figure in findings.figures:
-        figures.add(*figure)
     show(
         "",
         text("Measured on the simulated machines, not read from Haulout's status:", "bold"),
-        indent(figures),
+        indented_table(findings.figures),
     )
     if findings.broken:
         fail(f"a promise was broken: {'; '.join(findings.broken)}")
@@ -197,16 +194,13 @@ def _invite(sandbox: "Sandbox", pool: str, package_hosts: list[str]) -> None:
     )
     for command in commands:
         print(f"  {command}")  # Never wrapped, so that it can be pasted.
-    actions = Columns()
-    for action in controls.ACTIONS.items():
-        actions.add(*action)
     show(
         "",
         "Images:",
         indent(images),
         "",
         f"Rehearse a failure with `kubectl annotate node node-03 {controls.ANNOTATION}=ACTION`:",
-        indent(actions),
+        indented_table(controls.ACTIONS.items()),
         "",
     )
     if package_hosts:
@@ -223,7 +217,4 @@ def _invite_to_packages(sandbox: "Sandbox") -> None:
     show("Put the package hosts in a pool, and give them a new kernel:", "")
     print(f"  kubectl apply -f {shlex.quote(str(example))}")
     print(f"  kubectl annotate node -l {manifests.POOL_LABEL}=packages {controls.ANNOTATION}=install-kernel")
-    actions = Columns()
-    for action in controls.PACKAGE_ACTIONS.items():
-        actions.add(*action)
-    show("", "Their actions:", indent(actions), "")
+    show("", "Their actions:", indented_table(controls.PACKAGE_ACTIONS.items()), "")

@@ -13,7 +13,18 @@ from rich.spinner import Spinner
 
 from haulout.api.external.workloads import Pod
 from haulout.api.patch import Json
-from haulout.cli.output import Columns, Format, Log, console, count, duration, indent, show, text, warn
+from haulout.cli.output import (
+    Format,
+    Log,
+    console,
+    count,
+    duration,
+    indent,
+    indented_table,
+    show,
+    text,
+    warn,
+)
 from haulout.plan.core.reasons import Reason, sentences, some
 from haulout.plan.core.snapshot import EvictionAnswer, Input
 from haulout.plan.drain import Drain, Forecast
@@ -136,10 +147,10 @@ def preview_lines(node: str, forecast: Forecast) -> Iterator[RenderableType]:
     yield text(f"{node} would be cordoned and drained. Nothing was changed.", "bold")
     for number, (order, batch) in enumerate(_batches(forecast), start=1):
         yield f"Batch {number} ({'system-critical' if order == LAST else f'order {order}'}):"
-        yield _table((verdict.pod.key, _action(verdict).lower(), verdict.source) for verdict in batch)
+        yield indented_table((verdict.pod.key, _action(verdict).lower(), verdict.source) for verdict in batch)
     if staying := [verdict for verdict in forecast.verdicts if verdict.stays]:
         yield "Staying:"
-        yield _table((verdict.pod.key, verdict.source) for verdict in staying)
+        yield indented_table((verdict.pod.key, verdict.source) for verdict in staying)
     if not_surged := _not_surged(forecast):
         yield "Not surged:"
         yield from (indent(str(reason)) for reason in not_surged)
@@ -182,13 +193,6 @@ def _action(verdict: Verdict) -> str:
     if verdict.surges:
         return "Surge"
     return "Wait" if verdict.wait or verdict.pod.deleting else "Evict"
-
-
-def _table(rows: Iterable[tuple[str, ...]]) -> RenderableType:
-    table = Columns()
-    for row in rows:
-        table.add(*row)
-    return indent(table)
 
 
 def _reasons_json(reasons: Iterable[Reason]) -> list[Json]:

@@ -4,12 +4,7 @@ from dataclasses import dataclass, field
 
 from rich.console import RenderableType
 
-from haulout.cli.output import (
-    Columns,
-    indent,
-    show,
-    text,
-)
+from haulout.cli.output import indented_table, show, text
 
 
 @dataclass
@@ -21,7 +16,7 @@ class Account:
     refused: dict[str, str] = field(default_factory=dict)
 
     def render_steps(self) -> RenderableType:
-        return _table(self.steps)
+        return indented_table(self.steps)
 
     def show_leftovers(self, *, stderr: bool = False) -> None:
         for title, style, left in (
@@ -29,7 +24,7 @@ class Account:
             ("Not undone:", "red", self.refused),
         ):
             if left:
-                show(text(title, style), _table(sorted(left.items())), stderr=stderr)
+                show(text(title, style), indented_table(sorted(left.items())), stderr=stderr)
 
     def json(self, dry_run: bool) -> dict[str, object]:
         parts = {"steps": self.steps, "mayRemain": self.residue.items(), "notUndone": self.refused.items()}
@@ -37,10 +32,3 @@ class Account:
             key: [{"subject": subject, "what": what} for subject, what in part] for key, part in parts.items()
         }
         return {"dryRun": dry_run, **rows}
-
-
-def _table(rows: list[tuple[str, str]]) -> RenderableType:
-    table = Columns()
-    for row in rows:
-        table.add(*row)
-    return indent(table)
