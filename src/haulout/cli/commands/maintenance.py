@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-import re
 import secrets
 import time
 from collections.abc import Callable
@@ -17,7 +16,7 @@ from haulout.api.maintenance import EXPECTED_SECONDS, HostMaintenance, Maintenan
 from haulout.api.marks import marks_of
 from haulout.api.meta import ManagedMeta
 from haulout.api.requester import END
-from haulout.api.text import DNS_NAME
+from haulout.api.text import is_name
 from haulout.cli.arguments import NodeName, duration_option, live_names, timeout_option
 from haulout.cli.cluster import LATE, STALLED, on_cluster
 from haulout.cli.connect import Context, Failure, Kubeconfig
@@ -65,7 +64,7 @@ def start_command(
     Exits 0 when the node is
     yours, 3 when only a person can unblock the request, and 4 when time is up. The request then stays.
     """
-    if len(node) > _LONGEST_NAME or not re.fullmatch(DNS_NAME, node):
+    if not is_name(node):
         raise typer.BadParameter("that is not the name of a node", param_hint="NODE")
     if not reason.strip() or len(reason) > limits.MAINTENANCE_REASON:
         raise typer.BadParameter(f"give 1 to {limits.MAINTENANCE_REASON} characters", param_hint="--reason")

@@ -4,6 +4,7 @@ from typing import Literal
 
 import msgspec
 
+from haulout.api import names
 from haulout.api.patch import Json
 from haulout.api.policy import DrainRule
 from haulout.api.pool import Disruption
@@ -13,7 +14,6 @@ from haulout.compat.kured.installation import Installation, shown
 from haulout.compat.kured.settings import Settings
 from haulout.compat.selector_text import parse_selector
 
-_OUT_OF_LOAD_BALANCERS = "node.kubernetes.io/exclude-from-external-load-balancers"
 _OPPOSITE: dict[str, Literal["In", "NotIn", "Exists", "DoesNotExist"]] = {
     "In": "NotIn",
     "NotIn": "In",
@@ -62,7 +62,7 @@ def _load_balancer_wait(kured: Installation, settings: Settings) -> int:
         return sum(delays.values())
     labels = settings.each("pre-reboot-node-labels", lambda label: label.partition("=")[0])
     # Any wait makes Haulout set this label.
-    return int(_OUT_OF_LOAD_BALANCERS in labels)
+    return int(names.LOAD_BALANCER_LABEL in labels)
 
 
 def drain_rules(kured: Installation, settings: Settings, pool: str, nodes: Json) -> list[Imported]:
