@@ -32,6 +32,7 @@ from haulout.operations.surges import survey_surges
 from haulout.plan.core.reasons import Reason, Why
 from haulout.plan.core.snapshot import Input, Snapshot, T
 from haulout.plan.drain import rule_problem
+from haulout.plan.drivers import driver_for
 
 OLDEST_KUBERNETES = (1, 30)
 _LONG_WAIT = timedelta(days=7)
@@ -151,7 +152,7 @@ def _own_pods(snapshot: Snapshot, *accounts: str) -> list[AccountPod]:
 
 
 def _hosts_with_agents(snapshot: Snapshot) -> list[ManagedHost]:
-    return [host for host in _known(snapshot.read(ManagedHost)) if host.spec.driver != "external"]
+    return [host for host in _known(snapshot.read(ManagedHost)) if driver_for(host.spec.driver).has_agent]
 
 
 def _versions(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
