@@ -207,6 +207,11 @@ class Attempt(Model, frozen=True):
         return self.goal is not None or self.kernels is not None
 
     @property
+    def is_lent(self) -> bool:
+        """The node was handed over for maintenance, and has not been verified since."""
+        return self.handed_over and self.step is not Step.SOAKING
+
+    @property
     def granted_order(self) -> int:
         return migrated(self.granted_serial, self.granted_at)
 

@@ -115,7 +115,7 @@ def _take_step(run: Pass, pool: Pool, host: HostStep, *, gets_slot: bool) -> Non
     if attempt and attempt.host_uid != host.stored.metadata.uid:
         # The ManagedHost comes from a backup, so its attempt is a copy and no agent will act on it.
         hold = Hold(Cause.REBOOT) if attempt.step is Step.REBOOTING else host.spec.hold
-        if attempt.handed_over and attempt.step is not Step.SOAKING:
+        if attempt.is_lent:
             hold = hold or Hold(Cause.MAINTENANCE)
         host.spec = moved(host.spec, Trigger.VOIDED, run.now)
         host.update(desired=None, hold=hold)

@@ -6,7 +6,7 @@ that the node is borrowed even when its ManagedHost has been lost, or restored f
 
 from collections import defaultdict
 
-from haulout.api.host import Cause, ManagedHost, Step
+from haulout.api.host import Cause, ManagedHost
 from haulout.api.maintenance import HostMaintenance
 from haulout.plan.core.objects import has_finalizer
 from haulout.plan.core.reasons import Reason, Why, some
@@ -52,14 +52,14 @@ class Maintenance:
     def may_be_off(self, member: Member) -> bool:
         """Whether the node is expected to be down or unhealthy, so that this says nothing about others."""
         attempt = member.host.spec.attempt if member.host else None
-        away = attempt is not None and attempt.handed_over and attempt.step is not Step.SOAKING
-        return away or self.is_borrowed(member)
+        return (attempt is not None and attempt.is_lent) or self.is_borrowed(member)
 
     def outlasts_node(self, gone: ManagedHost) -> bool:
         """Whether its Node was deleted as part of maintenance that goes on, as for a reinstallation."""
         attempt = gone.spec.attempt
-        handed_over = attempt is not None and attempt.handed_over and attempt.step is not Step.SOAKING
-        return handed_over and (gone.name in self.active or self.doubt is not None)
+        return (
+            attempt is not None and attempt.is_lent and (gone.name in self.active or self.doubt is not None)
+        )
 
 
 def has_maintenance_slot(stored: ManagedHost | None) -> bool:
