@@ -98,6 +98,8 @@ def surging(haulout, kubelet):
     @contextmanager
     def run():
         command = [*haulout.command, "drain", "worker", "--surge"]
+        # A test run in the background ignores SIGINT, and so would its children.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         with subprocess.Popen(command, env=haulout.environment) as process:
             try:
                 eventually(lambda: any(not pod.deleting for pod in kubelet.pods_on("spare")))
