@@ -60,6 +60,8 @@ class Kubelet:
         """From a pod's deletion until it is gone."""
         self.nodes: dict[str, WholeNode] = {}
         self.pods: dict[str, WholePod] = {}
+        self._pods_by_node: dict[str, dict[str, WholePod]] = {}
+        """Each host looks at its own pods after every change."""
         self.listeners: list[Callable[[], None]] = []
         """Called after every change to a node or a pod."""
         self._api = api
@@ -104,7 +106,7 @@ class Kubelet:
         self._tend_pods(name)
 
     def pods_on(self, name: str) -> list[WholePod]:
-        return [pod for pod in self.pods.values() if pod.node == name]
+        return list(self._pods_by_node.get(name, {}).values())
 
     def running_on(self, name: str) -> list[WholePod]:
         """The pods that a reboot would kill now."""
@@ -135,13 +137,14 @@ class Kubelet:
         self._notify()
 
     def pod_changed(self, key: str, pod: WholePod | None) -> None:
-        old = self.pods.pop(key, None)
+        if old := self.pods.pop(key, None):
+            del self._pods_by_node[old.node][key]
         if old and (pod is None or pod.metadata.uid != old.metadata.uid):
             self._assign(old, None)
             if served := self._served.get(old.node):
                 served.running.discard(key)
         if pod:
-            self.pods[key] = pod
+            self.pods[key] = self._pods_by_node.setdefault(pod.node, {})[key] = pod
             self._tend(pod)
         self._notify()
 
@@ -203,7 +206,7 @@ class Kubelet:
         self.tasks.spawn(self._report_started(pod))
 
     async def _report_started(self, pod: WholePod) -> None:
-        namespace = pod.metadata.namespace
+        namespace, pause = pod.metadata.namespace, 0.1
         while (latest := self.pods.get(pod.key)) and self.serving(latest) and not latest.finished:
             patch = {
                 "metadata": {"resourceVersion": latest.metadata.resource_version},
@@ -212,7 +215,9 @@ class Kubelet:
             with suppress(ApiError):
                 await self._api.patch(WholePod, pod.name, patch, namespace=namespace, subresource="status")
                 return
-            await asyncio.sleep(0.1)
+            # A conflict means that our watch is behind, and quick retries would put it further behind.
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, 2)
 
     async def _end(self, pod: WholePod) -> None:
         await asyncio.sleep(_seconds(pod, STOP_SECONDS, self.stop_seconds))
