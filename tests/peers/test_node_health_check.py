@@ -98,6 +98,13 @@ def is_fenced_when_sick(sandbox, nhc, node=NODE):
     nhc.until_phase("Remediating")
 
 
+def is_fenced_when_down(sandbox, nhc):
+    boot_slowly(sandbox)
+    sandbox.cut_power(NODE)
+    nhc.until_fenced(NODE)
+    nhc.until_phase("Remediating")
+
+
 def boot_slowly(sandbox):
     """A boot then lasts until the test ends it with `cut_power`."""
     for machine in sandbox.machines.values():
@@ -199,10 +206,7 @@ def test_a_node_that_it_lists_for_ever_does_not_block_upgrades(sandbox, nhc, man
 
 
 def test_it_leaves_alone_a_node_that_haulout_is_rebooting(cluster, sandbox, nhc, leases, holders):
-    boot_slowly(sandbox)
-    sandbox.cut_power(NODE)
-    nhc.until_fenced(NODE)
-    nhc.until_phase("Remediating")
+    is_fenced_when_down(sandbox, nhc)
     recover(sandbox, nhc, NODE)
 
     begin(sandbox)
@@ -239,10 +243,7 @@ def test_it_fences_a_host_that_does_not_return_from_its_reboot(sandbox, nhc, hol
 
 
 def test_it_leaves_alone_a_node_in_maintenance(cluster, sandbox, nhc, haulout, leases, holders):
-    boot_slowly(sandbox)
-    sandbox.cut_power(NODE)
-    nhc.until_fenced(NODE)
-    nhc.until_phase("Remediating")
+    is_fenced_when_down(sandbox, nhc)
     recover(sandbox, nhc, NODE)
 
     begin(sandbox)

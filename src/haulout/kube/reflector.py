@@ -96,8 +96,9 @@ async def reflect(
                 if not polling:
                     log.info("polling instead of watching", kind=kind.KIND, error=refusal)
                 polling = True
-            # Most clusters never get OpenShift's kinds, and each look for one takes two requests.
-            failures, absences = 0, 0 if store.installed else absences + 1
+            failures = 0
+            # Most clusters never install OpenShift's kinds, and each poll for one takes two requests.
+            absences = 0 if store.installed else absences + 1
             await asyncio.sleep(jittered(backoff(max(absences, 1), POLL_SECONDS, _LONGEST_POLL_SECONDS)))
         except ApiError as error:
             lasted = listed_at is not None and time.monotonic() - listed_at > _HEALTHY_WATCH_SECONDS

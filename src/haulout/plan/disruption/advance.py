@@ -46,6 +46,7 @@ def prepare(run: Pass, pool: Pool, decision: PoolDecision) -> Prepared:
 
 
 def allocate(run: Pass, prepared: Prepared, allocator: Allocator) -> Allocation:
+    """Runs for every pool before any advances, because pools can share a HealthGate."""
     pool, allocation = prepared.pool, allocator.allocate(prepared.pool)
     for host in pool.members if allocation.given else ():
         if host.name in allocation.given and (need := prepared.gates[host.name].approved):

@@ -90,7 +90,7 @@ def closed(gate: GateInput, host: Host, need: Need) -> Iterator[Reason]:
 
 
 def note_exempt_slot(run: Pass, pool: Pool, host: Host, need: Need) -> None:
-    """A slot that no gate holds still starts the count again, so nobody may pass those gates beside it."""
+    """A repair or maintenance skips the gates but restarts their count, so they admit nobody in this pass."""
     if _is_exempt(run, host, need):
         _used(run).update(gate.name for gate in gates_of(run, pool))
 
