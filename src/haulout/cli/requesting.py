@@ -8,15 +8,10 @@ from haulout.api.pool import HostPool, Request, RequestKind
 from haulout.api.state import HostPoolState
 from haulout.cli.cluster import IS_IT_RUNNING, LATE, change_pool, until
 from haulout.cli.connect import Failure
-from haulout.cli.output import (
-    Format,
-    duration,
-    show,
-    show_json,
-    warn,
-)
+from haulout.cli.output import Format, duration, show, show_json, warn
 from haulout.cli.signing import signer
 from haulout.kube.interface import Api
+from haulout.plan.drivers import driver_for
 from haulout.plan.model.requests import CANCELLABLE
 
 _ACCEPTED = {
@@ -118,12 +113,16 @@ async def send_request(
 
 
 def _meets_quarantine(pool: HostPool, kind: RequestKind) -> bool:
-    kinds, type_, reason = {RequestKind.RETRY, RequestKind.EXPEDITE}, "UpToDate", "Halted"
-    if pool.spec.packages is not None:
+    if driver_for(pool.spec.driver).installs_own_updates:
         # Such a pool has other halts, which a retry ends. And any reboot there starts the next kernel.
-        kinds, type_, reason = kinds | {RequestKind.REBOOT}, "Stalled", "Quarantined"
+        held = kind in (RequestKind.RETRY, RequestKind.EXPEDITE, RequestKind.REBOOT)
+        return held and _has_reason(pool, "Stalled", "Quarantined")
+    return kind in (RequestKind.RETRY, RequestKind.EXPEDITE) and _has_reason(pool, "UpToDate", "Halted")
+
+
+def _has_reason(pool: HostPool, type_: str, reason: str) -> bool:
     condition = pool.status.condition(type_)
-    return kind in kinds and condition is not None and condition.reason == reason
+    return condition is not None and condition.reason == reason
 
 
 async def _answer(api: Api, pool: HostPool, kind: RequestKind, token: str, seconds: float) -> Request | None:

@@ -79,7 +79,7 @@ def still_allowed(wanted: Wanted, inventory: Inventory) -> Iterator[str]:
 
 def unknown_kernel(wanted: Wanted, inventory: Inventory) -> Iterator[str]:
     """A kernel may be banned before it is installed. But an advisory's `6.12.43` is no host's name for it."""
-    if wanted.driver != "packages":
+    if not driver_for(wanted.driver).installs_own_updates:
         return
     hosts = (host for host in inventory.hosts if host.driver == wanted.driver)
     known = {each.version for host in hosts for each in (host.booted, host.staged) if each}

@@ -36,6 +36,7 @@ from haulout.cli.undo import read_undo, require_unchanged
 from haulout.cli.views.undo import render_undo
 from haulout.kube.interface import Api
 from haulout.plan.core.reasons import short
+from haulout.plan.drivers import driver_for
 
 PoolOfNode = Annotated[str | None, pool_argument("The HostPool. It may be left out with --node.")]
 
@@ -74,7 +75,7 @@ def reboot_command(
     _require_one(pool, node)
     # Asked between two connections, since Ctrl-C would not interrupt a prompt inside an event loop.
     found = on_cluster(kubeconfig, context, lambda api: _pool_of(api, pool, node))
-    if found.spec.external:
+    if not driver_for(found.spec.driver).has_agent:
         fail(f"{found.name} is an external pool: it has no agent that could reboot a host")
     total = found.status.node_count
     budget = found.spec.disruption.budget(total)

@@ -13,6 +13,7 @@ from haulout.cli.output import Columns, in_full, indent, text, timed
 from haulout.cli.views.reasons import requested_text
 from haulout.cli.views.reboots_needed import waiting_lines
 from haulout.plan.core.reasons import short, some
+from haulout.plan.drivers import driver_for
 
 _BAR = 24
 _CROWD = 5
@@ -139,9 +140,9 @@ def _counts(pool: HostPool) -> str:
         "release to come": int(status.upcoming is not None),
     }
     first = (
-        f"{status.node_count} updated externally"
-        if pool.spec.external
-        else f"{status.updated_count}/{status.node_count} updated"
+        f"{status.updated_count}/{status.node_count} updated"
+        if driver_for(pool.spec.driver).has_agent
+        else f"{status.node_count} updated externally"
     )
     return ", ".join([first, *(f"{number} {word}" for word, number in others.items() if number)])
 
