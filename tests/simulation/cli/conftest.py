@@ -11,8 +11,8 @@ import yaml
 from typer.testing import CliRunner
 
 from haulout.api.external.access import SelfSubjectReview, SelfSubjectReviewStatus, UserInfo
-from haulout.cli import cluster, fleet, inventory, leader, main, output
-from haulout.cli.commands import explain, history, hosts, plan, release, requests
+from haulout.cli import cluster, fleet, inventory, leader, main, output, registry_options
+from haulout.cli.commands import explain, history, plan, release, requests
 from haulout.kube.interface import ApiError
 from haulout.registry.resolver import RegistryError, Resolved
 from tests.simulation.admin import ADMIN
@@ -137,8 +137,9 @@ def cli(world, monkeypatch):
 
     monkeypatch.setattr(cluster, "connect", connect)
     monkeypatch.setattr(fleet, "connect", connect)
-    for module in (hosts, plan):
-        monkeypatch.setattr(module, "Resolver", lambda ca_file, routes: SimpleNamespace(resolve=resolve))
+    monkeypatch.setattr(
+        registry_options, "Resolver", lambda ca_file, routes: SimpleNamespace(resolve=resolve)
+    )
     monkeypatch.setattr(release, "POLL_SECONDS", 0)
     monkeypatch.setattr(leader, "RENEWAL_SHARE", 0)
     for module in (explain, history, inventory, leader, output, plan, release):

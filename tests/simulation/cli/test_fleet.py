@@ -11,8 +11,7 @@ from haulout.api import names
 from haulout.api.host import ManagedHost, Step
 from haulout.api.images import parse_image
 from haulout.api.policy import QuarantinedRelease
-from haulout.cli import fleet
-from haulout.cli.commands import hosts
+from haulout.cli import fleet, registry_options
 from haulout.kube.interface import ApiError
 from haulout.manifests.crds import KINDS
 from haulout.registry.resolver import Resolved
@@ -296,7 +295,9 @@ def test_an_auth_file_is_used_for_the_look_up_and_never_quoted(world, cli, tmp_p
         used.append(credentials.login_for(parse_image(image)).password)
         return Resolved(UNSEEN)
 
-    monkeypatch.setattr(hosts, "Resolver", lambda ca_file, routes: SimpleNamespace(resolve=resolve))
+    monkeypatch.setattr(
+        registry_options, "Resolver", lambda ca_file, routes: SimpleNamespace(resolve=resolve)
+    )
     words = ("hosts", "--release", FIRST_IMAGE, "--registry-auth-file", str(file))
     assert "cannot read the registry auth file" in cli.error(*words)
     file.write_text("hunter2")

@@ -13,11 +13,11 @@ from haulout.api import names
 from haulout.api.gate import URL_PATTERN
 from haulout.api.pool import Share
 from haulout.cli.connect import Context, Failure, Kubeconfig, Namespace, run, until_signalled
-from haulout.cli.registry_options import Mirrors, PlainHttp, PlainHttpLogins
+from haulout.cli.registry_options import CaFile, Mirrors, PlainHttp, PlainHttpLogins, resolver_from
 from haulout.controller.pulse import HANG_SECONDS, Pulse
 from haulout.kube.election import Timing
 from haulout.plan.core.snapshot import Settings
-from haulout.registry.routes import Routes
+from haulout.registry.resolver import Resolver
 
 _DEFAULTS = Settings()
 _TIMING = Timing()
@@ -71,10 +71,7 @@ def controller_command(
             help="A Prometheus that HealthGates may query. May be repeated.",
         ),
     ] = None,
-    registry_ca_file: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="PEM certificates to trust for registries, besides the system's."),
-    ] = None,
+    registry_ca_file: CaFile = None,
     registry_mirrors: Mirrors = None,
     plain_http_registries: PlainHttp = None,
     plain_http_logins: PlainHttpLogins = False,
@@ -113,6 +110,8 @@ def controller_command(
 ) -> None:
     """Run the controller, which makes every decision. Of several, one leads and the others stand by."""
 
+    resolver = resolver_from(registry_ca_file, registry_mirrors, plain_http_registries, plain_http_logins)
+
     async def control() -> None:
         settings = Settings(
             namespace=namespace,
@@ -124,17 +123,12 @@ def controller_command(
             prometheus_urls=tuple(map(_prometheus_url, prometheus_urls or ())),
         )
         timing = _timing(lease_seconds, lease_deadline_seconds, lease_renew_seconds)
-        try:
-            routes = Routes.parse(registry_mirrors or (), plain_http_registries or (), plain_http_logins)
-        except ValueError as error:
-            raise Failure(str(error)) from None
         await _control(
             kubeconfig,
             context,
             settings,
             metrics_address,
-            registry_ca_file,
-            routes,
+            resolver,
             timing,
             hang_seconds,
             notification_urls_file,
@@ -149,8 +143,7 @@ async def _control(
     context: str | None,
     settings: Settings,
     address: str,
-    ca_file: Path | None,
-    routes: Routes,
+    resolver: Resolver,
     timing: Timing,
     hang_seconds: int,
     urls_file: Path | None,
@@ -163,17 +156,12 @@ async def _control(
     from haulout.controller.notifier import NotificationSettings
     from haulout.controller.process import Controller
     from haulout.kube.client import connect
-    from haulout.registry.resolver import RegistryError, Resolver
 
     logs.configure()
     # During a pass, the election's thread waits this long for its turn after each of its system calls.
     sys.setswitchinterval(_SWITCH_SECONDS)
     log = structlog.get_logger()
     listen = _host_and_port(address) if address else None
-    try:
-        resolver = Resolver(ca_file, routes=routes)
-    except RegistryError as error:
-        raise Failure(str(error)) from None
     async with connect(kubeconfig, context) as client:
         pulse = Pulse(hang_seconds)
         notifications = NotificationSettings(urls_file, cluster_name) if urls_file else None

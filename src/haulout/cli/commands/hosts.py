@@ -10,14 +10,13 @@ from haulout.cli.connect import Context, Failure, Kubeconfig, run
 from haulout.cli.fleet import CLUSTER_SECONDS, AllContexts, Clusters, ClusterTimeout
 from haulout.cli.inventory import identified, read_inventory, release_from
 from haulout.cli.output import Format, Output, count, fail, show, show_json, warn
-from haulout.cli.registry_options import Mirrors, PlainHttp, PlainHttpLogins
+from haulout.cli.registry_options import CaFile, Mirrors, PlainHttp, PlainHttpLogins, resolver_from
 from haulout.cli.views.hosts import Census, hosts_json, render_hosts
 from haulout.kube.config import KubeconfigError, read_file
 from haulout.operations.inventory import pushed_in, rows
 from haulout.operations.releases import Wanted
 from haulout.registry.credentials import Credentials
 from haulout.registry.resolver import RegistryError, Resolver
-from haulout.registry.routes import Routes
 
 
 def hosts_command(
@@ -35,10 +34,7 @@ def hosts_command(
         Path | None,
         typer.Option(metavar="FILE", help="Logins for looking up an image, as `podman login` writes them."),
     ] = None,
-    registry_ca_file: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="PEM certificates to trust for registries, besides the system's."),
-    ] = None,
+    registry_ca_file: CaFile = None,
     registry_mirrors: Mirrors = None,
     plain_http_registries: PlainHttp = None,
     plain_http_logins: PlainHttpLogins = False,
@@ -54,9 +50,8 @@ def hosts_command(
     given = None if release is None else release_from(release)
     if given and given.revision:
         raise typer.BadParameter(f"{given.revision} is a revision; `haulout history` shows its release")
+    resolver = resolver_from(registry_ca_file, registry_mirrors, plain_http_registries, plain_http_logins)
     try:
-        routes = Routes.parse(registry_mirrors or (), plain_http_registries or (), plain_http_logins)
-        resolver = Resolver(registry_ca_file, routes=routes)
         logins = _logins(registry_auth_file) if registry_auth_file else None
     except (KubeconfigError, RegistryError, ValueError) as error:
         fail(str(error))

@@ -14,23 +14,15 @@ from haulout.cli.arguments import AnyPool
 from haulout.cli.cluster import no_such_pool, on_cluster
 from haulout.cli.connect import Context, Failure, Kubeconfig, Namespace
 from haulout.cli.edited_manifests import Edit, as_applied, read_edits
-from haulout.cli.output import (
-    Format,
-    Output,
-    fail,
-    show,
-    show_json,
-    spaced,
-)
+from haulout.cli.output import Format, Output, fail, show, show_json, spaced
 from haulout.cli.planning import require_inputs, require_planned
-from haulout.cli.registry_options import Mirrors, PlainHttp, PlainHttpLogins
+from haulout.cli.registry_options import CaFile, Mirrors, PlainHttp, PlainHttpLogins, resolver_from
 from haulout.cli.views.plan import preview_json, render_preview
 from haulout.kube.client import Client
 from haulout.operations.preview import PoolPreview, Preview, preview, why_unknown
 from haulout.plan.core.reasons import some
 from haulout.plan.core.snapshot import Settings, Snapshot
-from haulout.registry.resolver import RegistryError, Resolver
-from haulout.registry.routes import Routes
+from haulout.registry.resolver import Resolver
 from haulout.runtime.cache import Cache
 from haulout.runtime.collector import collector_paused
 from haulout.runtime.fetches import Fetches
@@ -52,10 +44,7 @@ def plan_command(
     recursive: Annotated[
         bool, typer.Option("--recursive", "-R", help="Read the subdirectories of a directory too.")
     ] = False,
-    registry_ca_file: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="More certificates to trust when looking up a new tag."),
-    ] = None,
+    registry_ca_file: CaFile = None,
     registry_mirrors: Mirrors = None,
     plain_http_registries: PlainHttp = None,
     plain_http_logins: PlainHttpLogins = False,
@@ -69,11 +58,7 @@ def plan_command(
     With no file, it shows what is still to come. It changes nothing.
     """
     edits = read_edits(files or (), recursive=recursive)
-    try:
-        routes = Routes.parse(registry_mirrors or (), plain_http_registries or (), plain_http_logins)
-        resolver = Resolver(registry_ca_file, routes=routes)
-    except (RegistryError, ValueError) as error:
-        fail(str(error))
+    resolver = resolver_from(registry_ca_file, registry_mirrors, plain_http_registries, plain_http_logins)
     with collector_paused():
         pools = on_cluster(
             kubeconfig, context, lambda api: _plan(api, pool, edits, Settings(namespace), resolver)
