@@ -120,14 +120,6 @@ def list_command(
         show(render_requests(requests))
 
 
-async def outside_pools(api: Api) -> list[HostMaintenance]:
-    """For `status`, which must also work for those who may read only pools."""
-    try:
-        return [each for each in (await api.list(HostMaintenance)).items if not each.status.pool]
-    except ApiError:
-        return []
-
-
 async def _requests(api: Api, node: str | None = None) -> list[HostMaintenance]:
     listing = await api.list(HostMaintenance)
     for each in listing.malformed:

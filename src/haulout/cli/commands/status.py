@@ -8,10 +8,10 @@ import typer
 from rich.console import RenderableType
 from rich.live import Live
 
+from haulout.api.maintenance import HostMaintenance
 from haulout.api.pool import HostPool
 from haulout.cli.arguments import AnyPool
 from haulout.cli.cluster import LOOK_AGAIN_SECONDS, follow, get_pool, on_cluster
-from haulout.cli.commands.maintenance import outside_pools
 from haulout.cli.connect import Context, Failure, Kubeconfig, run
 from haulout.cli.cordons import cordons
 from haulout.cli.fleet import CLUSTER_SECONDS, AllContexts, Clusters, ClusterTimeout
@@ -19,7 +19,7 @@ from haulout.cli.leader import leader_problem
 from haulout.cli.output import Format, Log, Output, console, count, show, show_json
 from haulout.cli.views.board import Board
 from haulout.cli.views.fleet import clusters_json, render_clusters
-from haulout.kube.interface import Api, Listing
+from haulout.kube.interface import Api, ApiError, Listing
 from haulout.kube.store import Store
 
 
@@ -43,11 +43,8 @@ def status_command(
         raise typer.BadParameter("--all-contexts cannot be combined with --watch")
 
     async def status(api: Api) -> None:
-        board = Board(Listing([await get_pool(api, pool)], "") if pool else await api.list(HostPool))
-        problem = await leader_problem(api) if board.pools else ""
-        board.leader_problem = problem
-        board.maintenance = [] if pool else await outside_pools(api)
-        board.cordons = await cordons(api, pool)
+        pools = Listing([await get_pool(api, pool)], "") if pool else await api.list(HostPool)
+        board = await _read_board(api, pools, pool)
         if watch:
             await _watch(api, pool, board, output)
             return
@@ -55,7 +52,7 @@ def status_command(
             show_json(board.json())
         else:
             show(board.render())
-        if problem:
+        if board.leader_problem:
             raise typer.Exit(1)
 
     if all_contexts:
@@ -64,13 +61,26 @@ def status_command(
         on_cluster(kubeconfig, context, status)
 
 
+async def _read_board(api: Api, pools: Listing[HostPool], only: str | None) -> Board:
+    board = Board(pools)
+    board.leader_problem = await leader_problem(api) if board.pools else ""
+    board.maintenance = [] if only else await _outside_pools(api)
+    board.cordons = await cordons(api, only)
+    return board
+
+
+async def _outside_pools(api: Api) -> list[HostMaintenance]:
+    """`status` must also work for those who may read only pools."""
+    try:
+        return [each for each in (await api.list(HostMaintenance)).items if not each.status.pool]
+    except ApiError:
+        return []
+
+
 async def _of_fleet(clusters: Clusters, pool: str | None, output: Format) -> None:
     async def read(api: Api) -> Board:
-        board = Board(await api.list(HostPool, fields=f"metadata.name={pool}" if pool else ""))
-        board.leader_problem = await leader_problem(api) if board.pools else ""
-        board.maintenance = [] if pool else await outside_pools(api)
-        board.cordons = await cordons(api, pool)
-        return board
+        pools = await api.list(HostPool, fields=f"metadata.name={pool}" if pool else "")
+        return await _read_board(api, pools, pool)
 
     def render(board: Board) -> RenderableType:
         return f'No HostPool "{pool}".' if pool and not (board.pools or board.unreadable) else board.render()
@@ -96,7 +106,7 @@ async def _watch(api: Api, pool: str | None, board: Board, output: Format) -> No
             nonlocal cordons_read
             board.update(store)
             board.leader_problem = await leader_problem(api) if board.pools and not store.error else ""
-            board.maintenance = [] if pool else await outside_pools(api)
+            board.maintenance = [] if pool else await _outside_pools(api)
             # The server goes through every Node for this, and a pool can change many times a second.
             if time.monotonic() - cordons_read >= LOOK_AGAIN_SECONDS:
                 board.cordons, cordons_read = await cordons(api, pool), time.monotonic()
