@@ -138,6 +138,10 @@ def check(snapshot: Snapshot, facts: Facts) -> dict[str, list[Finding]]:
     return results
 
 
+def count_problems(results: dict[str, list[Finding]]) -> int:
+    return sum(found.severity is Severity.PROBLEM for findings in results.values() for found in findings)
+
+
 def _known(found: Input[T]) -> Input[T]:
     if not found.known:
         raise _Unknown(found.error)
@@ -207,15 +211,19 @@ def _permissions(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
     if facts.denied is None:
         yield Finding(NOT_REVIEWED(), Severity.WARNING)
     policies, bindings = snapshot.read(AdmissionPolicy), snapshot.read(AdmissionPolicyBinding)
+
+    def is_enforced(policy: str) -> bool:
+        return bool(_known(policies).get(policy) and _known(bindings).get(policy))
+
     for account in (rbac.CONTROLLER, rbac.AGENT):
         if denied := [need for need in facts.denied or () if need.account == account]:
             actions = frozenset(f"{need.verb} {need.resource}" for need in denied)
             yield Finding(DENIED(account=account, actions=actions))
-        if not (_known(policies).get(account) and _known(bindings).get(account)):
+        if not is_enforced(account):
             yield Finding(UNCONFINED(account=account))
-    if not (_known(policies).get(rbac.MAINTENANCE) and _known(bindings).get(rbac.MAINTENANCE)):
+    if not is_enforced(rbac.MAINTENANCE):
         yield Finding(UNCONFINED(account=rbac.MAINTENANCE))
-    if not (_known(policies).get(rbac.REQUESTERS) and _known(bindings).get(rbac.REQUESTERS)):
+    if not is_enforced(rbac.REQUESTERS):
         yield Finding(UNSIGNED())
 
 

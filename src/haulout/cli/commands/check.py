@@ -5,24 +5,23 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 
 import typer
-from rich.console import Group
 
 from haulout.api import names
 from haulout.cli.connect import Context, Kubeconfig, Namespace, run
 from haulout.cli.fleet import AllContexts, Clusters, ClusterTimeout
-from haulout.cli.output import Columns, Format, Output, count, fail, show, show_json, text
+from haulout.cli.output import Format, Output, count, fail, show, show_json
+from haulout.cli.views.check import render_results, results_json
 from haulout.cli.views.fleet import clusters_json, render_clusters
 from haulout.kube.client import Client
 from haulout.kube.interface import ApiError
 from haulout.manifests import rbac
-from haulout.operations.check import Facts, Finding, Severity, check
+from haulout.operations.check import Facts, Finding, check, count_problems
 from haulout.plan.core.snapshot import Settings
 from haulout.runtime.inputs import read_until_settled
 
 _CLUSTER_SECONDS = 60
 """A check asks about every permission, one request each."""
 _REVIEWS_AT_ONCE = 8
-_STYLES = {Severity.WARNING: "yellow", Severity.PROBLEM: "red"}
 
 
 def check_command(
@@ -38,10 +37,10 @@ def check_command(
     answers = run(clusters.ask(lambda client: _check(client, namespace)))
     checked = [answer.value for answer in answers if answer.value is not None]
     if output is Format.JSON:
-        show_json(clusters_json(answers, _results_json) if all_contexts else _results_json(checked[0]))
+        show_json(clusters_json(answers, results_json) if all_contexts else results_json(checked[0]))
     else:
-        show(render_clusters(answers, _render) if all_contexts else _render(checked[0]))
-    failed = len(answers) - sum(not _problems(results) for results in checked)
+        show(render_clusters(answers, render_results) if all_contexts else render_results(checked[0]))
+    failed = len(answers) - sum(not count_problems(results) for results in checked)
     if failed and all_contexts:
         fail(f"the check did not pass in {failed} of {count(len(answers), 'cluster')}")
     raise typer.Exit(1 if failed else 0)
@@ -53,20 +52,6 @@ async def _check(client: Client, namespace: str) -> dict[str, list[Finding]]:
     facts = Facts(datetime.now(UTC), version("haulout"), kubernetes, denied)
     results, _ = await read_until_settled(client, lambda found: check(found, facts), Settings(namespace))
     return results
-
-
-def _problems(results: dict[str, list[Finding]]) -> int:
-    return sum(found.severity is Severity.PROBLEM for findings in results.values() for found in findings)
-
-
-def _results_json(results: dict[str, list[Finding]]) -> dict[str, object]:
-    checks = [{"name": name, "findings": list(map(_as_json, found))} for name, found in results.items()]
-    return {"problems": _problems(results), "checks": checks}
-
-
-def _render(results: dict[str, list[Finding]]) -> Group:
-    problems = _problems(results)
-    return Group(_table(results), f"Found {count(problems, 'problem')}." if problems else "Found no problem.")
 
 
 async def _denied(client: Client, namespace: str) -> tuple[rbac.Permission, ...] | None:
@@ -103,23 +88,3 @@ async def _denied(client: Client, namespace: str) -> tuple[rbac.Permission, ...]
             return None
         raise
     return tuple(need for need, answer in zip(needs, answers, strict=True) if not answer)
-
-
-def _as_json(finding: Finding) -> dict[str, str]:
-    reason = finding.reason
-    return {
-        "severity": finding.severity,
-        "reason": reason.code,
-        "message": reason.text,
-        "wayOut": reason.way_out,
-    }
-
-
-def _table(results: dict[str, list[Finding]]) -> Columns:
-    table = Columns()
-    for name, findings in results.items():
-        if not findings:
-            table.add(name, text("ok", "green"), "")
-        for reason, severity in findings:
-            table.add(name, text(severity.lower(), _STYLES[severity]), reason)
-    return table
