@@ -31,14 +31,7 @@ def render_history(rows: list[Row]) -> RenderableType:
         for outcome in row.hosts:
             if not outcome.succeeded:
                 failures.add(row.name, outcome.host, ago(outcome.at), f"It {story(outcome)}")
-    return Group(
-        table,
-        *(
-            (text(""), text("Updates that did not succeed", "red"), indent(failures))
-            if failures.row_count
-            else ()
-        ),
-    )
+    return _with_failures(table, failures)
 
 
 def render_package_updates(outcomes: Sequence[Outcome]) -> RenderableType:
@@ -48,8 +41,13 @@ def render_package_updates(outcomes: Sequence[Outcome]) -> RenderableType:
         table.add(each.host, ago(each.at), kernel, text(each.result, "green" if each.succeeded else "red"))
         if not each.succeeded:
             failures.add(each.host, ago(each.at), f"It {story(each)}")
-    more = (text(""), text("Updates that did not succeed", "red"), indent(failures))
-    return Group(table, *(more if failures.row_count else ()))
+    return _with_failures(table, failures)
+
+
+def _with_failures(table: Columns, failures: Columns) -> RenderableType:
+    if not failures.row_count:
+        return table
+    return Group(table, text(""), text("Updates that did not succeed", "red"), indent(failures))
 
 
 def _release(revision: HostRevision) -> str:

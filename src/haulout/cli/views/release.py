@@ -18,13 +18,13 @@ class Account:
     def render_steps(self) -> RenderableType:
         return indented_table(self.steps)
 
-    def show_leftovers(self, *, stderr: bool = False) -> None:
+    def show_leftovers(self) -> None:
         for title, style, left in (
             ("May remain:", "yellow", self.residue),
             ("Not undone:", "red", self.refused),
         ):
             if left:
-                show(text(title, style), indented_table(sorted(left.items())), stderr=stderr)
+                show(text(title, style), indented_table(sorted(left.items())))
 
     def json(self, dry_run: bool) -> dict[str, object]:
         parts = {"steps": self.steps, "mayRemain": self.residue.items(), "notUndone": self.refused.items()}
