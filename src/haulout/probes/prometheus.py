@@ -12,7 +12,7 @@ import httpx2
 import msgspec
 
 from haulout.api import limits
-from haulout.api.gate import Finding, invalid
+from haulout.api.gate import INVALID, Finding, invalid
 from haulout.api.text import listed
 
 TIMEOUT_SECONDS = 10
@@ -112,13 +112,13 @@ async def _query(client: httpx2.AsyncClient, url: str, query: str) -> list[_Seri
 
 def _series(reply: _Reply, succeeded: bool) -> list[_Series]:
     if reply.error_type == "bad_data":
-        raise _Unknown(*invalid(f"Prometheus refuses the query: {reply.error[:300]}")[1:])
+        raise _Unknown(INVALID, f"Prometheus refuses the query: {reply.error[:300]}")
     if reply.error_type:
         raise _Unknown("QueryFailed", f"Prometheus could not run the query: {reply.error[:300]}")
     if not succeeded or reply.status != "success" or reply.data is None:
         raise ValueError("not a result")
     if reply.data.result_type not in ("vector", "matrix"):
-        raise _Unknown(*invalid("the query must return series, and not a scalar or a string")[1:])
+        raise _Unknown(INVALID, "the query must return series, and not a scalar or a string")
     # Thanos and remote reads warn when part of the data is missing. Remarks on the query begin with PromQL.
     if not reply.data.result and any(not each.startswith("PromQL ") for each in reply.warnings):
         raise _Unknown("NoData", "Prometheus warns that its answer may be incomplete")
