@@ -111,14 +111,8 @@ def permissions(namespace: str) -> list[Permission]:
 
 def controller(namespace: str, shared: str = names.NODE_LEASE_NAMESPACE) -> list[Json]:
     """`shared` is the namespace of the medik8s node Leases."""
-    remediation = _role("haulout-remediation")
-    remediation["aggregationRule"] = {
-        "clusterRoleSelectors": [
-            {"matchLabels": {"rbac.ext-remediation/aggregate-to-ext-remediation": "true"}}
-        ]
-    }
-    gates = _role("haulout-gates")
-    gates["aggregationRule"] = {"clusterRoleSelectors": [{"matchLabels": {names.GATES_ROLE_LABEL: "true"}}]}
+    remediation = _aggregated_role("haulout-remediation", "rbac.ext-remediation/aggregate-to-ext-remediation")
+    gates = _aggregated_role("haulout-gates", names.GATES_ROLE_LABEL)
     return [
         _account(CONTROLLER, namespace),
         *_granted(_role(CONTROLLER, _CONTROLLER_RULES), CONTROLLER, namespace),
@@ -333,6 +327,10 @@ def _account(name: str, namespace: str) -> Json:
 def _role(name: str, rules: list[Json] | None = None, namespace: str = "") -> Json:
     role = _object(f"{_RBAC}/v1", "Role" if namespace else "ClusterRole", name, namespace)
     return role | ({"rules": rules} if rules else {})
+
+
+def _aggregated_role(name: str, label: str) -> Json:
+    return _role(name) | {"aggregationRule": {"clusterRoleSelectors": [{"matchLabels": {label: "true"}}]}}
 
 
 def _granted(role: Json, account: str, namespace: str) -> list[Json]:

@@ -60,6 +60,7 @@ def _share(least: int) -> Rule:
 
 
 _TIME_OF_DAY = Rule(_matches("([01][0-9]|2[0-3]):[0-5][0-9]"), "must be HH:MM, from 00:00 to 23:59")
+_PRINTABLE = Rule(_matches(r"[\pL\pM\pN\pP\pS ]*"), "must not contain a control character")
 _UNIQUE_PATHS = Rule("self.all(a, self.exists_one(b, a.path == b.path))", "two files have the same path")
 
 SPEC: Rules = {
@@ -89,7 +90,7 @@ SPEC: Rules = {
     (PlatformConfigSpec, "files"): [_UNIQUE_PATHS],
     (File, "path"): [
         Rule("self.startsWith('/etc/')", "must be under /etc"),
-        Rule(_matches(r"[\pL\pM\pN\pP\pS ]*"), "must not contain a control character"),
+        _PRINTABLE,
         Rule(r"!self.matches(r'/\.{0,2}(/|$)')", "must not have an empty, '.' or '..' component"),
         # Counts characters, which is all that fits the cost limit. `path_problem` counts bytes.
         Rule("!self.matches('[^/]{256}')", "must not have a component of more than 255 bytes"),
@@ -106,7 +107,7 @@ SPEC: Rules = {
     ],
     (Sentinel, "path"): [
         Rule("self == '' || self.startsWith('/')", "must be an absolute path"),
-        Rule(_matches(r"[\pL\pM\pN\pP\pS ]*"), "must not contain a control character"),
+        _PRINTABLE,
     ],
     (Sentinel, "command"): [Rule("size(self) == 0 || self[0] != ''", "must begin with a program")],
     (Disruption, "max_unavailable"): [_share(1)],
