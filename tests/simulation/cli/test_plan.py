@@ -53,6 +53,17 @@ def test_a_proven_release_needs_no_slow_start(world, cli):
     assert numbers(cli.plan(edit)["workers"]) == [[1, 2], [3]]
 
 
+def test_the_pool_in_the_file_is_printed_first(world, cli):
+    world.settled_pool("alpha", 1)
+    world.settled_pool("zulu", 1)
+
+    def printed(*words, **options):
+        return re.findall(r"^(\w+): ", cli("plan", *words, **options).stdout, re.MULTILINE)
+
+    assert printed() == ["alpha", "workers", "zulu"]
+    assert printed("-f", "-", stdin=yaml.safe_dump(edited(world, "zulu"))) == ["zulu", "alpha", "workers"]
+
+
 def test_control_plane_nodes_go_one_at_a_time(world, cli):
     grow(world, *[{names.CONTROL_PLANE_LABELS[0]: ""}] * 2)
     assert numbers(cli.plan(new_image(world, disruption={"maxUnavailable": "100%"}))["workers"]) == [

@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from haulout.api import names
+from haulout.api.external.bootc_operator import BootcNodePool
 from haulout.api.pool import HostPool
 from haulout.cli.arguments import AnyPool
 from haulout.cli.cluster import no_such_pool, on_cluster
@@ -66,7 +67,9 @@ def plan_command(
     if output is Format.JSON:
         show_json({"pools": [preview_json(each) for each in pools]})
     else:
-        show(*spaced(map(render_preview, pools)), *([] if pools else ["No HostPools."]))
+        edited = {edit.object.name for edit in edits if isinstance(edit.object, HostPool | BootcNodePool)}
+        edited_first = sorted(pools, key=lambda each: each.name not in edited)
+        show(*spaced(map(render_preview, edited_first)), *([] if pools else ["No HostPools."]))
     if unknown := [(each.name, why) for each in pools if (why := why_unknown(each))]:
         name, why = unknown[0]
         fail(f"cannot tell what would reboot in {name}: {why.text}")
