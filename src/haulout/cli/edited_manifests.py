@@ -10,6 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from haulout.api.external.bootc_operator import BootcNodePool
+from haulout.api.gate import GateStatus, HealthGate
 from haulout.api.meta import Model, ObjectMeta
 from haulout.api.patch import merge_patch
 from haulout.api.policy import DrainRule, PlatformConfig
@@ -22,8 +23,8 @@ from haulout.integrations.bootc_operator import host_pool_for, is_adopted
 from haulout.kube.client import MERGE_PATCH, Client
 from haulout.kube.interface import ApiError
 
-Editable = HostPool | PlatformConfig | DrainRule | BootcNodePool
-_KINDS = (HostPool, PlatformConfig, DrainRule, BootcNodePool)
+Editable = HostPool | PlatformConfig | DrainRule | HealthGate | BootcNodePool
+_KINDS = (HostPool, PlatformConfig, DrainRule, HealthGate, BootcNodePool)
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
@@ -43,7 +44,8 @@ def read_edits(paths: Iterable[Path], *, recursive: bool = False) -> list[Edit]:
         for path in paths:
             manifests = read_manifests(manifest_files(path, recursive=recursive))
             if not (found := [edit for manifest in manifests if (edit := _edit(manifest))]):
-                fail(f"{path}: there is no HostPool, PlatformConfig, DrainRule or BootcNodePool in it")
+                kinds = ", ".join(kind.KIND for kind in _KINDS[:-1])
+                fail(f"{path}: there is no {kinds} or {_KINDS[-1].KIND} in it")
             for edit in found:
                 key = edit.object.KIND, edit.object.name
                 if (earlier := edits.get(key)) and earlier.object != edit.object:
@@ -104,6 +106,10 @@ async def as_applied(api: Client, edit: Edit, namespace: str) -> Editable:
             warn(f"the BootcNodePool {live.name} overwrites the fields that it has")
         if live.spec.rollout.paused and not wanted.spec.rollout.paused:
             warn(f"{live.name} is paused now; this plan supposes that the edit resumes it")
+    if isinstance(wanted, HealthGate):
+        # Only the controller checks a gate, so a result is known only for the spec that it has seen.
+        status = live.status if isinstance(live, HealthGate) and live.spec == wanted.spec else GateStatus()
+        wanted = replace(wanted, status=status)
     return replace(wanted, metadata=_metadata(wanted.metadata, live.metadata if live else None))
 
 

@@ -9,6 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from haulout.api.external.workloads import PodDisruptionBudget
+from haulout.api.gate import HealthGate
 from haulout.api.host import Cause, HostStatus, ManagedHost
 from haulout.api.meta import Object
 from haulout.api.packages import RebootsNeeded
@@ -33,6 +34,7 @@ from haulout.plan.drivers.bootc import UNRESOLVED
 from haulout.plan.model.causes import Need
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.drains import dead_end_of, look_ahead
+from haulout.plan.model.health_gates.readings import gates_of
 from haulout.plan.model.host import Host
 from haulout.plan.model.member import Memo
 from haulout.plan.model.node_pods import pods_on
@@ -73,6 +75,8 @@ class PoolPreview:
     """When its soak is over and a window is open."""
     holds: list[Reason] = field(default_factory=list)
     """What the waves wait for."""
+    gates: list[HealthGate] = field(default_factory=list)
+    """Those that select the pool, if it has waves. Even one that passes now sets their pace."""
     waves: list[list[str]] = field(default_factory=list)
     under_way: list[str] = field(default_factory=list)
     """Hosts of the first wave that hold their slots already."""
@@ -222,6 +226,7 @@ def _preview(real: Snapshot, run: Pass, pool: Pool, report: PoolReport) -> PoolP
         result.losses += [(name, reason) for reason in _losses(each)]
     holders = {host.name for host in pool.members if host.spec.attempt}
     result.waves, refused = play_waves(run, pool, needs)
+    result.gates = gates_of(run, pool) if result.waves else []
     result.under_way = [name for wave in result.waves[:1] for name in wave if name in holders]
     result.stuck += refused.items()
     result.blockers = [

@@ -38,8 +38,8 @@ def plan_command(
             "--filename",
             "-f",
             metavar="FILE",
-            help="A file or directory of edited HostPools, PlatformConfigs, DrainRules or BootcNodePools; "
-            "`-` is standard input. May be repeated.",
+            help="A file or directory of edited HostPools, PlatformConfigs, DrainRules, HealthGates or "
+            "BootcNodePools; `-` is standard input. May be repeated.",
         ),
     ] = None,
     recursive: Annotated[

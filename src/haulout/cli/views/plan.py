@@ -6,6 +6,7 @@ from datetime import UTC
 from rich.console import Group, RenderableType
 from rich.text import Text
 
+from haulout.api.gate import RESULTS
 from haulout.cli.output import Columns, count, duration, in_full, indent, text, timed
 from haulout.cli.views.reasons import goal_text, reason_json, reason_text, requested_text
 from haulout.cli.views.reboots_needed import waiting_lines
@@ -43,6 +44,10 @@ def preview_json(pool: PoolPreview) -> dict[str, object]:
         "underWay": pool.under_way,
         "unreported": pool.unreported,
         "holds": [reason_json(reason) for reason in (*pool.faults, *pool.holds)],
+        "gates": [
+            {"name": gate.name, "result": RESULTS[gate.passing], "passingSeconds": gate.spec.passing_seconds}
+            for gate in pool.gates
+        ],
         "stuck": [{"node": node, **reason_json(reason)} for node, reason in pool.stuck],
         "blockers": [{"node": node, **reason_json(reason)} for node, reason in pool.blockers],
         "losses": [{"node": node, **reason_json(reason)} for node, reason in pool.losses],
@@ -99,6 +104,9 @@ def _rows(pool: PoolPreview) -> Iterator[tuple[str, str | Text]]:
         yield "Leaving", ", ".join(pool.leaving)
     for reason in (*pool.faults, *pool.holds):
         yield "Held by", reason_text(reason.text, reason.way_out, reason.stalls)
+    for gate in pool.gates:
+        result, needed = RESULTS[gate.passing].lower(), duration(gate.spec.passing_seconds)
+        yield "Gate", f"{gate.name} is {result} now. It admits a host once it has passed for {needed}."
     for number, wave in enumerate(pool.waves, 1):
         yield f"Wave {number}", ", ".join(wave) + (" (under way)" if number == 1 and pool.under_way else "")
     if pool.unreported:
