@@ -22,6 +22,7 @@ from haulout.api.external.workloads import Pod, PodDisruptionBudget
 from haulout.api.gate import HealthGate
 from haulout.api.host import ErrorReason, ManagedHost
 from haulout.api.maintenance import HostMaintenance
+from haulout.api.meta import Object
 from haulout.api.patch import Json
 from haulout.api.policy import DrainRule
 from haulout.api.pool import HostPool
@@ -36,6 +37,8 @@ from haulout.plan.drivers import driver_for
 
 OLDEST_KUBERNETES = (1, 30)
 _LONG_WAIT = timedelta(days=7)
+_START_TIME = timedelta(minutes=2)
+"""For a new agent to pull its image and report."""
 # By the last part of their images' names.
 _RIVALS = {
     "kured": "kured",
@@ -60,6 +63,7 @@ NOT_REVIEWED = Why("PermissionsUnknown", "You may not ask what others may do", "
 UNCONFINED = Why("PolicyMissing", "No admission policy confines {account}", _REINSTALL)
 UNSIGNED = Why("PolicyMissing", "No admission policy checks the names of requesters", _REINSTALL)
 NO_AGENT = Why("AgentMissing", "No agent pod is ready on {nodes}", "Check the agents' DaemonSets")
+STARTING_AGENT = Why("AgentStarting", "The agent is still starting on {nodes}", "Check again in two minutes")
 SILENT_AGENT = Why("AgentSilent", "The agent has never reported on {nodes}", "Read the agent's log")
 REFUSING_AGENT = Why("AgentRefusing", "The agent refuses {nodes}: {message}")
 NO_SIGNAL = Why(
@@ -228,13 +232,18 @@ def _permissions(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
 
 
 def _agents(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
-    served = {pod.spec.node_name for pod in _own_pods(snapshot, rbac.AGENT) if pod.ready}
-    missing, silent, refusing = set(), set(), defaultdict(set)
+    pods = _own_pods(snapshot, rbac.AGENT)
+    served = {pod.spec.node_name for pod in pods if pod.ready}
+    with_new_pod = {pod.spec.node_name for pod in pods if _is_new(pod, facts.now)}
+    starting, missing, silent, refusing = set(), set(), set(), defaultdict(set)
     for host in _hosts_with_agents(snapshot):
         report = host.status.agent
         if (report and report.may_reboot) or (host.spec.attempt and host.spec.attempt.handed_over):
             continue
-        if host.name not in served:
+        is_up = host.name in served and report is not None
+        if not is_up and (host.name in with_new_pod or _is_new(host, facts.now)):
+            starting.add(host.name)
+        elif host.name not in served:
             missing.add(host.name)
         elif report is None:
             silent.add(host.name)
@@ -245,6 +254,14 @@ def _agents(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
             yield Finding(why(nodes=frozenset(nodes)))
     for message, nodes in sorted(refusing.items()):
         yield Finding(REFUSING_AGENT(nodes=frozenset(nodes), message=message))
+    if starting:
+        yield Finding(STARTING_AGENT(nodes=frozenset(starting)), Severity.WARNING)
+
+
+def _is_new(obj: Object, now: datetime) -> bool:
+    """Bounded both ways, so that a clock that is far behind the API server's does not excuse every agent."""
+    created = obj.metadata.creation_timestamp
+    return created is not None and abs(now - created) <= _START_TIME
 
 
 def _packages(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:

@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -35,7 +35,7 @@ def leader_lease(now, seconds=15):
 @pytest.fixture
 def api():
     """A sound installation with one pool of one node, and a node outside it."""
-    api = MemoryApi()
+    api = MemoryApi(lambda: NOW - timedelta(days=1))
     host = manifest(ManagedHost, {"pool": "a", "driver": "bootc", "nodeUID": "u", "servedAt": TIME}, "one")
     ready = {"conditions": [{"type": "Ready", "status": "True"}]}
     for obj in [
@@ -193,6 +193,40 @@ BAD_RULE = {"drain": {"behavior": "Skip"}, "pods": [{"selector": {"matchLabels":
 async def test_one_fault_gives_one_finding(api, change, expected):
     change(api)
     assert [line[: len(expected or line)] for line in await findings(api)] == ([expected] if expected else [])
+
+
+def new_host(api):
+    """Its agent has no pod yet."""
+    api.put(manifest(ManagedHost, api.peek("ManagedHost", "one")["spec"], "outside"))
+
+
+def new_agent_pod(api):
+    spec = api.peek(*AGENT_POD)["spec"]
+    api.remove(*AGENT_POD, grace_seconds=0)
+    api.put(core("Pod", "agent-2", NAMESPACE, spec=spec))
+
+
+def new_silent_agent(api):
+    new_agent_pod(api)
+    ready = {"conditions": [{"type": "Ready", "status": "True"}]}
+    api.merge("Pod", f"{NAMESPACE}/agent-2", {"status": ready})
+    agent_says()(api)
+
+
+@pytest.mark.parametrize("create", [new_host, new_agent_pod, new_silent_agent])
+@pytest.mark.parametrize(
+    ("age_seconds", "expected"),
+    [
+        (5, "agents Warning: The agent is still starting on"),
+        (-5, "agents Warning: The agent is still starting on"),
+        (121, "agents Problem"),
+        (-3600, "agents Problem"),
+    ],
+)
+async def test_a_new_agent_gets_time_to_start(api, create, age_seconds, expected):
+    api.now = lambda: NOW - timedelta(seconds=age_seconds)
+    create(api)
+    assert [line[: len(expected)] for line in await findings(api)] == [expected]
 
 
 async def test_an_old_kubernetes_is_a_problem(api):
