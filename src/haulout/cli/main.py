@@ -43,7 +43,7 @@ COMMANDS = {
     "agent": ("agent", "Running"),
     "relay": ("relay", "Running"),
 }
-_FILE_OPTIONS = ("-f", "--filename", "--kubeconfig", "--rules", "--registry-auth-file")
+_FILE_OPTIONS = ("-f", "--filename", "--kubeconfig", "--rules", "--registry-auth-file", "--registry-ca-file")
 
 
 def _print_version(wanted: bool) -> None:

@@ -115,6 +115,7 @@ def test_help_spells_out_long_flags_on_a_narrow_terminal():
         (["status", "--wa"], ["--watch", ":4"]),
         (["status", "-o", ""], ["text", "json", ":4"]),
         (["plan", "-f", ""], [":0"]),
+        (["hosts", "--registry-ca-file", ""], [":0"]),
     ],
 )
 def test_completion_for_kubectl(words, candidates, monkeypatch, capsys):
