@@ -9,7 +9,7 @@ from haulout.plan.disruption.gates import health
 from haulout.plan.disruption.gates.evaluate import GateResult, check_gates
 from haulout.plan.disruption.methods import METHODS
 from haulout.plan.disruption.needs import Needs, find_needs
-from haulout.plan.disruption.origins import note_later_requests, note_origins, note_pause
+from haulout.plan.disruption.origins import note_later_origins, note_origins, note_pause
 from haulout.plan.disruption.staging import Staging, stage
 from haulout.plan.disruption.steps.attempts import HostStep, begin, stall_if_blind
 from haulout.plan.disruption.steps.draining import record_before_drain
@@ -117,13 +117,13 @@ def _take_step(run: Pass, pool: Pool, host: HostStep, *, gets_slot: bool) -> Non
         # The ManagedHost comes from a backup, so its attempt is a copy and no agent will act on it.
         hold = Hold(Cause.REBOOT) if attempt.step is Step.REBOOTING else host.spec.hold
         if attempt.is_lent:
-            hold = hold or Hold(Cause.MAINTENANCE)
+            hold = hold or Hold(attempt.cause)
         host.spec = moved(host.spec, Trigger.VOIDED, run.now)
         host.update(desired=None, hold=hold)
     elif attempt:
         METHODS[attempt.cause].steps[attempt.step](run, pool, host, attempt)
         stall_if_blind(run, pool, host, attempt)
-        note_later_requests(run, pool, host)
+        note_later_origins(run, host)
         note_pause(run, pool, host)
     elif gets_slot and host.approved:
         begin(run, host, host.approved)

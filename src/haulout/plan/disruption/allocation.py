@@ -4,7 +4,7 @@ from collections.abc import Container, Mapping, Set
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from haulout.api.host import Attempt, Cause, Step
+from haulout.api.host import Attempt, Step
 from haulout.plan.core.reasons import NO_REASONS, Category, Reason, Reasons, Why
 from haulout.plan.disruption.budget import (
     AFTER_MAINTENANCE,
@@ -275,7 +275,7 @@ class _PoolAllocator:
     def _give_planned(self, waiting: list[Host]) -> None:
         """A person waits for maintenance, so an update never passes it just for being easier to drain."""
         asked = [
-            at for at, host in enumerate(waiting) if self._approved[host.name].cause is Cause.MAINTENANCE
+            at for at, host in enumerate(waiting) if self._run.traits[self._approved[host.name].cause].lends
         ]
         if not asked:
             self._give_by_forecast(waiting, self._candidates.more_to_stage)

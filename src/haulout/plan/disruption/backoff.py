@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from datetime import timedelta
 
-from haulout.api.host import Attempt, Backoff, Cause
+from haulout.api.host import Attempt, Backoff
 from haulout.plan.core.objects import fingerprint
 from haulout.plan.core.reasons import Category, Reason, Why, bounded
 from haulout.plan.model.causes import Need
@@ -37,7 +37,7 @@ MAINTENANCE_GIVEN_UP = Why(
 
 def _subject(run: Pass, host: Host, need: Need | Attempt) -> str:
     """What the tries are for. A new target starts afresh, and so does a new request for maintenance."""
-    if need.cause is Cause.MAINTENANCE:
+    if run.traits[need.cause].lends:
         requests = run.maintenance.active.get(host.name, ())
         return _MAINTENANCE + fingerprint([each.metadata.uid for each in requests])
     return need.goal.revision if need.goal else ""
@@ -83,7 +83,7 @@ def backoff_gate(run: Pass, pool: Pool, host: Host, need: Need) -> Iterator[Reas
         return
     if _is_given_up(run, pool, host, backoff):
         change = "change the pod or PodDisruptionBudget, or " if backoff.blockers else ""
-        why = MAINTENANCE_GIVEN_UP if need.cause is Cause.MAINTENANCE else GIVEN_UP
+        why = MAINTENANCE_GIVEN_UP if run.traits[need.cause].lends else GIVEN_UP
         yield why(tries=tries, why=backoff.why, change=change, pool=pool.name)
     elif backoff.until > run.now:
         yield RESTING(backoff.until, tries=tries, why=backoff.why)

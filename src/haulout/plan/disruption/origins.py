@@ -11,7 +11,6 @@ from haulout.plan.disruption.methods import METHODS
 from haulout.plan.disruption.steps.attempts import HostStep
 from haulout.plan.model.causes import Need
 from haulout.plan.model.cluster import Pass
-from haulout.plan.model.maintenance_ends import ends_on
 from haulout.plan.model.pool import Pool
 from haulout.plan.model.requests import accepted, latest
 
@@ -32,16 +31,16 @@ def note_origins(run: Pass, pool: Pool, host: HostStep, need: Need) -> None:
     host.update(attempt=attempt, retried_serial=None)
 
 
-def note_later_requests(run: Pass, pool: Pool, host: HostStep) -> None:
-    """Requests for maintenance share a slot, so one can join it, or end, at any time."""
+def note_later_origins(run: Pass, host: HostStep) -> None:
+    """For an attempt that has just taken a step."""
     attempt = host.spec.attempt
-    if attempt and attempt.cause is Cause.MAINTENANCE:
-        known = {origin.why for origin in attempt.origins}
-        requested = METHODS[attempt.cause].origins(run, pool, host, Need(attempt.cause))
-        present = (*requested, *ends_on(run.maintenance, host.name))
-        origins = (*attempt.origins, *(each for each in present if each.why not in known))[:ORIGINS]
-        if origins != attempt.origins:
-            host.update(attempt=replace(attempt, origins=origins))
+    if attempt is None:
+        return
+    known = {origin.why for origin in attempt.origins}
+    later = (each for each in METHODS[attempt.cause].later_origins(run, host) if each.why not in known)
+    origins = (*attempt.origins, *later)[:ORIGINS]
+    if origins != attempt.origins:
+        host.update(attempt=replace(attempt, origins=origins))
 
 
 def note_pause(run: Pass, pool: Pool, host: HostStep) -> None:

@@ -16,6 +16,8 @@ class Traits:
     """Its attempts may be granted a reboot."""
     planned: bool
     """It drains by the rules and gives way to a repair, which is the one cause that is not planned."""
+    lends: bool
+    """It hands the drained node to a person who is waiting for it, and who decides when it comes back."""
     changes_release: bool
     """It stages a release or files, and the host must come back on them."""
     judges_release: bool
@@ -31,6 +33,14 @@ class Traits:
     def is_rollout(self) -> bool:
         """Haulout reboots the host at a time of its own choosing, so pauses and windows hold it."""
         return self.planned and self.reboots
+
+    @property
+    def holds_later_needs(self) -> bool:
+        """The host's less urgent needs wait for it, whatever their own gates say.
+
+        A plain reboot would apply installed updates too, past whatever holds them.
+        """
+        return self.lends or self.applies_installed
 
 
 class Need(NamedTuple):

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from haulout.api.host import ORIGINS, Cause, ManagedHost, Origin
+from haulout.api.host import ORIGINS, ManagedHost, Origin
 from haulout.api.maintenance import HostMaintenance
 from haulout.api.requester import END
 from haulout.plan.core.actions import Event
 from haulout.plan.core.objects import has_finalizer
-from haulout.plan.model.maintenance import Maintenance
+from haulout.plan.model.maintenance import Maintenance, has_maintenance_slot
 from haulout.plan.model.requesters import requester_of
 
 
@@ -28,7 +28,7 @@ def ends_on(maintenance: Maintenance, node: str) -> Iterator[Origin]:
 def end_awaits_history(request: HostMaintenance, host: ManagedHost | None) -> bool:
     """Whether the host's attempt has room for the request's end, and is still to note it."""
     end, attempt = _end_of(request), host.spec.attempt if host else None
-    if not (end and attempt and attempt.cause is Cause.MAINTENANCE):
+    if not (end and attempt and has_maintenance_slot(host)):
         return False
     return len(attempt.origins) < ORIGINS and all(each.why != end.why for each in attempt.origins)
 

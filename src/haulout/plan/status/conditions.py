@@ -241,7 +241,7 @@ class Assessment:
                 "RepairInProgress",
                 f"These nodes are being repaired: {some(repairing)}.",
             )
-        lent = {entry.name for entry in busy if entry.cause is Cause.MAINTENANCE}
+        lent = {entry.name for entry in busy if entry.cause and self._run.traits[entry.cause].lends}
         lent.update(entry.name for entry in pool.gone if self._run.maintenance.outlasts_node(entry))
         if lent:
             message = f"These nodes are in maintenance: {some(lent)}."

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from haulout.api import names
 from haulout.api.external.core import Node
-from haulout.api.host import Cause, ManagedHost, Step
+from haulout.api.host import ManagedHost, Step
 from haulout.api.maintenance import HostMaintenance, MaintenanceStatus, Phase
 from haulout.api.meta import Condition, Truth
 from haulout.api.patch import merge_patch
@@ -107,7 +107,7 @@ def _must_stay(run: Pass, request: HostMaintenance, member: Member | None) -> bo
     if member is None:
         return _is_unreadable(run, request.spec.node_name)
     hold = member.host.spec.hold if member.host else None
-    held = hold is not None and hold.cause is Cause.MAINTENANCE
+    held = hold is not None and run.traits[hold.cause].lends
     return held or member.marks.maintenance or has_maintenance_slot(member.host)
 
 
@@ -134,7 +134,7 @@ def _standing(run: Pass, request: HostMaintenance, member: Member | None) -> _St
     """None in a pass that has nothing to add."""
     node, pool = request.spec.node_name, _pool_of(member)
     attempt = member.host.spec.attempt if member and member.host else None
-    draining = attempt is not None and (attempt.cause, attempt.step) == (Cause.MAINTENANCE, Step.DRAINING)
+    draining = attempt is not None and run.traits[attempt.cause].lends and attempt.step is Step.DRAINING
     phase = Phase.RETURNING if request.deleting else Phase.DRAINING if draining else Phase.WAITING
     if not request.deleting and _is_handed_over(member):
         return _Standing(Phase.READY, (*_failing_gates(run, pool), DRAINED(node=node)))
@@ -148,7 +148,7 @@ def _standing(run: Pass, request: HostMaintenance, member: Member | None) -> _St
     if (report := _report_on(run, node, pool)) and report.reasons:
         if phase is not Phase.WAITING:
             return _Standing(phase, report.reasons, report.stuck)
-        if attempt and attempt.cause is not Cause.MAINTENANCE:
+        if attempt and not run.traits[attempt.cause].lends:
             return _Standing(phase, (BUSY(cause=attempt.cause.noun), *report.reasons), report.stuck)
         # A host that is stuck in its update or its repair may still be free for maintenance.
         if waits := report.maintenance_waits:

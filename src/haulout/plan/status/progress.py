@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from haulout.api.host import Cause, ErrorReason, Goal, Step
+from haulout.api.host import ErrorReason, Goal, Step
 from haulout.plan.core.reasons import Category, Reason, Reasons, Why
 from haulout.plan.core.result import HostReport
 from haulout.plan.disruption.gates.evaluate import is_prepared
@@ -127,7 +127,7 @@ def survey(run: Pass, pool: Pool, plans: list[HostPlan]) -> Progress:
         host_goal = plan.change.goal if plan.change else goal or (need.goal if need else None)
         report = HostReport(
             host.name,
-            _state(plan, goal, verified),
+            _state(run, plan, goal, verified),
             need and need.cause,
             host_goal,
             reasons,
@@ -201,7 +201,7 @@ def _with_general_reasons(run: Pass, pool: Pool, host: Host, reasons: Reasons, *
     return reasons
 
 
-def _state(plan: HostPlan, goal: Goal | None, verified: bool) -> str:
+def _state(run: Pass, plan: HostPlan, goal: Goal | None, verified: bool) -> str:
     host, spec = plan.host, plan.host.spec
     if spec.attempt:
         return spec.attempt.step
@@ -215,7 +215,7 @@ def _state(plan: HostPlan, goal: Goal | None, verified: bool) -> str:
         or (goal and not verified and spec.last_failure and spec.last_failure.content == goal.content)
     ):
         return "Failed"
-    if any(need.cause is Cause.MAINTENANCE for need in plan.needs):
+    if any(run.traits[need.cause].lends for need in plan.needs):
         return "AwaitingMaintenance"
     if plan.change and spec.desired:
         return "Staged" if is_prepared(host, plan.change) else "Staging"

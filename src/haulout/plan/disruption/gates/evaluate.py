@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-from haulout.api.host import Cause
 from haulout.api.pool import RequestKind
 from haulout.plan.core.reasons import NO_REASONS, Reason, Reasons
 from haulout.plan.disruption.gates import table
@@ -38,12 +37,11 @@ def check_gates(run: Pass, pool: Pool, decision: PoolDecision, needs: ByHost[Nee
     gates, results = _Gates(GateInput(run, pool, decision)), ByHost(GateResult())
     for host in pool.members:
         for need in needs[host.name].needs:
-            result = results[host.name]
-            if not (run.traits[need.cause].served_by_update and _will_update(host, need, result)):
+            traits, result = run.traits[need.cause], results[host.name]
+            if not (traits.served_by_update and _will_update(host, need, result)):
                 results[host.name] = gates.check(host, need, result)
-            # A plain reboot would apply the installed updates too, past whatever holds them.
-            if need.cause is Cause.MAINTENANCE or need.kernels:
-                break  # What comes after it waits for it, whatever its own gates say.
+            if traits.holds_later_needs:
+                break
     return results
 
 
@@ -104,7 +102,7 @@ class _Gates:
             repair_blockers=earlier.repair_blockers if traits.planned else own,
             repair_expected=earlier.repair_expected if traits.planned else not any(r.stalls for r in own),
             closed_for_pool=earlier.closed_for_pool or bool(for_pool.reasons),
-            maintenance_blockers=own + shared if need.cause is Cause.MAINTENANCE else (),
+            maintenance_blockers=own + shared if traits.lends else (),
         )
 
     def _check_pool(self, need: Need, expedited: bool) -> _ForPool:

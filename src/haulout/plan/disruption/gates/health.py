@@ -136,7 +136,7 @@ def held_for_node(run: Pass, pool: Pool, host: Host, need: Need) -> Iterator[Rea
 def _is_exempt(run: Pass, host: Host, need: Need) -> bool:
     """Our own drain may be why a gate fails, and a host that is down has nothing left to lose."""
     traits = run.traits[need.cause]
-    if host.spec.attempt or not (traits.planned and traits.reboots):
+    if host.spec.attempt or not traits.is_rollout:
         return True
     return need.out_of_service or (traits.goes_back and host.is_down)
 

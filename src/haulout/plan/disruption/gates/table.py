@@ -32,7 +32,7 @@ def _reboots(traits: Traits) -> bool:
 
 
 def _lends(traits: Traits) -> bool:
-    return not traits.reboots
+    return traits.lends
 
 
 def _changes(traits: Traits) -> bool:

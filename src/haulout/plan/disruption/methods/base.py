@@ -21,3 +21,5 @@ class Method(Traits):
     origins: Callable[[Pass, Pool, Host, Need], Iterable[Origin]]
     """Why the host needs it and who asked, for its history. It is called once, as the slot is given."""
     steps: Mapping[Step, Handler]
+    later_origins: Callable[[Pass, Host], Iterable[Origin]] = lambda run, host: ()
+    """More for its history, asked for in every pass of the attempt. Each is noted once."""

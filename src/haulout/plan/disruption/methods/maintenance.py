@@ -11,6 +11,7 @@ from haulout.plan.disruption.steps.attempts import giving_back
 from haulout.plan.model.causes import Need
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.host import Host
+from haulout.plan.model.maintenance_ends import ends_on
 from haulout.plan.model.pool import Pool
 from haulout.plan.model.requesters import creator_of
 
@@ -24,6 +25,16 @@ def _find(run: Pass, pool: Pool, hosts: list[Host]) -> Iterator[tuple[Host, Need
 
 
 def _origins(run: Pass, pool: Pool, host: Host, need: Need) -> Iterator[Origin]:
+    return _requests(run, host)
+
+
+def _later_origins(run: Pass, host: Host) -> Iterator[Origin]:
+    """Requests share a slot, so one can join it, or end, at any time."""
+    yield from _requests(run, host)
+    yield from ends_on(run.maintenance, host.name)
+
+
+def _requests(run: Pass, host: Host) -> Iterator[Origin]:
     for each in run.maintenance.active.get(host.name, ()):
         yield Origin(
             f"The maintenance {each.name} was requested", creator_of(each, each.spec, each.spec.reason)
@@ -34,6 +45,7 @@ MAINTENANCE = Method(
     cause=Cause.MAINTENANCE,
     find=_find,
     origins=_origins,
+    later_origins=_later_origins,
     steps={
         Step.DRAINING: maintenance.draining,
         Step.IN_MAINTENANCE: maintenance.in_maintenance,
@@ -43,6 +55,7 @@ MAINTENANCE = Method(
     },
     reboots=False,
     planned=True,
+    lends=True,
     changes_release=False,
     judges_release=False,
     applies_installed=False,

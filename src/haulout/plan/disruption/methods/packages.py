@@ -102,6 +102,7 @@ PACKAGE_UPDATE = Method(
     steps=PLANNED_REBOOT_STEPS,
     reboots=True,
     planned=True,
+    lends=False,
     changes_release=False,
     judges_release=True,
     applies_installed=True,

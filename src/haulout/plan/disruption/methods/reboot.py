@@ -42,6 +42,7 @@ REBOOT = Method(
     steps=PLANNED_REBOOT_STEPS,
     reboots=True,
     planned=True,
+    lends=False,
     changes_release=False,
     judges_release=False,
     applies_installed=False,

@@ -55,6 +55,7 @@ REPAIR = Method(
     },
     reboots=True,
     planned=False,
+    lends=False,
     changes_release=False,
     judges_release=False,
     applies_installed=False,

@@ -42,6 +42,7 @@ ROLLBACK = Method(
     steps=PLANNED_REBOOT_STEPS,
     reboots=True,
     planned=True,
+    lends=False,
     changes_release=True,
     judges_release=False,
     applies_installed=False,

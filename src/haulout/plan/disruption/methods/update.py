@@ -51,6 +51,7 @@ UPDATE = Method(
     steps=PLANNED_REBOOT_STEPS,
     reboots=True,
     planned=True,
+    lends=False,
     changes_release=True,
     judges_release=True,
     applies_installed=False,

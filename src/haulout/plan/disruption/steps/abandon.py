@@ -1,6 +1,6 @@
 """Ending a planned drain before its reboot. Each such end is one of the host's three tries."""
 
-from haulout.api.host import Attempt, Cause
+from haulout.api.host import Attempt
 from haulout.plan.core.reasons import Reason, describe
 from haulout.plan.disruption import room
 from haulout.plan.disruption.backoff import back_off
@@ -16,7 +16,7 @@ REST_SECONDS = 60
 
 def abandon(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> None:
     """Without the count, a cause that comes and goes would have the host drained without end."""
-    if host.member.marks.slot != attempt.id or _was_asked_for(pool, host, attempt):
+    if host.member.marks.slot != attempt.id or _was_asked_for(run, pool, host, attempt):
         withdraw(run, host)
         return
     why = f"The drain was abandoned. At that time: {why_withdrawn(host)}"
@@ -29,9 +29,9 @@ def abandon(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> None:
     fire(run, host, Trigger.WITHDRAWN)
 
 
-def _was_asked_for(pool: Pool, host: HostStep, attempt: Attempt) -> bool:
+def _was_asked_for(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> bool:
     """A pause, a lower budget, a new target and a request for maintenance are people's own doing."""
-    if attempt.cause is not Cause.MAINTENANCE and any(need.cause is Cause.MAINTENANCE for need in host.needs):
+    if not run.traits[attempt.cause].lends and any(run.traits[need.cause].lends for need in host.needs):
         return True
     lowered = host.taken_back is not None and host.taken_back.why is OVER_BUDGET
     return lowered or pool.spec.rollout.paused or not any(is_for(attempt, need) for need in host.needs)

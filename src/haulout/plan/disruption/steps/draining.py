@@ -120,7 +120,7 @@ def _drain(run: Pass, pool: Pool, host: HostStep, attempt: Attempt, start: datet
     )
     order = order_for(run, pool, host, attempt, start)
     # Maintenance is often asked for because the node is dead, and then its pods never finish terminating.
-    is_dead = host.member.unreachable and not run.traits[attempt.cause].reboots
+    is_dead = host.member.unreachable and run.traits[attempt.cause].lends
     order = dataclasses.replace(order, delete_pods=late and policy.deletes_pods, unreachable=is_dead)
     order, dead_end = held_by_dead_end(run, pool, host.member, order)
     drain = plan_drain(run.snapshot, host.member.node, order, run.now)

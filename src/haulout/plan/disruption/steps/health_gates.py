@@ -119,7 +119,7 @@ def _other_attempts(run: Pass, gate: HealthGate, host: HostStep) -> dict[str, At
     """Those that end by themselves, which a person's use of a node need not."""
     hosts = (each for pool in pools_of(run, gate) for each in pool.hosts if each.name != host.name)
     attempts = ((each.name, each.stored.spec.attempt) for each in hosts)
-    return {name: each for name, each in attempts if each and run.traits[each.cause].reboots}
+    return {name: each for name, each in attempts if each and not run.traits[each.cause].lends}
 
 
 def _other_suspects(run: Pass, gate: HealthGate, host: HostStep, attempt: Attempt) -> list[str]:
