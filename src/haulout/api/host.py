@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, field
 
 from haulout.api import limits, names
-from haulout.api.meta import Count, LocalReference, Model, Name, Object, Text, Word
+from haulout.api.meta import WORD_LENGTH, Count, LocalReference, Model, Name, Object, Text, Word
 from haulout.api.packages import Asking, Kernels, PackageReport, RepairedInto, Sentinel
 from haulout.api.pool import Driver, TemplateReference
 from haulout.api.release import Release
@@ -280,7 +280,7 @@ class NodePod(Model, frozen=True):
 
     @property
     def title(self) -> str:
-        return f"{self.kind} {self.key}"[:320]
+        return f"{self.kind} {self.key}"[:WORD_LENGTH]
 
 
 class NodePods(Model, frozen=True):

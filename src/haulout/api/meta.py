@@ -5,13 +5,20 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import Meta, Struct, field
 
+WORD_LENGTH = 320
+
 Name = Annotated[str, Meta(min_length=1, max_length=253)]
-Word = Annotated[str, Meta(max_length=320)]
+Word = Annotated[str, Meta(max_length=WORD_LENGTH)]
 Text = Annotated[str, Meta(max_length=4096)]
 Count = Annotated[int, Meta(ge=0, le=2**31 - 1)]
 Seconds = Annotated[int, Meta(ge=0, le=2**31 - 1)]
 PositiveSeconds = Annotated[int, Meta(ge=1, le=2**31 - 1)]
 Truth = Literal["True", "False", "Unknown"]
+
+
+def as_word(text: str) -> str:
+    """Cuts a name to fit a Word. Stored ones are compared with new ones, so the length must not change."""
+    return text[:300]
 
 
 class Model(Struct, frozen=True, rename="camel", omit_defaults=True):

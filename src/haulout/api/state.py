@@ -25,6 +25,10 @@ PAST_REPAIRS = 100
 DEPARTED = 10
 CONTROL_PLANE_NODES = 99
 
+TargetCause = Literal[
+    "Created", "OwnerChange", "Followed", "Revert", "Approved", "Applied", "Undo", "Restored"
+]
+
 
 class OwnerInputs(Model, frozen=True):
     source: Image
@@ -80,7 +84,7 @@ class HostRevision(Object, frozen=True, kw_only=True):
 
 class HistoryEntry(Model, frozen=True):
     revision: Name
-    cause: Literal["Created", "OwnerChange", "Followed", "Revert", "Approved", "Applied", "Undo", "Restored"]
+    cause: TargetCause
     at: datetime
     deployed_at: datetime | None = None
     serial: Serial | None = None

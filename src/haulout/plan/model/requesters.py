@@ -1,12 +1,11 @@
 """Who made a write: by its signature, or else by the API server's record of field managers."""
 
 from haulout.api import limits
-from haulout.api.meta import ManagedMeta, Model, Object
+from haulout.api.meta import WORD_LENGTH, ManagedMeta, Model, Object
 from haulout.api.requester import CREATE, Requester, Signature
 from haulout.plan.core.objects import fingerprint
 from haulout.plan.core.reasons import bounded
 
-_NAME_LENGTH = 320
 FieldPath = tuple[str, ...]
 
 TARGET_STORIES = {
@@ -28,7 +27,7 @@ def requester_of(obj: Object, topic: str, value: str, field: FieldPath) -> Reque
     if signature is None or not signature.applies_to(obj, topic, value):
         return Requester(manager=managers_of(obj, field))
     return Requester(
-        bounded(signature.user, _NAME_LENGTH),
+        bounded(signature.user, WORD_LENGTH),
         "" if signature.user else managers_of(obj, field),
         bounded(signature.reason, limits.REASON_LENGTH),
     )
@@ -49,4 +48,4 @@ def managers_of(obj: Object, *fields: FieldPath) -> str:
     """Empty for a field that was removed, since that has no manager."""
     entries = obj.metadata.managed_fields if isinstance(obj.metadata, ManagedMeta) else ()
     owners = {entry.manager for entry in entries if any(map(entry.owns, fields))}
-    return bounded(", ".join(sorted(owners)), _NAME_LENGTH)
+    return bounded(", ".join(sorted(owners)), WORD_LENGTH)

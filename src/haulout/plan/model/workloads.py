@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from haulout.api.external.workloads import Pod, ReplicaSet, StatefulSet
 from haulout.api.host import RECORDED_PODS, Moved, Workload
+from haulout.api.meta import WORD_LENGTH
 from haulout.plan.core.reasons import Category, Reason, Why
 from haulout.plan.core.snapshot import Input
 from haulout.plan.drain import DrainOrder
@@ -86,7 +87,7 @@ def record_workloads(run: Pass, pool: Pool, host: Host) -> bool:
         if verdict.stays or verdict.completing or not pod.serving or pool.ignores(pod.metadata.labels):
             continue
         if owner and owner.uid not in recorded and len(recorded) < RECORDED_PODS:
-            key = f"{pod.metadata.namespace}/{owner.name}"[:320]
+            key = f"{pod.metadata.namespace}/{owner.name}"[:WORD_LENGTH]
             if replicas := _replicas(run, Workload(owner.kind, key, owner.uid, 0)):
                 recorded[owner.uid] = Workload(owner.kind, key, owner.uid, replicas.ready)
             else:

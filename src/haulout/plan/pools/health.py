@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from haulout.api import names
 from haulout.api.host import Unhealthy
+from haulout.api.meta import as_word
 from haulout.api.pool import Health, hosts_in
 from haulout.api.selectors import Selector
 from haulout.api.state import DISTURBANCES, PAST_REPAIRS, Disturbance, PastRepairs
@@ -85,10 +86,10 @@ def _note_if_due(run: Pass, host: Host, health: Health) -> None:
     for unhealthy in health.unhealthy_conditions:
         if not host.member.node.has(unhealthy.type, unhealthy.status):
             continue
-        since = next(each.since for each in spell.symptoms if each.type == unhealthy.type[:300])
+        since = next(each.since for each in spell.symptoms if each.type == as_word(unhealthy.type))
         if run.reached(since, unhealthy.for_seconds) or run.reached(spell.since, longest):
             symptom = f"{unhealthy.type}={unhealthy.status}"
-            host.update(unhealthy=Unhealthy(spell.since, symptom[:300]))
+            host.update(unhealthy=Unhealthy(spell.since, as_word(symptom)))
             host.record_event(
                 "Unhealthy", f"The node has had {symptom} for {unhealthy.for_seconds} s", warning=True
             )
@@ -99,10 +100,12 @@ def _track_disturbances(run: Pass, pool: Pool) -> None:
     """Stores when each began and ended, so that deadlines and quiet times survive a restart."""
     health = pool.spec.health
     upgrades = {
-        upgrade.source: upgrade for host in pool.members for upgrade in upgrades_over(run, host.member)
+        as_word(upgrade.source): upgrade
+        for host in pool.members
+        for upgrade in upgrades_over(run, host.member)
     }
     active = {
-        source[:300]: Disturbance(source[:300], "Upgrade", run.now, None, upgrade.selector, upgrade.node)
+        source: Disturbance(source, "Upgrade", run.now, None, upgrade.selector, upgrade.node)
         for source, upgrade in upgrades.items()
     } | {storm.source: storm for storm in (_storms(run, pool, health) if health else ())}
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from haulout.api.host import Step
+from haulout.api.meta import as_word
 from haulout.api.pool import Request, RequestKind
 from haulout.api.state import REQUESTS, Pin
 from haulout.plan.core.reasons import Reason, bounded, describe, sentences, short, some
@@ -46,7 +47,7 @@ def _on_pool(pool: Pool, now: datetime) -> Iterator[Request]:
     for kind in RequestKind:
         if value := pool.object.metadata.annotations.get(kind.annotation):
             token, _, subject = value.partition(":")
-            yield Request(kind, token[:300], now, subject[:300])
+            yield Request(kind, as_word(token), now, as_word(subject))
 
 
 def unhandled(pool: Pool, now: datetime) -> list[Request]:

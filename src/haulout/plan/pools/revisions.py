@@ -1,11 +1,10 @@
 """A pool's revisions: creating them, setting the target, recording a deployment, and pruning."""
 
 from collections.abc import Callable
-from typing import Literal
 
 from msgspec.structs import replace
 
-from haulout.api.state import HISTORY, SIGHTINGS, HistoryEntry, HostRevision, RevisionSpec, Run
+from haulout.api.state import HISTORY, SIGHTINGS, HistoryEntry, HostRevision, RevisionSpec, Run, TargetCause
 from haulout.plan.core.actions import Create, Patch, key_of
 from haulout.plan.core.objects import fingerprint, remove
 from haulout.plan.core.reasons import short
@@ -14,10 +13,6 @@ from haulout.plan.model.host import Host
 from haulout.plan.model.pool import Pool, PoolDecision
 from haulout.plan.pools.findings import Findings
 from haulout.plan.pools.orphans import CONFIRMATION, provisional_meta
-
-TargetCause = Literal[
-    "Created", "OwnerChange", "Followed", "Revert", "Approved", "Applied", "Undo", "Restored"
-]
 
 
 def create_revision(run: Pass, pool: Pool, found: Findings, spec: RevisionSpec) -> HostRevision | None:

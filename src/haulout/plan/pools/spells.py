@@ -3,6 +3,7 @@
 from datetime import timedelta
 
 from haulout.api.host import FLAPS, ErrorReason, Spell, Step, Symptom
+from haulout.api.meta import as_word
 from haulout.plan.core.reasons import Category, Reason, Why
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.host import Host
@@ -55,7 +56,7 @@ def _bad_conditions(pool: Pool, host: Host) -> list[str]:
     if pool.spec.health is None:
         return [] if host.member.ready else ["Ready"]
     conditions, node = pool.spec.health.unhealthy_conditions, host.member.node
-    return sorted({each.type[:300] for each in conditions if node.has(each.type, each.status)})
+    return sorted({as_word(each.type) for each in conditions if node.has(each.type, each.status)})
 
 
 def _count_relapse(run: Pass, host: Host) -> None:

@@ -6,7 +6,7 @@ The owner's changes move the target at once. Everything else waits for the owner
 from msgspec.structs import replace
 
 from haulout.api.pool import PendingChange
-from haulout.api.state import HostRevision, OwnerInputs, RevisionSpec
+from haulout.api.state import HostRevision, OwnerInputs, RevisionSpec, TargetCause
 from haulout.plan.core.objects import fingerprint
 from haulout.plan.core.reasons import Reason, Why, short
 from haulout.plan.drivers import driver_for
@@ -29,7 +29,7 @@ from haulout.plan.pools.render import (
     same_owner,
     with_platform,
 )
-from haulout.plan.pools.revisions import TargetCause, create_revision, set_target
+from haulout.plan.pools.revisions import create_revision, set_target
 from haulout.plan.pools.upcoming import announce, objection
 from haulout.plan.pools.validate import reject
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from haulout.api.host import Cause, Origin
+from haulout.api.meta import WORD_LENGTH
 from haulout.api.pool import RequestKind
 from haulout.api.text import listed
 from haulout.plan.core.reasons import Category, Reason, Why, bounded
@@ -92,7 +93,7 @@ def _origins(run: Pass, pool: Pool, host: Host, need: Need) -> Iterator[Origin]:
         yield Origin("The host had fallen back from its next kernel, and a retry was requested")
         return
     packages = f" for {listed(*report.summary())}" if report.packages else ""
-    yield Origin(bounded(f"The host asked for a reboot{packages}", 320))
+    yield Origin(bounded(f"The host asked for a reboot{packages}", WORD_LENGTH))
 
 
 PACKAGE_UPDATE = Method(

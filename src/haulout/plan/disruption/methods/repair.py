@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from haulout.api.host import Cause, Origin, Step
+from haulout.api.meta import WORD_LENGTH
 from haulout.api.pool import RequestKind
 from haulout.plan.core.reasons import Reason, bounded
 from haulout.plan.disruption.methods.base import Method
@@ -37,7 +38,7 @@ def _origins(run: Pass, pool: Pool, host: Host, need: Need) -> Iterator[Origin]:
         if each.order == need.request:
             yield Origin("A repair of this node was requested", each.requester)
     if (unhealthy := host.spec.unhealthy) and (host.symptom or not need.request):
-        yield Origin(bounded(f"The node was unhealthy: {unhealthy.symptom}", 320))
+        yield Origin(bounded(f"The node was unhealthy: {unhealthy.symptom}", WORD_LENGTH))
 
 
 REPAIR = Method(

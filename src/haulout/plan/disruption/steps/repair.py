@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from haulout.api import limits
 from haulout.api.host import Attempt, ErrorReason, Hold, Step, Unhealthy
+from haulout.api.meta import as_word
 from haulout.api.packages import RepairedInto
 from haulout.api.pool import RepairStep
 from haulout.plan.core.reasons import Why
@@ -80,7 +81,9 @@ def _take_request(run: Pass, host: HostStep) -> None:
     spec, request = host.spec, host.approved.request if host.approved else 0
     if request <= spec.repaired_serial:
         return
-    unhealthy = spec.unhealthy or Unhealthy(spec.spell.since if spec.spell else run.now, host.symptom[:300])
+    unhealthy = spec.unhealthy or Unhealthy(
+        spec.spell.since if spec.spell else run.now, as_word(host.symptom)
+    )
     boot = None if host.symptom else host.member.node.status.node_info.boot_id
     host.update(
         repaired_serial=request, unhealthy=replace(unhealthy, exhausted_at=None, request=request, boot=boot)
