@@ -207,6 +207,11 @@ class Attempt(Model, frozen=True):
         return self.goal is not None or self.kernels is not None
 
     @property
+    def is_revocable(self) -> bool:
+        """Nothing has been done to the host yet, unless its agent has just claimed the grant."""
+        return self.step in (Step.DRAINING, Step.GRANTED) and not (self.repair_step or self.handed_over)
+
+    @property
     def is_lent(self) -> bool:
         """The node was handed over for maintenance, and has not been verified since."""
         return self.handed_over and self.step is not Step.SOAKING

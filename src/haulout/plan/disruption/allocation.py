@@ -80,13 +80,9 @@ def _seniority(host: Host, attempt: Attempt) -> tuple[datetime, str]:
     return attempt.started_at, host.name
 
 
-def _is_revocable(attempt: Attempt) -> bool:
-    return attempt.step in (Step.DRAINING, Step.GRANTED) and not (attempt.repair_step or attempt.handed_over)
-
-
 def _is_before_a_repair_step(attempt: Attempt) -> bool:
     """A repair or maintenance that has begun keeps its slot, but may have to wait before it acts again."""
-    return attempt.step in (Step.DRAINING, Step.GRANTED, Step.REMEDIATING) and not _is_revocable(attempt)
+    return attempt.step in (Step.DRAINING, Step.GRANTED, Step.REMEDIATING) and not attempt.is_revocable
 
 
 def _urgency(traits: Traits) -> int:
@@ -214,12 +210,12 @@ class _PoolAllocator:
         """Takes back the slots that the rules no longer allow. Returns those that have no cordon yet."""
         slots, quorum, unconfirmed = self._slots, self._cluster.quorum, []
         for host, attempt in self._holders:
-            if attempt.step is not Step.GIVING_BACK and not _is_revocable(attempt):
+            if attempt.step is not Step.GIVING_BACK and not attempt.is_revocable:
                 slots.take(host, attempt)
         for host, attempt in self._holders:
             if _is_unconfirmed(host, attempt):
                 unconfirmed.append((host, attempt))
-            elif _is_revocable(attempt):
+            elif attempt.is_revocable:
                 over = OVER_BUDGET(budget=slots.budget) if slots.is_over_budget(host, attempt) else None
                 self._take_back(host, quorum.refusal(host.member) or over or in_the_way.get(host.name))
                 slots.take(host, attempt)

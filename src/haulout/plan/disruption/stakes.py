@@ -65,7 +65,7 @@ def _on(run: Pass, kernel: str, stakes: Iterable[Stake]) -> list[Stake]:
 
 
 def _slot_of(run: Pass, member: Member | None) -> Attempt | None:
-    attempt = member.host.spec.attempt if member and member.host else None
+    attempt = member.stored_attempt if member else None
     moving = attempt and attempt.step is not Step.GIVING_BACK and run.traits[attempt.cause].reboots
     return attempt if moving else None
 

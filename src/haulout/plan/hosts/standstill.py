@@ -34,7 +34,7 @@ def give_back_hosts(run: Pass, stands_still: Callable[[str], bool]) -> None:
 
 def _give_back(run: Pass, member: Member, stored: ManagedHost) -> None:
     spec, attempt = stored.spec, stored.spec.attempt
-    if attempt and _has_done_nothing_yet(member, spec):
+    if attempt and attempt.is_revocable and not (member.may_reboot or member.has_claimed(spec.grant)):
         message = "The node returns to service, because Haulout cannot go on with its pool"
         _write(run, stored, moved(spec, Trigger.WITHDRAWN, run.now), Event(member.node, "GivenBack", message))
     elif attempt is None or attempt.step in (Step.GIVING_BACK, Step.SOAKING):
@@ -54,15 +54,6 @@ def _give_back(run: Pass, member: Member, stored: ManagedHost) -> None:
             run.write(patch)
         elif attempt and attempt.step is Step.GIVING_BACK:
             _write(run, stored, moved(spec, Trigger.RETURNED, run.now))
-
-
-def _has_done_nothing_yet(member: Member, spec: HostSpec) -> bool:
-    attempt, claim = spec.attempt, member.agent and member.agent.claim
-    assert attempt is not None
-    claimed = member.may_reboot or bool(claim and spec.grant and claim.grant == spec.grant.id)
-    return attempt.step in (Step.DRAINING, Step.GRANTED) and not (
-        attempt.repair_step or attempt.handed_over or claimed
-    )
 
 
 def _write(run: Pass, stored: ManagedHost, spec: HostSpec, *events: Event) -> None:

@@ -39,3 +39,8 @@ def is_rebooting_for_us(run: Pass, host: Host) -> bool:
         and run.traits[attempt.cause].planned
         and attempt.step in (Step.GRANTED, Step.REBOOTING)
     )
+
+
+def is_in_repair(run: Pass, host: Host) -> bool:
+    attempt = host.spec.attempt
+    return attempt is not None and not run.traits[attempt.cause].planned

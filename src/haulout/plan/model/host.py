@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
-from haulout.api.host import Attempt, Goal, HostSpec, ManagedHost, Step
+from haulout.api.host import Attempt, Cause, Goal, Hold, HostSpec, ManagedHost, Step
 from haulout.plan.core.actions import Event, StillDrained
 from haulout.plan.core.reasons import NO_REASONS, Reason, Reasons
 from haulout.plan.model.causes import Need
@@ -48,6 +48,10 @@ class Host:
 
     def update(self, **changes: Any) -> None:
         self.spec = replace(self.spec, **changes)
+
+    def keep_cordoned(self, cause: Cause) -> None:
+        """Until it recovers. An earlier hold stays, because its cause says what broke the host."""
+        self.update(hold=self.spec.hold or Hold(cause))
 
     def serve_requests(self, attempt: Attempt) -> None:
         """Its reboot has taken place, and answers every request for one from before the grant."""

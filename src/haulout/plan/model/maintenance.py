@@ -51,7 +51,7 @@ class Maintenance:
 
     def may_be_off(self, member: Member) -> bool:
         """Whether the node is expected to be down or unhealthy, so that this says nothing about others."""
-        attempt = member.host.spec.attempt if member.host else None
+        attempt = member.stored_attempt
         return (attempt is not None and attempt.is_lent) or self.is_borrowed(member)
 
     def outlasts_node(self, gone: ManagedHost) -> bool:

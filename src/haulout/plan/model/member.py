@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 
 from haulout.api import names
 from haulout.api.external.core import Node
-from haulout.api.host import AgentReport, Goal, ManagedHost
+from haulout.api.host import AgentReport, Attempt, Goal, Grant, ManagedHost
 from haulout.api.marks import Marks, marks_of
 from haulout.api.packages import Kernels, PackageReport
 from haulout.api.pool import ReadinessGate
@@ -43,6 +43,10 @@ class Member:
     def in_service(self) -> bool:
         """Whether the Node takes new pods."""
         return self.ready and not (self.cordoned or self.removing or self.fenced)
+
+    @property
+    def stored_attempt(self) -> Attempt | None:
+        return self.host.spec.attempt if self.host else None
 
     @property
     def unreachable(self) -> bool:
@@ -101,6 +105,10 @@ class Member:
     def ready_since(self) -> datetime | None:
         condition = self.node.condition("Ready")
         return condition.last_transition_time if condition else None
+
+    def has_claimed(self, grant: Grant | None) -> bool:
+        claim = self.agent.claim if self.agent else None
+        return claim is not None and grant is not None and claim.grant == grant.id
 
     def runs(self, goal: Goal) -> bool:
         return self.agent is not None and self.agent.runs(goal)

@@ -25,7 +25,7 @@ def withdraw_conditions(node: Node) -> Patch | None:
 
 def _wanted(member: Member) -> tuple[dict[str, bool], str]:
     """The conditions, and the cause of the slot. A node that soaks is in service, and has none."""
-    attempt, marks = member.host.spec.attempt if member.host else None, member.marks
+    attempt, marks = member.stored_attempt, member.marks
     if attempt is None or attempt.step in (Step.SOAKING, Step.GIVING_BACK) or marks.slot != attempt.id:
         return {}, ""
     draining = attempt.step is Step.DRAINING

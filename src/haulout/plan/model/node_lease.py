@@ -124,7 +124,7 @@ def _create(run: Pass, node: Node, spec: LeaseSpec) -> Reason:
 def release_leases(run: Pass) -> None:
     ours = [lease for lease in run.leases if is_ours(lease)]
     if ours:
-        busy = {_name(name) for name, member in run.nodes.items() if member.host and member.host.spec.attempt}
+        busy = {_name(name) for name, member in run.nodes.items() if member.stored_attempt}
         for lease in ours:
             if lease.name not in busy:
                 run.write(Delete(lease))

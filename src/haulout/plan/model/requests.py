@@ -48,14 +48,9 @@ class Disruptions:
 
     def not_begun(self, host: Host) -> tuple[RequestKind, ...]:
         """What a cancel would withdraw. A claimed reboot serves every request from before its grant."""
-        attempt, grant, claim = (
-            host.spec.attempt,
-            host.spec.grant,
-            host.member.agent and host.member.agent.claim,
-        )
+        attempt = host.spec.attempt
         claimed = attempt is not None and (
-            attempt.step in (Step.REBOOTING, Step.SOAKING)
-            or bool(grant and claim and claim.grant == grant.id)
+            attempt.step in (Step.REBOOTING, Step.SOAKING) or host.member.has_claimed(host.spec.grant)
         )
         under_way = {RequestKind.REBOOT: attempt.granted_order} if attempt and claimed else {}
         return tuple(kind for kind in CANCELLABLE if self.first(kind, host, under_way.get(kind, 0)))

@@ -12,7 +12,7 @@ from haulout.api.pool import Health, hosts_in
 from haulout.api.selectors import Selector
 from haulout.api.state import DISTURBANCES, PAST_REPAIRS, Disturbance, PastRepairs
 from haulout.plan.model.cluster import Pass
-from haulout.plan.model.health import DAY, is_rebooting_for_us, symptom_of, upgrades_over
+from haulout.plan.model.health import DAY, is_in_repair, is_rebooting_for_us, symptom_of, upgrades_over
 from haulout.plan.model.host import Host
 from haulout.plan.model.member import Member
 from haulout.plan.model.pool import Pool
@@ -34,7 +34,7 @@ def diagnose(run: Pass, pool: Pool) -> None:
         if host.spec.unhealthy:
             if host.leaving or not health or _is_cured(pool, host):
                 host.update(unhealthy=None)
-            elif host.spec.unhealthy.request and not _is_in_repair(run, host):
+            elif host.spec.unhealthy.request and not is_in_repair(run, host):
                 # A request is good for one repair. From here on, the usual rules apply.
                 ordinary = replace(host.spec.unhealthy, request=0, boot=None)
                 stays = host.symptom and (ordinary.exhausted_at or host.spec.unhealthy.boot is None)
@@ -48,11 +48,6 @@ def diagnose(run: Pass, pool: Pool) -> None:
 def _is_back(host: Host) -> bool:
     member, spec = host.member, host.spec
     return member.ready and not (spec.attempt or spec.hold or host.symptom or member.may_reboot)
-
-
-def _is_in_repair(run: Pass, host: Host) -> bool:
-    attempt = host.spec.attempt
-    return attempt is not None and not run.traits[attempt.cause].planned
 
 
 def _is_cured(pool: Pool, host: Host) -> bool:

@@ -15,6 +15,7 @@ from haulout.plan.drivers import driver_for
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.etcd import missing_members
 from haulout.plan.model.failures import quarantine_reason
+from haulout.plan.model.health import is_in_repair
 from haulout.plan.model.host import Host
 from haulout.plan.model.pool import Pool, PoolDecision
 from haulout.plan.model.requests import CANCELLABLE, Disruptions, served
@@ -144,7 +145,7 @@ def _repair_refusal(run: Pass, pool: Pool, request: Request, foresight: Foresigh
         return "a repair must name one node"
     if pool.spec.health is None:
         return "the pool has no repair steps, because spec.health is not set"
-    if host.spec.attempt and not run.traits[host.spec.attempt.cause].planned:
+    if is_in_repair(run, host):
         return f"{host.name} is being repaired already"
     if host.stored.deleting or not host.stored.metadata.uid:
         return f"the ManagedHost of {host.name} is being made or replaced; ask again in a moment"

@@ -13,14 +13,13 @@ from haulout.plan.core.actions import Event, Patch, key_of
 from haulout.plan.core.objects import add_finalizer, drop_finalizer, has_finalizer
 from haulout.plan.core.reasons import Reason, Why, describe
 from haulout.plan.core.result import HostReport
-from haulout.plan.disruption.steps.maintenance import OVERDUE
+from haulout.plan.disruption.steps.maintenance import has_stayed_cordoned, overdue_reason
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.health_gates.node_name import is_for_each_node
 from haulout.plan.model.health_gates.readings import gates_of
 from haulout.plan.model.maintenance import has_maintenance_slot
 from haulout.plan.model.maintenance_ends import end_awaits_history, end_events
 from haulout.plan.model.member import Member
-from haulout.plan.model.node_marks import has_followed
 
 DRAINED = Why(
     "Drained",
@@ -90,8 +89,7 @@ def report_maintenance_standstill(run: Pass, problem: Reason) -> None:
 def _is_handed_over(member: Member | None) -> bool:
     if member is None or member.host is None or (attempt := member.host.spec.attempt) is None:
         return False
-    undisturbed = has_followed(member, member.host.spec) and member.marks.recordons == attempt.recordons
-    return attempt.step is Step.IN_MAINTENANCE and undisturbed
+    return attempt.step is Step.IN_MAINTENANCE and has_stayed_cordoned(member, member.host.spec, attempt)
 
 
 def _is_unreadable(run: Pass, node: str) -> bool:
@@ -133,7 +131,7 @@ def _failing_gates(run: Pass, pool: str) -> tuple[Reason, ...]:
 def _standing(run: Pass, request: HostMaintenance, member: Member | None) -> _Standing | None:
     """None in a pass that has nothing to add."""
     node, pool = request.spec.node_name, _pool_of(member)
-    attempt = member.host.spec.attempt if member and member.host else None
+    attempt = member.stored_attempt if member else None
     draining = attempt is not None and run.traits[attempt.cause].lends and attempt.step is Step.DRAINING
     phase = Phase.RETURNING if request.deleting else Phase.DRAINING if draining else Phase.WAITING
     if not request.deleting and _is_handed_over(member):
@@ -164,9 +162,7 @@ def _standing(run: Pass, request: HostMaintenance, member: Member | None) -> _St
 def _write(run: Pass, request: HostMaintenance, standing: _Standing, pool: str) -> None:
     old, now, is_ready = request.status, run.now.replace(microsecond=0), standing.phase is Phase.READY
     code, message = standing.reasons[0].code, describe(("", reason) for reason in standing.reasons[:3])
-    late = None
-    if request.due_at and run.reached(request.due_at):
-        late = OVERDUE(name=request.name, due=request.due_at, node=request.spec.node_name)
+    late = overdue_reason(run, request)
 
     def condition(type_: str, is_true: bool, reason: str, text: str) -> Condition:
         truth: Truth = "True" if is_true else "False"

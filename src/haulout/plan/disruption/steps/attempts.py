@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from haulout.api.external.workloads import DaemonSet
-from haulout.api.host import Attempt, Grant, Hold, Revert, Step
+from haulout.api.host import Attempt, Grant, Revert, Step
 from haulout.plan.core.actions import StillDrained, key_of
 from haulout.plan.core.objects import fresh_id
 from haulout.plan.core.reasons import Reason, Why, short
@@ -65,7 +65,7 @@ def fire(run: Pass, host: HostStep, trigger: Trigger, **changes: Any) -> None:
     after = host.spec.attempt
     # A host whose agent may still reboot it stays cordoned, however its attempt ends.
     if (after is None or after.step is Step.GIVING_BACK) and host.member.may_reboot:
-        host.update(hold=host.spec.hold or Hold(before.cause))
+        host.keep_cordoned(before.cause)
 
 
 def refused_for_too_long(run: Pass, host: HostStep, attempt: Attempt) -> Reason | None:
@@ -123,8 +123,8 @@ def _revert_deadline(run: Pass, revert: Revert) -> datetime:
 
 
 def claim_if_taken(run: Pass, host: HostStep, attempt: Attempt) -> bool:
-    claim, given = host.member.agent and host.member.agent.claim, host.spec.grant
-    if not (claim and given and claim.grant == given.id):
+    given = host.spec.grant
+    if not (given and host.member.has_claimed(given)):
         return False
     fire(run, host, Trigger.CLAIMED, claimed_at=run.now)
     host.update(revert_until=given.revert and _revert_deadline(run, given.revert))

@@ -157,6 +157,11 @@ def _grant(run: Pass, pool: Pool, host: HostStep, attempt: Attempt, drain: Drain
         soft=bool(desired) and pool.spec.disruption.reboot_policy != "RebootOnly",
         revert=_revert(pool) if desired else None,
     )
+    rely_on_drain(host, drain)
+
+
+def rely_on_drain(host: HostStep, drain: Drain) -> None:
+    """The step is stored only if the node is still drained. Its events name the pods that were left."""
     host.precondition = StillDrained(host.name, host.member.node.metadata.uid, drain.pod_uids)
     for left in drain.left:
         host.record_event(left.code, left.text, warning=True)

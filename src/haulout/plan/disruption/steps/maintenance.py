@@ -7,11 +7,17 @@ import dataclasses
 
 from msgspec.structs import replace
 
-from haulout.api.host import Attempt, Cause, Hold
-from haulout.plan.core.actions import StillDrained
+from haulout.api.host import Attempt, Cause, HostSpec
+from haulout.api.maintenance import HostMaintenance
 from haulout.plan.core.reasons import Reason, Why, bounded
 from haulout.plan.disruption.steps.attempts import HostStep, fire, may_go_on
-from haulout.plan.disruption.steps.draining import carry_out, drain_as_planned, drain_start, order_for
+from haulout.plan.disruption.steps.draining import (
+    carry_out,
+    drain_as_planned,
+    drain_start,
+    order_for,
+    rely_on_drain,
+)
 from haulout.plan.disruption.steps.recovery import why_unfit_to_return
 from haulout.plan.disruption.steps.soak import INTERRUPTED, has_soaked
 from haulout.plan.disruption.steps.verify import pods_may_need_the_node
@@ -19,6 +25,7 @@ from haulout.plan.disruption.transitions import Trigger
 from haulout.plan.drain import Drain, plan_drain
 from haulout.plan.model.checks import PODS_UNKNOWN, run_checks
 from haulout.plan.model.cluster import Pass
+from haulout.plan.model.member import Member
 from haulout.plan.model.node_marks import has_followed
 from haulout.plan.model.outcomes import after_any_outage
 from haulout.plan.model.pool import Pool
@@ -90,10 +97,8 @@ def _hand_over(run: Pass, host: HostStep, attempt: Attempt, drain: Drain) -> Non
         control_plane=member.control_plane,
         waiting_since=None,
     )
-    host.precondition = StillDrained(host.name, member.node.metadata.uid, drain.pod_uids)
     host.record_event("MaintenanceReady", f"The node is drained for maintenance: {_reasons(run, host)}")
-    for left in drain.left:
-        host.record_event(left.code, left.text, warning=True)
+    rely_on_drain(host, drain)
 
 
 def _reasons(run: Pass, host: HostStep) -> str:
@@ -115,11 +120,10 @@ def _has_no_request(run: Pass, host: HostStep) -> bool:
 
 def in_maintenance(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> None:
     """Pods that are put on the cordoned node stay, because they may be the ones that do the work."""
-    member = host.member
     host.blockers, host.waits = (), ()
     if _has_no_request(run, host):
         return
-    if not has_followed(member, host.stored.spec) or member.marks.recordons != attempt.recordons:
+    if not has_stayed_cordoned(host.member, host.stored.spec, attempt):
         fire(run, host, Trigger.DISTURBED)
         return
     overdue = overdue_requests(run, host.name)
@@ -127,12 +131,19 @@ def in_maintenance(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> N
     host.needs_person = bool(overdue)
 
 
+def has_stayed_cordoned(member: Member, stored: HostSpec, attempt: Attempt) -> bool:
+    """Since the hand-over. Otherwise pods may have landed on the node."""
+    return has_followed(member, stored) and member.marks.recordons == attempt.recordons
+
+
+def overdue_reason(run: Pass, request: HostMaintenance) -> Reason | None:
+    if request.due_at and run.reached(request.due_at):
+        return OVERDUE(name=request.name, due=request.due_at, node=request.spec.node_name)
+    return None
+
+
 def overdue_requests(run: Pass, node: str) -> list[Reason]:
-    return [
-        OVERDUE(name=each.name, due=each.due_at, node=node)
-        for each in run.maintenance.active.get(node, ())
-        if each.due_at and run.reached(each.due_at)
-    ]
+    return [reason for each in run.maintenance.active.get(node, ()) if (reason := overdue_reason(run, each))]
 
 
 def returning(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> None:
@@ -178,7 +189,7 @@ def soaking(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> None:
 
 def _leave_cordoned(run: Pass, host: HostStep, problem: str) -> None:
     """It is now like any failed host: it may be repaired, and returns once it has stayed healthy."""
-    host.update(hold=host.spec.hold or Hold(Cause.MAINTENANCE))
+    host.keep_cordoned(Cause.MAINTENANCE)
     fire(run, host, Trigger.FAILED)
     message = f"After its maintenance the node gives up its slot and is kept cordoned, because {problem}"
     host.record_event("NotReturned", message, warning=True)

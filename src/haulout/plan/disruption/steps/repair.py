@@ -6,7 +6,7 @@ from datetime import timedelta
 from msgspec.structs import replace
 
 from haulout.api import limits
-from haulout.api.host import Attempt, ErrorReason, Hold, Step, Unhealthy
+from haulout.api.host import Attempt, ErrorReason, Step, Unhealthy
 from haulout.api.meta import as_word
 from haulout.api.packages import RepairedInto
 from haulout.api.pool import RepairStep
@@ -111,7 +111,7 @@ def _has_recovered(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> b
 
 
 def _leave_cordoned(run: Pass, host: HostStep, attempt: Attempt, why: str) -> None:
-    host.update(hold=host.spec.hold or Hold(attempt.cause))
+    host.keep_cordoned(attempt.cause)
     fire(run, host, Trigger.FAILED)
     host.record_event(
         "RepairInterrupted", f"The host gives up its slot and stays cordoned, because {why}", warning=True
@@ -131,9 +131,8 @@ def draining(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> None:
     if attempt.repair_step and _has_recovered(run, pool, host, attempt):
         return
     if unhealthy and step is None:
-        host.update(
-            unhealthy=replace(unhealthy, exhausted_at=run.now), hold=host.spec.hold or Hold(attempt.cause)
-        )
+        host.update(unhealthy=replace(unhealthy, exhausted_at=run.now))
+        host.keep_cordoned(attempt.cause)
         fire(run, host, Trigger.FAILED)
         host.record_event(
             "RepairExhausted", "No repair step helped. Fix, delete or skip the node", warning=True
