@@ -84,6 +84,10 @@ class Goal(Model, frozen=True):
         return "+".join(filter(None, self.content))
 
 
+def kernel_goal(kernel: str) -> Goal:
+    return Goal(Release(version=kernel))
+
+
 class Desired(Model, frozen=True):
     """What the agent is to stage. It disarms whatever else it staged."""
 

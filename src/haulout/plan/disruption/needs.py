@@ -28,7 +28,7 @@ class Needs(NamedTuple):
 def find_needs(run: Pass, pool: Pool) -> ByHost[Needs]:
     # A ManagedHost that someone has deleted starts nothing: it is about to be replaced.
     hosts = [host for host in pool.members if pool.object.deleting or not host.stored.deleting]
-    goal = pool.goal_of(pool.target) if pool.target else None
+    goal = pool.target_goal
     retries = latest(pool, RequestKind.RETRY)
     for host in hosts:
         if host.spec.retry and pool.state.pin and goal is None:

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from haulout.api.host import ORIGINS, Cause, Origin, Step
 from haulout.api.pool import RequestKind
-from haulout.plan.disruption.gates.evaluate import is_expedited
+from haulout.plan.disruption.gates.expedites import Expedites
 from haulout.plan.disruption.methods import METHODS
 from haulout.plan.disruption.steps.attempts import HostStep
 from haulout.plan.model.causes import Need
@@ -66,7 +66,7 @@ def _helpers(run: Pass, pool: Pool, host: HostStep, need: Need) -> Iterator[Orig
     if not ((caused or need.kernels) and run.traits[need.cause].planned):
         return
     expedites = accepted(pool, RequestKind.EXPEDITE)
-    if expedites and is_expedited(run, pool, host, need):
+    if expedites and Expedites(run, pool).cover(host, need):
         yield Origin("It was expedited", expedites[-1].requester)
     if need.goal and pool.deployed_order:
         return  # The rollout that a resume continued is over, and this host has joined since.

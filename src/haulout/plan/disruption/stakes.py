@@ -6,8 +6,7 @@ A kernel is named as `uname -r` prints it. An empty name is one that nobody know
 from collections.abc import Container, Iterable, Iterator, Set
 from typing import NamedTuple
 
-from haulout.api.host import Attempt, Goal, Outcome, Step
-from haulout.api.release import Release
+from haulout.api.host import Attempt, Outcome, Step, kernel_goal
 from haulout.plan.drain.indexes import once_for_each
 from haulout.plan.drivers import driver_for
 from haulout.plan.model.causes import Need
@@ -51,12 +50,8 @@ def kernel_text(kernel: str, others: Iterable[Stake]) -> str:
     return "an unproven kernel that this host might boot too"
 
 
-def _goal(kernel: str) -> Goal:
-    return Goal(Release(version=kernel))
-
-
 def _is_unproven(run: Pass, kernel: str) -> bool:
-    return not (kernel and is_proven(run, _goal(kernel)))
+    return not (kernel and is_proven(run, kernel_goal(kernel)))
 
 
 def _on(run: Pass, kernel: str, stakes: Iterable[Stake]) -> list[Stake]:
@@ -165,6 +160,8 @@ class Stakes:
 
     def _unproven(self, member: Member, need: Need | Attempt) -> str | None:
         kernel = kernel_at_stake(self._run, member, need)
-        if kernel and (_goal(kernel).content in self._assume_proven or not _is_unproven(self._run, kernel)):
+        if kernel and (
+            kernel_goal(kernel).content in self._assume_proven or not _is_unproven(self._run, kernel)
+        ):
             return None
         return kernel

@@ -18,7 +18,7 @@ from haulout.plan.drain.budgets import (
     exempt,
     index_budgets,
     needs_person,
-    never_allowing,
+    never_allows,
 )
 from haulout.plan.drain.findings import Findings, Rank
 from haulout.plan.drain.indexes import once_for_each
@@ -162,7 +162,7 @@ def _fingerprint(
         for budget in budgets.covering(pod) if not (verdict.wait or exempt(pod)) else ():
             passes = not draws_on(pod, budget) or budget.status.disruptions_allowed > refills[budget.key]
             meta = budget.metadata
-            facts.add(f"{meta.uid} {meta.generation} {passes} {bool(never_allowing([budget]))}")
+            facts.add(f"{meta.uid} {meta.generation} {passes} {never_allows(budget)}")
     return sha256("\n".join(sorted(facts)).encode()).hexdigest()[:12]
 
 

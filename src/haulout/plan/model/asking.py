@@ -4,9 +4,8 @@ from datetime import timedelta
 
 from msgspec.structs import replace
 
-from haulout.api.host import AgentReport, Goal
+from haulout.api.host import AgentReport, Goal, kernel_goal
 from haulout.api.packages import Asking, Kernels
-from haulout.api.release import Release
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.host import Host
 from haulout.plan.model.pool import Pool
@@ -19,7 +18,7 @@ MOST_QUICK_REQUESTS = 2
 def new_kernel(kernels: Kernels | None) -> Goal | None:
     """The kernel that a reboot would start, if it is known and is not the one that is running."""
     is_new = kernels is not None and kernels.next not in ("", kernels.running)
-    return Goal(Release(version=kernels.next)) if kernels and is_new else None
+    return kernel_goal(kernels.next) if kernels and is_new else None
 
 
 def has_failed_next_kernel(host: Host) -> bool:

@@ -37,3 +37,6 @@ class Pass(Context):
 
     def quarantine_on(self, goal: Goal) -> Quarantine | None:
         return next((quarantine for quarantine in self.quarantines if quarantine.covers(goal)), None)
+
+    def quarantine_on_target(self, pool: Pool) -> Quarantine | None:
+        return self.quarantine_on(goal) if (goal := pool.target_goal) else None

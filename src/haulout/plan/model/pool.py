@@ -6,9 +6,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from haulout.api.host import Cause, Goal, ManagedHost, Outcome
-from haulout.api.pool import HostPool, PendingChange, PoolSpec, Upcoming
-from haulout.api.release import Release
+from haulout.api.host import Cause, Goal, ManagedHost, Outcome, kernel_goal
+from haulout.api.pool import HostPool, PendingChange, PoolSpec, RepairStep, Upcoming
 from haulout.api.state import HistoryEntry, HostPoolState, HostRevision, StateSpec
 from haulout.plan.core.actions import Event, ObjectKey
 from haulout.plan.core.reasons import Reason
@@ -51,6 +50,10 @@ class Pool:
         return self.revisions.get(self.state.target)
 
     @property
+    def target_goal(self) -> Goal | None:
+        return self.goal_of(self.target) if self.target else None
+
+    @property
     def deployed(self) -> HostRevision | None:
         return self.revisions.get(self.state.deployed)
 
@@ -65,6 +68,10 @@ class Pool:
     @property
     def reboot_timeout(self) -> timedelta:
         return timedelta(seconds=self.spec.disruption.reboot_timeout_seconds)
+
+    @property
+    def repair_steps(self) -> tuple[RepairStep, ...]:
+        return self.spec.health.repairs if self.spec.health else ()
 
     def ignores(self, pod_labels: dict[str, str]) -> bool:
         selector = self.spec.disruption.ignored_pods
@@ -85,7 +92,7 @@ class Pool:
         if revision := self.revisions.get(outcome.revision):
             return self.goal_of(revision)
         is_kernel = outcome.cause is Cause.PACKAGE_UPDATE and outcome.release
-        return Goal(Release(version=outcome.release)) if is_kernel else None
+        return kernel_goal(outcome.release) if is_kernel else None
 
     @property
     def past(self) -> Past:

@@ -25,8 +25,7 @@ def objects_of(run: Pass, reference: TemplateReference) -> Input[Remediation]:
 
 
 def references_of(pool: Pool) -> list[TemplateReference]:
-    steps = pool.spec.health.repairs if pool.spec.health else ()
-    return [step.template_ref for step in steps if step.template_ref]
+    return [step.template_ref for step in pool.repair_steps if step.template_ref]
 
 
 def all_objects(run: Pass) -> list[Input[Remediation]]:
@@ -94,7 +93,7 @@ def slot_deadline(run: Pass, pool: Pool, gone: ManagedHost) -> datetime | None:
     attempt = gone.spec.attempt
     if attempt is None or all(each and each.finished for each in objects_for(run, gone)):
         return None
-    steps = pool.spec.health.repairs[attempt.repair_step :] if pool.spec.health else ()
+    steps = pool.repair_steps[attempt.repair_step :]
     return attempt.since + max(
         pool.reboot_timeout, timedelta(seconds=steps[0].timeout_seconds if steps else 0)
     )

@@ -120,9 +120,9 @@ def _is_here_for_maintenance(run: Pass, member: Member, spec: HostSpec) -> bool:
 def _note_arrivals(run: Pass) -> None:
     for member in run.nodes.values():
         if member.host and not member.skipped and member.selected_by != (member.host.spec.pool,):
-            takers = [name for name in member.selected_by if not run.pools[name].object.deleting]
-            if len(takers) == 1 and takers[0] != member.host.spec.pool:
-                run.pools[takers[0]].arriving.add(member.name)
+            takers = _takers(run, member)
+            if len(takers) == 1 and takers[0].name != member.host.spec.pool:
+                takers[0].arriving.add(member.name)
 
 
 def membership_faults(pool: Pool) -> list[Reason]:

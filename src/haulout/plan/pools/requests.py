@@ -196,7 +196,7 @@ def _expedite(run: Pass, pool: Pool, found: Findings, request: Request, foresigh
     if lifted:
         return replace(request, effect=bounded(sentences(*lifted[:5]), _ANSWER_LENGTH))
 
-    quarantine = target and run.quarantine_on(pool.goal_of(target))
+    quarantine = run.quarantine_on_target(pool)
     reasons = [quarantine_reason(run, pool, quarantine)] if quarantine else []
     reasons += [*found.blockers, *holds.others, *found.newer_release]
     refusal = "no window, canary pool or upgrade holds the present target or a reboot"

@@ -111,7 +111,7 @@ def _recognize_restored(run: Pass, pool: Pool, found: Findings) -> None:
 def _owner_inputs(run: Pass, pool: Pool, found: Findings, hurried: str) -> OwnerInputs | None:
     files = normal(driver_for(pool.spec.driver).files(pool.spec))
     if problem := files_problem(files, ()):
-        reject(pool, found, driver_for(pool.spec.driver).files_field, problem)
+        reject(found, driver_for(pool.spec.driver).files_field, problem)
     if broken := after_problem(run, pool):
         found.faults.append(broken)
     if found.blockers or not (seen := follow_source(run, pool, found)):
@@ -164,7 +164,7 @@ def _take_owner_change(
             return
         platform = last_good.spec.platform
         if problem := files_problem(owner.files, platform):
-            reject(pool, found, driver_for(pool.spec.driver).files_field, problem)
+            reject(found, driver_for(pool.spec.driver).files_field, problem)
             return
     cause: TargetCause = "OwnerChange" if pool.state.sequence else "Created"
     if target and (target.spec.owner.source, target.spec.owner.files) == (owner.source, owner.files):

@@ -18,10 +18,10 @@ INVALID = Why(
 def validate(run: Pass, pool: Pool, found: Findings) -> None:
     for field, problem in _problems(run, pool):
         if problem:
-            reject(pool, found, field, problem)
+            reject(found, field, problem)
 
 
-def reject(pool: Pool, found: Findings, field: str, problem: str) -> None:
+def reject(found: Findings, field: str, problem: str) -> None:
     reason = INVALID(field=field, problem=problem)
     found.blockers.append(reason)
     found.faults.append(reason)

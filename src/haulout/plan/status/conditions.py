@@ -60,7 +60,7 @@ class Assessment:
         self._decision, self._repair_blockers, self._listed = decision, repair_blockers, listed
         self._run, self._pool, self._progress = run, pool, progress
         self._unfinished = unfinished = progress.unfinished
-        quarantine = pool.target and run.quarantine_on(pool.goal_of(pool.target))
+        quarantine = run.quarantine_on_target(pool)
         self._quarantine = [quarantine_reason(run, pool, quarantine)] if quarantine else []
         # Hosts that all run a quarantined release have nothing left to halt.
         behind = pool.state.target != pool.state.deployed or progress.updated < len(pool.members)

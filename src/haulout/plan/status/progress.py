@@ -101,7 +101,7 @@ class Progress:
 
 def survey(run: Pass, pool: Pool, plans: list[HostPlan]) -> Progress:
     progress = Progress()
-    goal = pool.goal_of(pool.target) if pool.target else None
+    goal = pool.target_goal
     driver, asked = driver_for(pool.spec.driver), Disruptions(pool)
     for plan in plans:
         host, spec = plan.host, plan.host.spec

@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-from haulout.api.pool import RequestKind
 from haulout.plan.core.reasons import NO_REASONS, Reason, Reasons
 from haulout.plan.disruption.gates import table
 from haulout.plan.disruption.gates.base import Blocks, GateInput, HostGate, PoolGate
+from haulout.plan.disruption.gates.expedites import Expedites
 from haulout.plan.disruption.needs import Needs
 from haulout.plan.model.causes import Need
 from haulout.plan.model.cluster import Pass
@@ -55,10 +55,6 @@ def _will_update(host: Host, instead_of: Need, result: GateResult) -> bool:
     )
 
 
-def is_expedited(run: Pass, pool: Pool, host: Host, need: Need) -> bool:
-    return _Gates(GateInput(run, pool, PoolDecision()))._is_expedited(host, need)
-
-
 def is_prepared(host: Host, need: Need) -> bool:
     desired, agent = host.stored.spec.desired, host.member.agent
     return (
@@ -73,17 +69,12 @@ class _Gates:
     def __init__(self, gate: GateInput) -> None:
         self._input = gate
         self._for_pool: dict[tuple[Need, bool], _ForPool] = {}
-        self._target_names = {entry.revision for entry in gate.pool.rollout_entries}
-        self._expedites = [
-            each
-            for each in gate.pool.state.requests
-            if each.kind is RequestKind.EXPEDITE and not each.refusal
-        ]
+        self._expedites = Expedites(gate.run, gate.pool)
 
     def check(self, host: Host, need: Need, earlier: GateResult) -> GateResult:
         """Adds one need to what the host's more urgent needs have met."""
         traits = self._input.run.traits[need.cause]
-        for_pool = self._check_pool(need, need.out_of_service or self._is_expedited(host, need))
+        for_pool = self._check_pool(need, need.out_of_service or self._expedites.cover(host, need))
         own: tuple[Reason, ...] = ()
         shared, holds_staging = for_pool.reasons, for_pool.holds_staging
         for gate in for_pool.host_gates:
@@ -118,18 +109,3 @@ class _Gates:
                 host_gates=tuple(g for g in gates if isinstance(g, HostGate)),
             )
         return known
-
-    def _is_expedited(self, host: Host, need: Need) -> bool:
-        """A request lasts until the target is deployed. A later one is for the hosts that were there."""
-        if need.kernels and not need.request and (asking := host.spec.asking):
-            return any(each.order > asking.serial for each in self._expedites)
-        # It never covers a reboot that is requested, or a rollback that begins, after it.
-        if need.request:
-            return any(each.order >= need.request for each in self._expedites)
-        pool, last = self._input.pool, self._expedites[-1] if self._expedites else None
-        if last is None or last.subject not in self._target_names or not 0 < pool.target_order <= last.order:
-            return False
-        if self._input.run.traits[need.cause].goes_back:
-            return last.rollback
-        deployed = pool.deployed_order
-        return not deployed or (deployed <= last.order and host.spec.joined_order < last.order)

@@ -16,7 +16,7 @@ from haulout.plan.model.health_gates.readings import (
     Reading,
     gates_of,
     has_passed_since,
-    pools_of,
+    hosts_under,
     read,
     rely_on,
     tries_another_release,
@@ -120,7 +120,7 @@ def _other_trial(run: Pass, gate: HealthGate, need: Need) -> str:
     """A host that is trying another release, if this gate would have to judge both at once."""
     if not judges_for_whole_cluster(gate.spec):
         return ""
-    hosts = (host for pool in pools_of(run, gate) for host in pool.hosts)
+    hosts = hosts_under(run, gate)
     return next((host.name for host in hosts if tries_another_release(run, host, need.goal)), "")
 
 
@@ -190,7 +190,7 @@ def _failed_under(run: Pass, gate: HealthGate, reading: Reading) -> str:
     if not judges_for_whole_cluster(gate.spec):
         return ""
     since = _closed_since(gate, reading)
-    for host in (host for pool in pools_of(run, gate) for host in pool.hosts):
+    for host in hosts_under(run, gate):
         if _runs_what_it_failed(host) and (failure := host.spec.last_failure) and failure.at >= since:
             return host.name
     return ""

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from haulout.api.host import Goal
-from haulout.api.release import Release, is_kernel, kernel_order
+from haulout.api.host import kernel_goal
+from haulout.api.release import is_kernel, kernel_order
 from haulout.plan.core.reasons import Category, Reason, Why
 from haulout.plan.disruption.gates.base import GateInput
 from haulout.plan.disruption.stakes import kernel_at_stake, kernel_text, taken_into
@@ -29,7 +29,7 @@ def kernel_quarantined(gate: GateInput, host: Host, need: Need) -> Iterator[Reas
         return
     kernels = host.member.kernels
     if kernels and kernels.next:
-        if quarantine := run.quarantine_on(Goal(Release(version=kernels.next))):
+        if quarantine := run.quarantine_on(kernel_goal(kernels.next)):
             yield KERNEL_QUARANTINED(None, **quarantine_facts(quarantine))
         return
     running = kernel_order(kernels.running if kernels else "")

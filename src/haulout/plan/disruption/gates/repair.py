@@ -171,7 +171,7 @@ def own_update(run: Pass, pool: Pool, host: Host, health: Health) -> Iterator[Re
     began = attempt and run.traits[attempt.cause].planned and (attempt.claimed_at or attempt.granted_at)
     deadline: datetime | None = None
     if began:
-        deadline = began + timedelta(seconds=pool.spec.disruption.reboot_timeout_seconds)
+        deadline = began + pool.reboot_timeout
     elif outcome and not outcome.succeeded:
         deadline = outcome.deadline
     if deadline and (deadline > run.now or is_rebooting_for_us(run, host)):

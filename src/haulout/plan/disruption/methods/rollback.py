@@ -25,7 +25,7 @@ def _find(run: Pass, pool: Pool, hosts: list[Host]) -> Iterator[tuple[Host, Need
 
 
 def _origins(run: Pass, pool: Pool, host: Host, need: Need) -> Iterator[Origin]:
-    quarantine = run.quarantine_on(pool.goal_of(pool.target)) if pool.target else None
+    quarantine = run.quarantine_on_target(pool)
     if pool.object.deleting:
         yield Origin(f"The pool was deleted during the rollout of {pool.state.target}")
     if quarantine and quarantine.object.spec.evidence:

@@ -16,7 +16,7 @@ from haulout.plan.model.health_gates.questions import definition_of
 from haulout.plan.model.health_gates.readings import (
     gates_of,
     has_passed_since,
-    pools_of,
+    hosts_under,
     read,
     rely_on,
     tries_another_release,
@@ -117,7 +117,7 @@ def _judge(
 
 def _other_attempts(run: Pass, gate: HealthGate, host: HostStep) -> dict[str, Attempt]:
     """Those that end by themselves, which a person's use of a node need not."""
-    hosts = (each for pool in pools_of(run, gate) for each in pool.hosts if each.name != host.name)
+    hosts = (each for each in hosts_under(run, gate) if each.name != host.name)
     attempts = ((each.name, each.stored.spec.attempt) for each in hosts)
     return {name: each for name, each in attempts if each and not run.traits[each.cause].lends}
 
@@ -125,7 +125,7 @@ def _other_attempts(run: Pass, gate: HealthGate, host: HostStep) -> dict[str, At
 def _other_suspects(run: Pass, gate: HealthGate, host: HostStep, attempt: Attempt) -> list[str]:
     """Hosts that are lent out, or are down without running this release, or are trying another."""
     suspects = []
-    for other in (each for pool in pools_of(run, gate) for each in pool.hosts if each.name != host.name):
+    for other in (each for each in hosts_under(run, gate) if each.name != host.name):
         down = not (other.member.ready or (attempt.goal and other.member.runs(attempt.goal)))
         if down or has_maintenance_slot(other.stored) or tries_another_release(run, other, attempt.goal):
             suspects.append(other.name)

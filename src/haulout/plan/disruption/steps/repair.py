@@ -55,7 +55,7 @@ NOT_YET_FIT = Why(
 
 
 def _step_of(pool: Pool, attempt: Attempt) -> RepairStep | None:
-    steps = pool.spec.health.repairs if pool.spec.health else ()
+    steps = pool.repair_steps
     return steps[attempt.repair_step] if attempt.repair_step < len(steps) else None
 
 
@@ -71,7 +71,7 @@ def why_no_step_can_work(run: Pass, pool: Pool, host: Host) -> str:
         template_problem(run, step.template_ref)
         if step.action == "Template" and step.template_ref
         else no_agent
-        for step in (pool.spec.health.repairs if pool.spec.health else ())
+        for step in pool.repair_steps
     ]
     return f"no repair step can work: {' '.join(dict.fromkeys(problems))}" if all(problems) else ""
 

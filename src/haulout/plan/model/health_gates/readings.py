@@ -5,7 +5,7 @@ which cannot know what happened while nobody watched, starts it again.
 """
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
@@ -58,6 +58,10 @@ def gates_of(run: Pass, pool: Pool) -> list[HealthGate]:
 
 def pools_of(run: Pass, gate: HealthGate) -> list[Pool]:
     return [pool for pool in run.pools.values() if gate.selects(pool.object.metadata.labels)]
+
+
+def hosts_under(run: Pass, gate: HealthGate) -> Iterator[Host]:
+    return (host for pool in pools_of(run, gate) for host in pool.hosts)
 
 
 def tries_another_release(run: Pass, host: Host, goal: Goal | None) -> bool:
