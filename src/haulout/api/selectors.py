@@ -35,6 +35,10 @@ class Selector(Model, frozen=True):
             requirement.holds(labels) for requirement in self.match_expressions
         )
 
+    def label_query(self) -> str:
+        """`matchLabels` as the API server takes it. It is sorted, so that equal selectors share a watch."""
+        return ",".join(f"{key}={value}" for key, value in sorted(self.match_labels.items()))
+
     def problem(self) -> str | None:
         """Why Kubernetes would refuse this selector, if it would."""
         terms: list[tuple[str, tuple[str, ...]]] = [

@@ -116,8 +116,13 @@ NO_REASONS = Reasons()
 
 def _show(fact: object) -> object:
     if isinstance(fact, datetime):
-        return fact.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        return timestamp(fact)
     return some(fact) if isinstance(fact, frozenset) else fact
+
+
+def timestamp(time: datetime) -> str:
+    """As Kubernetes writes one."""
+    return time.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def some(names: Iterable[str]) -> str:
@@ -150,6 +155,11 @@ def describe(reasons: Iterable[tuple[str, Reason]]) -> str:
     if len(groups) > _CAUSES:
         clauses.append(f"There are other reasons too ({len(groups) - _CAUSES} more)")
     return sentences(*clauses)
+
+
+def describe_all(reasons: Iterable[Reason]) -> str:
+    """One message from reasons that need no subject."""
+    return describe(("", reason) for reason in reasons)
 
 
 def _clause(subjects: list[str], reason: Reason) -> str:

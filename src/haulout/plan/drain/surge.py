@@ -121,8 +121,8 @@ class Surges:
         if deployments is None or all_sets is None:
             return None
         deployment, own = deployments.get(f"{namespace}/{name}"), owner_in(all_sets, namespace, owner)
-        labels = deployment.spec.selector.match_labels if deployment else {}
-        pods = snapshot.read(Pod, namespace, labels=",".join(f"{k}={v}" for k, v in sorted(labels.items())))
+        labels = deployment.spec.selector.label_query() if deployment else ""
+        pods = snapshot.read(Pod, namespace, labels=labels)
         if not findings.require(Pod, pods):
             return None
         sets = {owner.uid: own} if own else {}

@@ -10,6 +10,7 @@ from haulout.api.external.core import Node
 from haulout.api.host import Cause, Step
 from haulout.api.patch import Json
 from haulout.plan.core.actions import Patch
+from haulout.plan.core.reasons import timestamp
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.member import Member
 
@@ -49,7 +50,7 @@ def _patch(node: Node, wanted: dict[str, bool], cause: str, now: datetime | None
         if old and ((old.status, old.reason) == (status, reason) or (old.status == "True" and not ours)):
             continue
         assert now is not None
-        stamp = now.strftime("%Y-%m-%dT%H:%M:%SZ")
+        stamp = timestamp(now)
         message = f"Haulout has taken the node out of service for its {Cause(cause).noun}"
         change = {"type": type_, "status": status, "reason": reason, "message": message}
         changes.append(change | {"lastHeartbeatTime": stamp, "lastTransitionTime": stamp})

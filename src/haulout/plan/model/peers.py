@@ -67,8 +67,7 @@ def _is_broken_on(
     owner = run.snapshot.read(DaemonSet).get(entry.key)
     if owner is None:
         return False
-    labels = ",".join(f"{key}={value}" for key, value in sorted(owner.spec.selector.match_labels.items()))
-    pods = run.snapshot.read(Pod, owner.metadata.namespace, labels=labels)
+    pods = run.snapshot.read(Pod, owner.metadata.namespace, labels=owner.spec.selector.label_query())
     if not pods.known:
         return None
     revision = revision_of(own) if own else entry.revision

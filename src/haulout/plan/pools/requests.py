@@ -10,7 +10,7 @@ from haulout.api.host import Step
 from haulout.api.meta import as_word
 from haulout.api.pool import Request, RequestKind
 from haulout.api.state import REQUESTS, Pin
-from haulout.plan.core.reasons import Reason, bounded, describe, sentences, short, some
+from haulout.plan.core.reasons import Reason, bounded, describe_all, sentences, short, some
 from haulout.plan.drivers import driver_for
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.etcd import missing_members
@@ -210,7 +210,7 @@ def _expedite(run: Pass, pool: Pool, found: Findings, request: Request, foresigh
 
 
 def _told(refusal: str, reasons: list[Reason]) -> str:
-    return sentences(refusal, describe(("", reason) for reason in list(dict.fromkeys(reasons))[:2]))
+    return sentences(refusal, describe_all(list(dict.fromkeys(reasons))[:2]))
 
 
 def _undo(run: Pass, pool: Pool, found: Findings, request: Request) -> Request:

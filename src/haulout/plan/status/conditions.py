@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from haulout.api.host import Cause
 from haulout.api.pool import Direction
-from haulout.plan.core.reasons import Category, Reason, Why, describe, sentences, some
+from haulout.plan.core.reasons import Category, Reason, Why, describe, describe_all, sentences, some
 from haulout.plan.core.result import HostReport
 from haulout.plan.disruption.gates import repair as repair_gates
 from haulout.plan.disruption.gates.packages import HALTS
@@ -159,7 +159,7 @@ class Assessment:
 
     def _up_to_date(self) -> ConditionValue:
         pool, progress = self._pool, self._progress
-        remarks = describe(_of_pool(self._decision.newer_release + self._decision.remarks))
+        remarks = describe_all(self._decision.newer_release + self._decision.remarks)
         behind = (
             progress.updated < len(pool.members)
             or self._updating
@@ -206,7 +206,7 @@ class Assessment:
 
     def _pending(self) -> ConditionValue:
         pool, pending = self._pool, self._pool.pending
-        remarks = describe(_of_pool(self._decision.remarks))
+        remarks = describe_all(self._decision.remarks)
         if pending is None:
             return ConditionValue("RolloutPending", False, "None", remarks)
         if caveat := self._decision.pending_caveat:

@@ -10,6 +10,7 @@ from haulout.plan.core.fetches import Probe
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.health_gates.node_name import is_for_each_node
 from haulout.plan.model.health_gates.readings import Reading, nodes_read, pools_of, read
+from haulout.plan.status.transition_times import transition_time
 
 _WORST_FIRST = ("False", "Unknown", "True")
 # The gate is still compiled and sent, so that a mistake in it shows before it has a pool.
@@ -47,8 +48,7 @@ def _status(run: Pass, gate: HealthGate, readings: dict[str, Reading]) -> GateSt
         finding, nodes = Finding("Unknown", "NoNode", "its pools have no node to check it for"), []
     elif finding.passing != "True":
         finding = finding._replace(message=f"for {node}, {finding.message}")
-    old, generation = gate.condition, gate.metadata.generation
-    since = old.last_transition_time if old and old.status == finding.passing else _stamp(run.now)
+    since, generation = transition_time(gate.condition, finding.passing, run.now), gate.metadata.generation
     return GateStatus(
         generation,
         (Condition(PASSING, *finding, since, generation),),

@@ -11,7 +11,7 @@ from haulout.api.patch import merge_patch
 from haulout.api.pool import HostPool
 from haulout.plan.core.actions import Event, Patch, key_of
 from haulout.plan.core.objects import add_finalizer, drop_finalizer, has_finalizer
-from haulout.plan.core.reasons import Reason, Why, describe
+from haulout.plan.core.reasons import Reason, Why, describe_all
 from haulout.plan.core.result import HostReport
 from haulout.plan.disruption.steps.maintenance import has_stayed_cordoned, overdue_reason
 from haulout.plan.model.cluster import Pass
@@ -20,6 +20,7 @@ from haulout.plan.model.health_gates.readings import gates_of
 from haulout.plan.model.maintenance import has_maintenance_slot
 from haulout.plan.model.maintenance_ends import end_awaits_history, end_events
 from haulout.plan.model.member import Member
+from haulout.plan.status.transition_times import transition_time
 
 DRAINED = Why(
     "Drained",
@@ -161,13 +162,12 @@ def _standing(run: Pass, request: HostMaintenance, member: Member | None) -> _St
 
 def _write(run: Pass, request: HostMaintenance, standing: _Standing, pool: str) -> None:
     old, now, is_ready = request.status, run.now.replace(microsecond=0), standing.phase is Phase.READY
-    code, message = standing.reasons[0].code, describe(("", reason) for reason in standing.reasons[:3])
+    code, message = standing.reasons[0].code, describe_all(standing.reasons[:3])
     late = overdue_reason(run, request)
 
     def condition(type_: str, is_true: bool, reason: str, text: str) -> Condition:
         truth: Truth = "True" if is_true else "False"
-        before = old.condition(type_)
-        since = before.last_transition_time if before and before.status == truth else now
+        since = transition_time(old.condition(type_), truth, now)
         return Condition(type_, truth, reason, text, since, request.metadata.generation)
 
     stalled = standing.stalled

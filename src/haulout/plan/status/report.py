@@ -19,7 +19,7 @@ from haulout.api.pool import (
 )
 from haulout.api.release import Release
 from haulout.plan.core.actions import Event, Patch
-from haulout.plan.core.reasons import Reason, bounded, describe
+from haulout.plan.core.reasons import Reason, bounded, describe_all
 from haulout.plan.core.result import HostReport, PoolReport
 from haulout.plan.core.snapshot import Settings
 from haulout.plan.hosts.writes import write_blockers, write_booted_index
@@ -32,6 +32,7 @@ from haulout.plan.pools.unreadable import PoolOutline
 from haulout.plan.status.conditions import Assessment, ConditionValue
 from haulout.plan.status.progress import Progress, survey
 from haulout.plan.status.reboots_needed import reboots_needed
+from haulout.plan.status.transition_times import transition_time
 
 _HOSTS_SHOWN = 20
 
@@ -95,7 +96,7 @@ def _standstill_conditions(
 ) -> tuple[Condition, ...]:
     reasons = sorted(reasons, key=lambda reason: not reason.stalls)
     code, stalled = reasons[0].code, any(reason.stalls for reason in reasons)
-    message = describe(("", reason) for reason in reasons)
+    message = describe_all(reasons)
     summary = {"Ready": False, "Reconciling": not stalled, "Stalled": stalled}
     fresh = _conditions(
         run, pool, (ConditionValue(type_, is_true, code, message) for type_, is_true in summary.items())
@@ -159,7 +160,7 @@ def _requested(progress: Progress) -> Iterator[Requested]:
 
 
 def _summary(entry: HostReport, reasons: tuple[Reason, ...]) -> HostSummary:
-    message = bounded(describe(("", reason) for reason in reasons[:2]), 1000)
+    message = bounded(describe_all(reasons[:2]), 1000)
     return HostSummary(entry.name, entry.state, reasons[0].code, message)
 
 
@@ -169,9 +170,8 @@ def _conditions(
     conditions = []
     for type_, is_true, reason, message, _ in values:
         old = next((each for each in pool.status.conditions if each.type == type_), None)
-        same = old is not None and old.status == str(is_true)
-        since = old.last_transition_time if old and same else run.now.replace(microsecond=0)
         truth: Truth = "True" if is_true else "False"
+        since = transition_time(old, truth, run.now)
         conditions.append(Condition(type_, truth, reason, message, since, pool.metadata.generation))
     return tuple(conditions)
 

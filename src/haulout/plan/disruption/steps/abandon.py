@@ -1,7 +1,7 @@
 """Ending a planned drain before its reboot. Each such end is one of the host's three tries."""
 
 from haulout.api.host import Attempt
-from haulout.plan.core.reasons import Reason, describe
+from haulout.plan.core.reasons import Reason, describe_all
 from haulout.plan.disruption import room
 from haulout.plan.disruption.backoff import back_off
 from haulout.plan.disruption.budget import OVER_BUDGET
@@ -23,7 +23,7 @@ def abandon(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> None:
     ahead = look_ahead(run, pool, host.member, run.now)
     # A change to the pods in the way earns another try, unless the node's own trouble changes them.
     blockers = ahead.fingerprint if ahead.blockers and host.member.ready else ""
-    why = f"{why} {_told(ahead.blockers)}" if blockers else why
+    why = f"{why} {describe_all(ahead.blockers)}" if blockers else why
     for_room = host.taken_back is not None and host.taken_back.why is room.NEEDED
     back_off(run, host, why, REST_SECONDS, blockers, needs_room=for_room)
     fire(run, host, Trigger.WITHDRAWN)
@@ -51,11 +51,12 @@ def give_up(
     if not ahead.loading:
         what = "cannot finish" if dead_end else f"did not finish in {seconds} s"
         back_off(
-            run, host, f"The drain {what}: {_told(reasons)}", seconds, ahead.fingerprint, dead_end=dead_end
+            run,
+            host,
+            f"The drain {what}: {describe_all(reasons)}",
+            seconds,
+            ahead.fingerprint,
+            dead_end=dead_end,
         )
         fire(run, host, Trigger.TIMED_OUT)
     return not ahead.loading
-
-
-def _told(reasons: tuple[Reason, ...]) -> str:
-    return describe(("", reason) for reason in reasons)

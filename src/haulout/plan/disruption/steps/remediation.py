@@ -22,7 +22,7 @@ from haulout.api.meta import ObjectMeta, OwnerReference
 from haulout.api.pool import TemplateReference
 from haulout.plan.core.actions import Create, Delete, Patch, key_of
 from haulout.plan.core.objects import fingerprint
-from haulout.plan.core.reasons import Category, Reason, Why
+from haulout.plan.core.reasons import Category, Reason, Why, timestamp
 from haulout.plan.disruption.steps.attempts import HostStep
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.host import Host
@@ -159,7 +159,7 @@ def remediate(run: Pass, pool: Pool, host: HostStep, until: datetime) -> str | N
         # Some remediators' roles allow no patch. One that cannot be told must not end all repairs.
         return f"{about} did not bring the host back, and could not be marked as timed out"
     # The remediator stops on this annotation, so it is written before the next step begins.
-    run.write(Patch(existing, {"metadata": {"annotations": {TIMED_OUT_ANNOTATION: _stamp(run)}}}))
+    run.write(Patch(existing, {"metadata": {"annotations": {TIMED_OUT_ANNOTATION: timestamp(run.now)}}}))
     host.waits += (RUNNING(until, kind=existing.KIND, key=existing.key),)
     return None
 
@@ -231,17 +231,13 @@ def _retire(run: Pass, remediation: Remediation) -> None:
     """
     annotations, member = remediation.metadata.annotations, run.nodes.get(node_of(remediation))
     wanted = {
-        TIMED_OUT_ANNOTATION: annotations.get(TIMED_OUT_ANNOTATION) or _stamp(run),
+        TIMED_OUT_ANNOTATION: annotations.get(TIMED_OUT_ANNOTATION) or timestamp(run.now),
         names.NODE_UID_ANNOTATION: member.node.metadata.uid if member else "",
     }
     if not remediation.deleting:
         run.write(Delete(remediation))
     elif not wanted.items() <= annotations.items():
         run.write(Patch(remediation, {"metadata": {"annotations": wanted}}))
-
-
-def _stamp(run: Pass) -> str:
-    return run.now.strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def has_leftovers(spec: HostSpec) -> bool:

@@ -93,9 +93,9 @@ def question_about(run: Pass, gate: HealthGate, node: str) -> Question | None:
 
 
 def query_for(check: ResourceCheck) -> Query:
-    labels = sorted(check.selector.match_labels.items()) if check.selector else []
+    labels = check.selector.label_query() if check.selector else ""
     fields = f"metadata.name={check.name}" if check.name else ""
-    return Query(watched_kind(check), check.namespace, fields, ",".join(map("=".join, labels)))
+    return Query(watched_kind(check), check.namespace, fields, labels)
 
 
 def _match(check: ResourceCheck, found: Input[Watched]) -> _Matches:
