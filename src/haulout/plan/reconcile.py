@@ -40,11 +40,11 @@ from haulout.plan.model.quarantine import quarantines_in
 from haulout.plan.model.remediations import all_objects, machines_of
 from haulout.plan.model.upgrades import Upgrades, read_upgrades
 from haulout.plan.pools.decide import decide_pool
+from haulout.plan.pools.evidence import drop_quarantine_finalizers, record_outcomes
 from haulout.plan.pools.membership import assign_nodes
 from haulout.plan.pools.orphans import sweep_orphans
 from haulout.plan.pools.revisions import prune
 from haulout.plan.pools.state import finish_deletion, gather_pools, store_state
-from haulout.plan.pools.tolerance import drop_quarantine_finalizers, record_outcomes
 from haulout.plan.pools.unreadable import ESSENTIAL, missing_inputs, unreadable_pools
 from haulout.plan.status.health_gates import report_gates
 from haulout.plan.status.maintenance import report_maintenance, report_maintenance_standstill

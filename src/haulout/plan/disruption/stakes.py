@@ -16,7 +16,7 @@ from haulout.plan.model.member import Member
 from haulout.plan.model.pool import Pool
 from haulout.plan.model.remediations import keeps_slot
 from haulout.plan.model.requests import since_retry
-from haulout.plan.pools.tolerance import evidence, is_proven, standing_failures
+from haulout.plan.pools.evidence import evidence, is_proven, standing_failures
 
 
 class Stake(NamedTuple):

@@ -11,7 +11,7 @@ from haulout.plan.model.cluster import Pass
 from haulout.plan.model.host import Host
 from haulout.plan.model.member import Member
 from haulout.plan.model.pool import Pool
-from haulout.plan.pools.tolerance import is_proven
+from haulout.plan.pools.evidence import is_proven
 
 OTHER_PACKAGES = ("", "")
 """Stands for the content of a package update that keeps the kernel."""

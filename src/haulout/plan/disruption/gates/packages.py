@@ -13,7 +13,7 @@ from haulout.plan.model.cluster import Pass
 from haulout.plan.model.failures import KERNEL_MAY_BE_QUARANTINED, KERNEL_QUARANTINED, story
 from haulout.plan.model.host import Host
 from haulout.plan.model.pool import Pool
-from haulout.plan.pools.tolerance import is_proven, standing_failures
+from haulout.plan.pools.evidence import is_proven, standing_failures
 
 _MOST_STILL_ASKING = 2
 

@@ -11,7 +11,7 @@ from haulout.plan.model.pool import Pool
 from haulout.plan.model.requests import since_retry
 from haulout.plan.model.windows import opening_in_own_zone, schedule, zone_problem
 from haulout.plan.pools.canary import files_wait, soak_wait
-from haulout.plan.pools.tolerance import outcomes_of_rollout
+from haulout.plan.pools.evidence import outcomes_of_rollout
 
 MOST_INCONCLUSIVE = 3
 
