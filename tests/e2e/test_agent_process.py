@@ -14,9 +14,9 @@ from msgspec.structs import replace
 from typer.testing import CliRunner
 
 from haulout.agent.filesystem import HostRoot
-from haulout.api.host import Desired, Goal, Grant, ManagedHost
+from haulout.api.host import Desired, Grant, ManagedHost
 from haulout.api.meta import ObjectMeta
-from haulout.api.release import File, Release, files_digest
+from haulout.api.release import File, Goal, Release, files_digest
 from haulout.api.state import HostRevision, OwnerInputs, RevisionSpec
 from haulout.cli.main import build
 from haulout.sandbox.hosts.bootc import BootcMachine

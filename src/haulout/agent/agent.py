@@ -18,7 +18,8 @@ from haulout.agent.filesystem import FileSystem
 from haulout.agent.ports import Clock
 from haulout.agent.preparation import Preparation
 from haulout.agent.record import DIRECTORY, Record, State, Taken
-from haulout.api.host import AgentError, AgentReport, ErrorReason, HostStatus, ManagedHost
+from haulout.api.agent_report import AgentError, AgentReport, ErrorReason
+from haulout.api.host import HostStatus, ManagedHost
 from haulout.api.patch import merge_patch
 from haulout.api.release import files_digest
 from haulout.kube.backoff import backoff

@@ -3,7 +3,7 @@
 import re
 
 from haulout.agent.ports import Completed
-from haulout.api.host import AgentError, ErrorReason
+from haulout.api.agent_report import AgentError, ErrorReason
 
 _LONGEST = 1024
 _URL_SECRETS = re.compile(r"(?<=://)[^\s/@]+@|(?<=\S)\?[\w%-]+=[^\s\"']*")

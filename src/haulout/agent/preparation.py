@@ -10,9 +10,10 @@ from haulout.agent.failures import HOST_FAILURES, HostFailure, error_from
 from haulout.agent.filesystem import FileSystem
 from haulout.agent.ports import Clock
 from haulout.agent.record import Record, State
+from haulout.api.agent_report import AgentReport
 from haulout.api.external.core import Secret
-from haulout.api.host import AgentReport, Desired, Goal
-from haulout.api.release import File, Release, files_digest
+from haulout.api.host import Desired
+from haulout.api.release import File, Goal, Release, files_digest
 from haulout.api.state import HostRevision
 from haulout.kube.backoff import backoff
 from haulout.kube.interface import Api, ApiError, R

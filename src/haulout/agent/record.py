@@ -10,8 +10,9 @@ from msgspec.structs import replace
 from haulout.agent.failures import HostFailure
 from haulout.agent.files import FileSet
 from haulout.agent.filesystem import Entry, FileSystem, resolve
-from haulout.api.host import Claim, Goal, Grant
-from haulout.api.release import File, Release
+from haulout.api.agent_report import Claim
+from haulout.api.host import Grant
+from haulout.api.release import File, Goal, Release
 
 DIRECTORY = "/var/lib/haulout"
 """Every deployment shares /var, and a rollback does not revert it."""

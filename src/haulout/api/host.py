@@ -1,22 +1,22 @@
-"""ManagedHost: the controller's decisions about one node, and its agent's facts."""
+"""ManagedHost: the controller's decisions about one node, and how its attempts ended."""
 
 import re
 from datetime import datetime
 from enum import StrEnum
-from typing import Annotated, Literal
+from typing import Annotated
 
 from msgspec import Meta, field
 
 from haulout.api import limits, names
-from haulout.api.meta import WORD_LENGTH, Count, LocalReference, Model, Name, Object, Text, Word
-from haulout.api.packages import Asking, Kernels, PackageReport, RepairedInto, Sentinel
+from haulout.api.agent_report import AgentReport
+from haulout.api.meta import Count, LocalReference, Model, Name, Object, Text, Word
+from haulout.api.packages import Asking, Kernels, RepairedInto, Sentinel
 from haulout.api.pool import Driver, TemplateReference
-from haulout.api.release import Release
+from haulout.api.recorded_pods import RECORDED_PODS, Moved, NodePods
+from haulout.api.release import Goal
 from haulout.api.requester import Requester
 from haulout.api.serials import Serial, migrated
 
-RECORDED_PODS = 256
-"""More than the pods that a kubelet can run."""
 FLAPS = 3
 """A node that becomes unhealthy this often within a short time is flapping."""
 ORIGINS = 8
@@ -58,34 +58,6 @@ class Result(StrEnum):
     NEVER_RETURNED = "NeverReturned"
     UNHEALTHY = "Unhealthy"
     INCONCLUSIVE = "Inconclusive"
-
-
-def kernel_boot(boot: str) -> str:
-    """The kernel's boot ID in an agent's name for a boot, which also counts soft reboots."""
-    return boot.partition("/")[0]
-
-
-class Goal(Model, frozen=True):
-    """A release and a set of files."""
-
-    release: Release
-    files_digest: Word = ""
-    """Empty for no files."""
-    revision: Word = ""
-    """The HostRevision that holds the files. Empty for what a host ran when it joined."""
-
-    @property
-    def content(self) -> tuple[str, str]:
-        """Goals with the same content are one release, whatever their names."""
-        return self.release.id, self.files_digest
-
-    @property
-    def id(self) -> str:
-        return "+".join(filter(None, self.content))
-
-
-def kernel_goal(kernel: str) -> Goal:
-    return Goal(Release(version=kernel))
 
 
 class Desired(Model, frozen=True):
@@ -276,57 +248,6 @@ class Outcome(Model, frozen=True):
         return self.result not in (Result.NEVER_RETURNED, Result.UNHEALTHY)
 
 
-class NodePod(Model, frozen=True):
-    kind: Literal["DaemonSet", "StaticPod"]
-    key: Word
-    """The namespace and name of the DaemonSet or of the static pod."""
-    revision: Word = ""
-    """The DaemonSet's revision that the pod had."""
-    unready_before: Count = 0
-    """How many of the DaemonSet's pods, on all nodes, were not ready before the drain."""
-    incarnation: Word = ""
-    """A fingerprint of the pod's status just before the reboot."""
-
-    @property
-    def title(self) -> str:
-        return f"{self.kind} {self.key}"[:WORD_LENGTH]
-
-
-class NodePods(Model, frozen=True):
-    """The DaemonSet and static pods that were ready before the drain, and must be ready again."""
-
-    pods: Annotated[tuple[NodePod, ...], Meta(max_length=RECORDED_PODS)] = ()
-    boot: Word = ""
-    """The boot to which their `incarnation` belongs."""
-
-
-class Workload(Model, frozen=True):
-    """The controller of a pod that a drain evicts."""
-
-    kind: Word
-    key: Word
-    """Its namespace and name."""
-    uid: Word
-    ready: Count
-    """How many of its pods were ready before the drain."""
-
-    @property
-    def namespace(self) -> str:
-        return self.key.partition("/")[0]
-
-
-class Moved(Model, frozen=True):
-    """The workloads that the host's drain moves. They must recover before the next host is drained."""
-
-    workloads: Annotated[tuple[Workload, ...], Meta(max_length=RECORDED_PODS)] = ()
-    since: datetime | None = None
-    """When the host gave up its slot."""
-    node: Word = ""
-    """Set once the pool's state keeps this, because the host has left."""
-    serial: Serial | None = None
-    """The pool's latest serial at that moment. A later retry ends the wait."""
-
-
 class Hold(Model, frozen=True):
     """The host failed, and stays cordoned until it recovers."""
 
@@ -483,89 +404,6 @@ class HostSpec(Model, frozen=True):
             Cause.ROLLBACK,
             Cause.PACKAGE_UPDATE,
         )
-
-
-class Claim(Model, frozen=True):
-    """The latest grant that the agent took. It stays until the next claim."""
-
-    grant: Word
-    boot: Word
-    renounced: bool = False
-    """The agent has undone its work and will not reboot for this grant."""
-    boots_since: Count = 0
-    """How many other boots the agent has seen since."""
-    explanation: Annotated[str, Meta(max_length=1024)] = ""
-    """Why it renounced, or what the journal says about a boot that failed."""
-    reverted: bool = False
-    """The host undid the update by itself, because the agent did not start."""
-    never_booted: bool = False
-    """The host lost the update, as in a power cut, before it could boot it."""
-    reboot_ignored: bool = False
-    """It renounced because the host accepted the request to reboot, and nothing followed."""
-
-
-class ErrorReason(StrEnum):
-    REFUSED = "Refused"
-    STAGING_FAILED = "StagingFailed"
-    RELEASE_NOT_FOUND = "ReleaseNotFound"
-    NOT_YET_OFFERED = "NotYetOffered"
-    HOST_ERROR = "HostError"
-
-
-class AgentError(Model, frozen=True):
-    reason: ErrorReason
-    message: Annotated[str, Meta(max_length=1024)]
-    desired: Word = ""
-    """The `desired.id` that it concerns, if any."""
-
-
-class AgentReport(Model, frozen=True):
-    """The agent's facts. It writes them only when they change."""
-
-    boot: Word
-    """The kernel's boot ID, then `/N` after N soft reboots."""
-    version: Word = ""
-    """The agent's own version."""
-    booted: Release | None = None
-    files_digest: Word = ""
-    """The files in effect since this boot."""
-    unwanted_files: bool = False
-    """This boot began with the files of an update that failed. Only another reboot ends their effect."""
-    staged: Release | None = None
-    staging: Word = ""
-    """The `desired.id` being downloaded, once that has taken a few seconds."""
-    prepared: Word = ""
-    """The `desired.id` that a grant could activate now."""
-    armed: bool = False
-    """Something that Haulout staged would be applied by any reboot."""
-    offered: Annotated[tuple[Word, ...], Meta(max_length=16)] = ()
-    """The newest Bottlerocket versions that the host is offered."""
-    inhibitor: Annotated[str, Meta(max_length=1024)] = ""
-    """Who holds a systemd inhibitor that blocks a shutdown, and why."""
-    packages: PackageReport | None = None
-    """Set on the hosts of a `packages` pool."""
-    claim: Claim | None = None
-    error: AgentError | None = None
-    released: bool = False
-
-    @property
-    def kernel_boot(self) -> str:
-        return kernel_boot(self.boot)
-
-    @property
-    def kernels(self) -> Kernels | None:
-        """Set for a package host."""
-        return (
-            Kernels(self.booted.version, self.packages.next_kernel) if self.booted and self.packages else None
-        )
-
-    def runs(self, goal: Goal) -> bool:
-        return self.files_digest == goal.files_digest and goal.release.matches(self.booted)
-
-    @property
-    def may_reboot(self) -> bool:
-        """Whether it holds a claim on the boot that is still running."""
-        return self.claim is not None and self.claim.boot == self.boot and not self.claim.renounced
 
 
 class Blocker(Model, frozen=True):

@@ -7,8 +7,9 @@ import msgspec
 
 from haulout.api import names
 from haulout.api.external.core import Node
-from haulout.api.host import Goal, NodePods
 from haulout.api.meta import Model
+from haulout.api.recorded_pods import NodePods
+from haulout.api.release import Goal
 
 
 class Marks(Model, frozen=True):

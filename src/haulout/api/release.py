@@ -58,6 +58,29 @@ class File(Model, frozen=True, weakref=True):
 Files = Annotated[tuple[File, ...], Meta(max_length=limits.FILES)]
 
 
+class Goal(Model, frozen=True):
+    """A release and a set of files."""
+
+    release: Release
+    files_digest: Word = ""
+    """Empty for no files."""
+    revision: Word = ""
+    """The HostRevision that holds the files. Empty for what a host ran when it joined."""
+
+    @property
+    def content(self) -> tuple[str, str]:
+        """Goals with the same content are one release, whatever their names."""
+        return self.release.id, self.files_digest
+
+    @property
+    def id(self) -> str:
+        return "+".join(filter(None, self.content))
+
+
+def kernel_goal(kernel: str) -> Goal:
+    return Goal(Release(version=kernel))
+
+
 def files_digest(files: Iterable[File]) -> str:
     """Identifies a set of files; empty for none. Hosts store it, so a new formula would reboot them."""
     entries = sorted((file.path, int(file.mode, 8), file.content) for file in files)

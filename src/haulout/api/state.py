@@ -7,11 +7,12 @@ from msgspec import Meta, field
 from msgspec.structs import force_setattr, replace
 
 from haulout.api import limits, names
-from haulout.api.host import Goal, Moved, Outcome
+from haulout.api.host import Outcome
 from haulout.api.meta import Count, Model, Name, Object, Text, Word
 from haulout.api.packages import LostInRepair
 from haulout.api.pool import Direction, Request
-from haulout.api.release import File, Files, Image, Release
+from haulout.api.recorded_pods import Moved
+from haulout.api.release import File, Files, Goal, Image, Release
 from haulout.api.requester import Requester
 from haulout.api.selectors import Selector
 from haulout.api.serials import Serial, migrated

@@ -9,6 +9,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from haulout.api import names
+from haulout.api.agent_report import ErrorReason
 from haulout.api.external.core import Lease, Node
 from haulout.api.external.installation import (
     VERSION_LABEL,
@@ -20,7 +21,7 @@ from haulout.api.external.installation import (
 )
 from haulout.api.external.workloads import Pod, PodDisruptionBudget
 from haulout.api.gate import HealthGate
-from haulout.api.host import ErrorReason, ManagedHost
+from haulout.api.host import ManagedHost
 from haulout.api.maintenance import HostMaintenance
 from haulout.api.patch import Json
 from haulout.api.policy import DrainRule

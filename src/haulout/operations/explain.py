@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from haulout.api import names
-from haulout.api.host import Goal, Step
+from haulout.api.host import Step
 from haulout.api.maintenance import HostMaintenance
 from haulout.api.pool import HostPool
+from haulout.api.release import Goal
 from haulout.api.requester import Requester
 from haulout.api.state import HostRevision
 from haulout.operations.freshness import Freshness, freshness_of

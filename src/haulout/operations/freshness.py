@@ -9,8 +9,9 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from haulout.api import names
+from haulout.api.agent_report import ErrorReason
 from haulout.api.external.installation import AccountPod
-from haulout.api.host import ErrorReason, ManagedHost, Step
+from haulout.api.host import ManagedHost, Step
 from haulout.api.meta import Model, Object, ObjectMeta
 from haulout.manifests import rbac
 from haulout.plan.core.reasons import Reason, Why

@@ -9,10 +9,10 @@ from typing import Any
 
 from haulout.api.external.core import Node
 from haulout.api.external.installation import AccountPod
-from haulout.api.host import Goal, ManagedHost
+from haulout.api.host import ManagedHost
 from haulout.api.policy import QuarantinedRelease
 from haulout.api.pool import HostPool
-from haulout.api.release import Release
+from haulout.api.release import Goal, Release
 from haulout.api.state import HostPoolState, HostRevision
 from haulout.manifests import rbac
 from haulout.operations.freshness import why_stale

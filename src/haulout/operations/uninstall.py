@@ -12,11 +12,12 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from haulout.api import names
+from haulout.api.agent_report import kernel_boot
 from haulout.api.external.bootc_operator import BootcNodePool
 from haulout.api.external.core import Lease, Node
 from haulout.api.external.medik8s import NodeHealthCheck
 from haulout.api.external.remediation import NODE_ANNOTATION, remediation_kind
-from haulout.api.host import ManagedHost, Step, kernel_boot
+from haulout.api.host import ManagedHost, Step
 from haulout.api.maintenance import HostMaintenance
 from haulout.api.marks import marks_of
 from haulout.api.meta import Object

@@ -11,8 +11,9 @@ from msgspec.structs import replace
 
 from haulout.api.host import Attempt, Step
 from haulout.plan.core.reasons import Reason
-from haulout.plan.disruption.allocation import Allocator, Candidates
+from haulout.plan.disruption.allocation import Allocator
 from haulout.plan.disruption.budget import turn
+from haulout.plan.disruption.pool_allocation import Candidates
 from haulout.plan.disruption.room import Room
 from haulout.plan.disruption.trials import OTHER_PACKAGES
 from haulout.plan.model.availability import is_out

@@ -19,9 +19,10 @@ from haulout.plan.core.reasons import Why
 from haulout.plan.core.result import Plan
 from haulout.plan.core.snapshot import Input, Snapshot
 from haulout.plan.disruption.advance import Prepared, advance, allocate, prepare
-from haulout.plan.disruption.allocation import Allocation, Allocator
+from haulout.plan.disruption.allocation import Allocator
 from haulout.plan.disruption.foresight import FORESIGHT
 from haulout.plan.disruption.methods import METHODS
+from haulout.plan.disruption.pool_allocation import Allocation
 from haulout.plan.disruption.steps.maintenance import overdue_requests
 from haulout.plan.disruption.steps.remediation import template_faults
 from haulout.plan.drivers import driver_for

@@ -2,9 +2,9 @@
 
 from collections import Counter
 
-from haulout.api.host import Cause, Goal, ManagedHost
+from haulout.api.host import Cause, ManagedHost
 from haulout.api.pool import HostPool, RequestKind
-from haulout.api.release import Release
+from haulout.api.release import Goal, Release
 from haulout.api.state import HostPoolState
 from haulout.sandbox.hosts.packages import PackageMachine
 from tests.simulation.promises.consent import standing_request

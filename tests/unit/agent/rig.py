@@ -11,10 +11,10 @@ from haulout.agent.drivers.bootc import BootcDriver
 from haulout.agent.drivers.bottlerocket import BottlerocketDriver
 from haulout.agent.drivers.packages import PackagesDriver
 from haulout.api import names
-from haulout.api.host import Desired, Goal, Grant, HostSpec, ManagedHost
+from haulout.api.host import Desired, Grant, HostSpec, ManagedHost
 from haulout.api.meta import ObjectMeta
 from haulout.api.patch import merge_patch
-from haulout.api.release import Release, files_digest
+from haulout.api.release import Goal, Release, files_digest
 from haulout.api.state import HostRevision, OwnerInputs, RevisionSpec
 from haulout.sandbox.hosts.bootc import BootcMachine, Generation
 from haulout.sandbox.hosts.bottlerocket import BottlerocketMachine, Update

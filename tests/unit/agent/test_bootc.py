@@ -8,8 +8,8 @@ import pytest
 from haulout.agent.filesystem import Entry
 from haulout.agent.ports import TIMED_OUT, Completed
 from haulout.api import names
+from haulout.api.agent_report import ErrorReason
 from haulout.api.external.core import Secret
-from haulout.api.host import ErrorReason
 from haulout.api.meta import LocalReference, ObjectMeta
 from haulout.api.release import Release
 from haulout.sandbox.hosts.bootc import Generation

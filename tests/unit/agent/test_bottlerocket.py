@@ -3,7 +3,7 @@
 import pytest
 
 from haulout.agent.ports import Reply
-from haulout.api.host import ErrorReason
+from haulout.api.agent_report import ErrorReason
 from haulout.sandbox.hosts.bottlerocket import Update
 from haulout.sandbox.hosts.machine import Fate, Power, Timing
 from tests.unit.agent.rig import Rig, kill_at, started

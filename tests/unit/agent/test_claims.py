@@ -5,7 +5,8 @@ import errno
 import pytest
 
 from haulout.agent.filesystem import Entry
-from haulout.api.host import ErrorReason, ManagedHost
+from haulout.api.agent_report import ErrorReason
+from haulout.api.host import ManagedHost
 from haulout.api.release import File
 from haulout.kube.interface import ApiError
 from haulout.sandbox.hosts.machine import Fate, Power, Timing

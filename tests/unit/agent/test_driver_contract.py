@@ -4,7 +4,8 @@ from itertools import count, groupby
 
 import pytest
 
-from haulout.api.host import ErrorReason, ManagedHost
+from haulout.api.agent_report import ErrorReason
+from haulout.api.host import ManagedHost
 from haulout.sandbox.hosts.machine import Fate, Timing, Why
 from tests.unit.agent.rig import EPOCH, KINDS, NODE, PACKAGE_KINDS, Killed, Rig, managed_host, started
 

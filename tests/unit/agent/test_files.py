@@ -3,8 +3,9 @@
 import pytest
 
 from haulout.agent.filesystem import Entry, HostRoot
-from haulout.api.host import Desired, ErrorReason, Goal
-from haulout.api.release import File, files_digest
+from haulout.api.agent_report import ErrorReason
+from haulout.api.host import Desired
+from haulout.api.release import File, Goal, files_digest
 from haulout.sandbox.hosts.machine import Fate
 from haulout.sandbox.hosts.memory import MemoryFiles
 from tests.unit.agent.rig import EPOCH, started

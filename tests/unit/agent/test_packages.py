@@ -7,7 +7,7 @@ from haulout.agent.drivers.packages.host_files import HostFiles
 from haulout.agent.drivers.packages.managers import Managers
 from haulout.agent.filesystem import Entry
 from haulout.agent.ports import Completed
-from haulout.api.host import ErrorReason
+from haulout.api.agent_report import ErrorReason
 from haulout.api.packages import LISTED_PACKAGES, Sentinel
 from haulout.sandbox.hosts.machine import Fate
 from haulout.sandbox.hosts.programs.packages import PackageHost

@@ -4,9 +4,9 @@ from itertools import pairwise
 import pytest
 from msgspec.structs import replace
 
+from haulout.api.agent_report import AgentReport
 from haulout.api.external.core import Lease, LeaseSpec, micro_time
 from haulout.api.host import (
-    AgentReport,
     Attempt,
     BootedIndex,
     Cause,

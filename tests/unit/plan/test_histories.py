@@ -15,7 +15,6 @@ from haulout.api.host import (
     STEP_STARTS,
     Attempt,
     Cause,
-    Goal,
     HostSpec,
     Origin,
     Step,
@@ -24,7 +23,7 @@ from haulout.api.host import (
 from haulout.api.meta import ManagedMeta, ObjectMeta
 from haulout.api.patch import merged
 from haulout.api.policy import QuarantinedRelease, QuarantineSpec
-from haulout.api.release import Release
+from haulout.api.release import Goal, Release
 from haulout.api.requester import Requester, Signature
 from haulout.cli.views.timeline import render_timeline
 from haulout.operations.disruptions import disruptions_of

@@ -16,7 +16,7 @@ from haulout.agent.failures import HostFailure
 from haulout.agent.filesystem import FileSystem
 from haulout.agent.ports import Clock, Http
 from haulout.agent.record import DIRECTORY, Record
-from haulout.api.host import ErrorReason
+from haulout.api.agent_report import ErrorReason
 from haulout.api.release import Release, version_order
 
 REFRESH_SECONDS = 120

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from haulout.agent.failures import HostFailure
 from haulout.agent.ports import Http, NoReply, Reply
-from haulout.api.host import ErrorReason
+from haulout.api.agent_report import ErrorReason
 from haulout.api.meta import Word
 
 _NOT_FOUND = 404

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from haulout.api.host import Goal
+from haulout.api.release import Goal
 from haulout.api.text import listed
 from haulout.cli.output import Columns, ago, count, duration, in_full, indent, text
 from haulout.cli.views.disruptions import who

@@ -2,8 +2,8 @@
 
 from rich.text import Text
 
-from haulout.api.host import Goal
 from haulout.api.pool import Requested
+from haulout.api.release import Goal
 from haulout.api.text import listed
 from haulout.cli.output import text, timed
 from haulout.plan.core.reasons import Reason, short

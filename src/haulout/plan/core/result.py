@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from haulout.api.host import Cause, Goal
+from haulout.api.host import Cause
 from haulout.api.pool import PoolStatus, RequestKind
+from haulout.api.release import Goal
 from haulout.plan.core.actions import Action
 from haulout.plan.core.reasons import Reason
 

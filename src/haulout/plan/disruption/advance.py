@@ -4,12 +4,13 @@ from typing import NamedTuple
 
 from haulout.api.host import Cause, Hold, Step
 from haulout.plan.core.reasons import Reasons
-from haulout.plan.disruption.allocation import Allocation, Allocator, Candidates
+from haulout.plan.disruption.allocation import Allocator
 from haulout.plan.disruption.gates import health
 from haulout.plan.disruption.gates.evaluate import GateResult, check_gates
 from haulout.plan.disruption.methods import METHODS
 from haulout.plan.disruption.needs import Needs, find_needs
 from haulout.plan.disruption.origins import note_later_origins, note_origins, note_pause
+from haulout.plan.disruption.pool_allocation import Allocation, Candidates
 from haulout.plan.disruption.staging import Staging, stage
 from haulout.plan.disruption.steps.attempts import HostStep, begin, stall_if_blind
 from haulout.plan.disruption.steps.draining import record_before_drain

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from haulout.api.host import Goal
 from haulout.api.pool import RequestKind
+from haulout.api.release import Goal
 from haulout.plan.core.reasons import Reason
 from haulout.plan.disruption.methods import METHODS
 from haulout.plan.model.asking import allow_another_reboot

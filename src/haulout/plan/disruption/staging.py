@@ -2,9 +2,11 @@
 
 from typing import NamedTuple
 
-from haulout.api.host import Desired, ErrorReason, Goal
+from haulout.api.agent_report import ErrorReason
+from haulout.api.host import Desired
 from haulout.api.meta import LocalReference
 from haulout.api.pool import hosts_in
+from haulout.api.release import Goal
 from haulout.plan.core.actions import key_of
 from haulout.plan.core.objects import fresh_id
 from haulout.plan.core.reasons import NO_REASONS, Category, Reasons, Why, short

@@ -6,7 +6,8 @@ A kernel is named as `uname -r` prints it. An empty name is one that nobody know
 from collections.abc import Container, Iterable, Iterator, Set
 from typing import NamedTuple
 
-from haulout.api.host import Attempt, Outcome, Step, kernel_goal
+from haulout.api.host import Attempt, Outcome, Step
+from haulout.api.release import kernel_goal
 from haulout.plan.drain.indexes import once_for_each
 from haulout.plan.drivers import driver_for
 from haulout.plan.model.causes import Need

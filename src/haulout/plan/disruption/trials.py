@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Container
 from typing import NamedTuple
 
-from haulout.api.host import Attempt, Goal
+from haulout.api.host import Attempt
+from haulout.api.release import Goal
 from haulout.plan.core.reasons import short
 from haulout.plan.model.causes import Need
 from haulout.plan.model.cluster import Pass

@@ -4,8 +4,9 @@ from datetime import timedelta
 
 from msgspec.structs import replace
 
-from haulout.api.host import AgentReport, Goal, kernel_goal
+from haulout.api.agent_report import AgentReport
 from haulout.api.packages import Asking, Kernels
+from haulout.api.release import Goal, kernel_goal
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.host import Host
 from haulout.plan.model.pool import Pool

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from haulout.api.host import Cause, Goal
+from haulout.api.host import Cause
 from haulout.api.packages import Kernels
+from haulout.api.release import Goal
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from haulout.api.external.core import Lease
-from haulout.api.host import Cause, Goal
+from haulout.api.host import Cause
+from haulout.api.release import Goal
 from haulout.plan.core.context import Context
 from haulout.plan.core.snapshot import Input
 from haulout.plan.model.causes import Traits

@@ -1,6 +1,6 @@
 """A host that leaves its release by itself, or by someone's hand. That is no cause for a reboot."""
 
-from haulout.api.host import Goal
+from haulout.api.release import Goal
 from haulout.plan.core.reasons import Category, Reason, Why, short
 from haulout.plan.model.host import Host
 from haulout.plan.model.pool import Pool

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
-from haulout.api.host import Attempt, Cause, Goal, Hold, HostSpec, ManagedHost, Step
+from haulout.api.host import Attempt, Cause, Hold, HostSpec, ManagedHost, Step
+from haulout.api.release import Goal
 from haulout.plan.core.actions import Event, StillDrained
 from haulout.plan.core.reasons import NO_REASONS, Reason, Reasons
 from haulout.plan.model.causes import Need

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from haulout.api import names
+from haulout.api.agent_report import AgentReport
 from haulout.api.external.core import Node
-from haulout.api.host import AgentReport, Attempt, Goal, Grant, ManagedHost
+from haulout.api.host import Attempt, Grant, ManagedHost
 from haulout.api.marks import Marks, marks_of
 from haulout.api.packages import Kernels, PackageReport
 from haulout.api.pool import ReadinessGate
+from haulout.api.release import Goal
 from haulout.api.selectors import Selector
 
 _SAME_MOMENT = timedelta(seconds=2)

@@ -7,9 +7,11 @@ import msgspec
 
 from haulout.api import names
 from haulout.api.external.core import Node, Taint
-from haulout.api.host import Goal, HostSpec, ManagedHost, NodePods, Step
+from haulout.api.host import HostSpec, ManagedHost, Step
 from haulout.api.marks import Marks, marks_of
 from haulout.api.patch import Json
+from haulout.api.recorded_pods import NodePods
+from haulout.api.release import Goal
 from haulout.plan.core.actions import Event, Patch
 from haulout.plan.model.member import Member
 

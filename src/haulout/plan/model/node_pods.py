@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from haulout.api.external.workloads import DaemonSet, Pod
-from haulout.api.host import RECORDED_PODS, NodePod, NodePods
+from haulout.api.recorded_pods import RECORDED_PODS, NodePod, NodePods
 from haulout.plan.core.objects import fingerprint
 from haulout.plan.core.snapshot import Input
 from haulout.plan.drain.verdicts import on_node

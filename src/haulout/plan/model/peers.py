@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 
 from haulout.api.external.workloads import DaemonSet, Pod
-from haulout.api.host import Goal, NodePod, NodePods
+from haulout.api.recorded_pods import NodePod, NodePods
+from haulout.api.release import Goal
 from haulout.plan.core.objects import fingerprint
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.host import Host

@@ -6,8 +6,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from haulout.api.host import Cause, Goal, ManagedHost, Outcome, kernel_goal
+from haulout.api.host import Cause, ManagedHost, Outcome
 from haulout.api.pool import HostPool, PendingChange, PoolSpec, RepairStep, Upcoming
+from haulout.api.release import Goal, kernel_goal
 from haulout.api.state import HistoryEntry, HostPoolState, HostRevision, StateSpec
 from haulout.plan.core.actions import Event, ObjectKey
 from haulout.plan.core.reasons import Reason

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from haulout.api import names
-from haulout.api.host import Goal
 from haulout.api.policy import QuarantinedRelease
+from haulout.api.release import Goal
 from haulout.api.state import HostRevision
 from haulout.plan.core.actions import Patch
 from haulout.plan.core.snapshot import Snapshot

@@ -1,7 +1,7 @@
 """Where a host goes back to."""
 
-from haulout.api.host import Goal
 from haulout.api.pool import Direction
+from haulout.api.release import Goal
 from haulout.plan.core.reasons import Reason, Why
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.host import Host

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from haulout.api.external.workloads import Pod, ReplicaSet, StatefulSet
-from haulout.api.host import RECORDED_PODS, Moved, Workload
 from haulout.api.meta import WORD_LENGTH
+from haulout.api.recorded_pods import RECORDED_PODS, Moved, Workload
 from haulout.plan.core.reasons import Category, Reason, Why
 from haulout.plan.core.snapshot import Input
 from haulout.plan.drain import DrainOrder

@@ -3,9 +3,8 @@
 from collections.abc import Iterable
 from datetime import timedelta
 
-from haulout.api.host import Goal
 from haulout.api.pool import After
-from haulout.api.release import Release
+from haulout.api.release import Goal, Release
 from haulout.api.state import Run
 from haulout.plan.core.reasons import Category, Reason, Why, short, some
 from haulout.plan.model.cluster import Pass

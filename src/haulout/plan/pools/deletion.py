@@ -2,8 +2,8 @@
 
 from msgspec.structs import replace
 
-from haulout.api.host import Goal
 from haulout.api.pool import Direction
+from haulout.api.release import Goal
 from haulout.api.state import Deletion
 from haulout.plan.core.reasons import Why
 from haulout.plan.model.cluster import Pass

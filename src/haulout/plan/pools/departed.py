@@ -3,9 +3,9 @@
 from heapq import nlargest
 
 from haulout.api import limits
-from haulout.api.host import Moved
 from haulout.api.packages import LostInRepair
 from haulout.api.pool import RequestKind
+from haulout.api.recorded_pods import Moved
 from haulout.api.serials import migrated
 from haulout.api.state import DEPARTED
 from haulout.plan.model.cluster import Pass

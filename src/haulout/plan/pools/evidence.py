@@ -7,7 +7,8 @@ from itertools import islice
 from msgspec.structs import replace
 
 from haulout.api import limits
-from haulout.api.host import Goal, Outcome, Result
+from haulout.api.host import Outcome, Result
+from haulout.api.release import Goal
 from haulout.api.state import StateSpec, Verdict
 from haulout.plan.core.objects import drop_finalizer, has_finalizer
 from haulout.plan.drivers import driver_for

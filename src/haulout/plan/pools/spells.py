@@ -2,7 +2,8 @@
 
 from datetime import timedelta
 
-from haulout.api.host import FLAPS, ErrorReason, Spell, Step, Symptom
+from haulout.api.agent_report import ErrorReason
+from haulout.api.host import FLAPS, Spell, Step, Symptom
 from haulout.api.meta import as_word
 from haulout.plan.core.reasons import Category, Reason, Why
 from haulout.plan.model.cluster import Pass

@@ -3,10 +3,10 @@
 from msgspec.structs import replace
 
 from haulout.api import names
-from haulout.api.host import Goal, Outcome, Result
+from haulout.api.host import Outcome, Result
 from haulout.api.meta import ManagedMeta
 from haulout.api.policy import EVIDENCE, QuarantinedRelease, QuarantineSpec
-from haulout.api.release import Release, is_kernel
+from haulout.api.release import Goal, Release, is_kernel
 from haulout.plan.core.actions import Create, Event
 from haulout.plan.core.reasons import short
 from haulout.plan.drivers import driver_for

@@ -4,9 +4,8 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
-from haulout.api.host import Goal
 from haulout.api.pool import Upcoming
-from haulout.api.release import Release
+from haulout.api.release import Goal, Release
 from haulout.plan.core.reasons import Reason, Why, short
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.pool import Pool

@@ -4,7 +4,9 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from haulout.api.host import ErrorReason, Goal, Step
+from haulout.api.agent_report import ErrorReason
+from haulout.api.host import Step
+from haulout.api.release import Goal
 from haulout.plan.core.reasons import Category, Reason, Reasons, Why
 from haulout.plan.core.result import HostReport
 from haulout.plan.disruption.gates.evaluate import is_prepared

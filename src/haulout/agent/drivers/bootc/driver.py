@@ -17,7 +17,7 @@ from haulout.agent.failures import HostFailure, command_failure
 from haulout.agent.filesystem import Entry, FileSystem
 from haulout.agent.ports import NOT_FOUND, Commands, Completed, Job
 from haulout.agent.record import DIRECTORY, Record
-from haulout.api.host import ErrorReason
+from haulout.api.agent_report import ErrorReason
 from haulout.api.images import parse_image
 from haulout.api.release import Release, version_order
 

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from haulout.agent.failures import HostFailure
 from haulout.agent.filesystem import FileSystem, resolve
-from haulout.api.host import ErrorReason
+from haulout.api.agent_report import ErrorReason
 
 _POLICIES = ("/etc/containers/policy.json", "/usr/share/containers/policy.json")
 _COREOS_POLICY = "/usr/lib/coreos/coreos-containers-policy.json"

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from haulout.api import names
-from haulout.api.host import ErrorReason
+from haulout.api.agent_report import ErrorReason
 from haulout.api.pool import Health
 from haulout.plan.core.reasons import Category, Reason, Why
 from haulout.plan.disruption.backoff import backoff_gate

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-from haulout.api.host import kernel_goal
-from haulout.api.release import is_kernel, kernel_order
+from haulout.api.release import is_kernel, kernel_goal, kernel_order
 from haulout.plan.core.reasons import Category, Reason, Why
 from haulout.plan.disruption.gates.base import GateInput
 from haulout.plan.disruption.stakes import kernel_at_stake, kernel_text, taken_into

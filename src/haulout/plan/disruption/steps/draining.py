@@ -6,7 +6,8 @@ from datetime import datetime, timedelta
 from msgspec.structs import replace
 
 from haulout.api.external.workloads import DaemonSet
-from haulout.api.host import RECORDED_PODS, Attempt, Revert
+from haulout.api.host import Attempt, Revert
+from haulout.api.recorded_pods import RECORDED_PODS
 from haulout.plan.core.actions import StillDrained
 from haulout.plan.core.reasons import Why
 from haulout.plan.disruption.backoff import back_off

@@ -6,7 +6,8 @@ from datetime import timedelta
 from msgspec.structs import replace
 
 from haulout.api import limits
-from haulout.api.host import Attempt, ErrorReason, Step, Unhealthy
+from haulout.api.agent_report import ErrorReason
+from haulout.api.host import Attempt, Step, Unhealthy
 from haulout.api.meta import as_word
 from haulout.api.packages import RepairedInto
 from haulout.api.pool import RepairStep

@@ -4,7 +4,8 @@ from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
-from haulout.api.host import AgentReport, Attempt, Result, Revert, kernel_boot
+from haulout.api.agent_report import AgentReport, kernel_boot
+from haulout.api.host import Attempt, Result, Revert
 from haulout.api.packages import Kernels
 from haulout.plan.core.reasons import Why
 from haulout.plan.disruption.backoff import back_off

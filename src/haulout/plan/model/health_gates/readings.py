@@ -10,7 +10,8 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from haulout.api.gate import Finding, HealthGate
-from haulout.api.host import Goal, Step
+from haulout.api.host import Step
+from haulout.api.release import Goal
 from haulout.api.text import printable
 from haulout.plan.core.fetches import Asked, AskPrometheus, Observation, Probe
 from haulout.plan.core.reasons import bounded
