@@ -396,3 +396,20 @@ def test_a_condition_that_someone_else_has_set_is_left_as_it_is(world):
     borrow(world, "w-1")
     give_back(world, "w-1")
     assert true_conditions(world.node("w-1")) == ["MaintenanceInProgress"]
+
+
+def start_a_slow_drain(world, paused):
+    world.settled_pool("w", 2, rollout={"paused": paused})
+    world.workloads.add(App("db", min_available=1, prefers=("w-1",)))
+    world.run(10)
+    world.admin.start_maintenance("w-1")
+    world.run_until(world.cordoned)
+
+
+def test_a_pause_is_not_named_as_the_reason_why_maintenance_was_given_back(world):
+    start_a_slow_drain(world, paused=True)
+    world.admin.end_maintenance("w-1")
+    world.finish()
+    (entry,) = world.api.peek("ManagedHost", "w-1")["history"]["disruptions"].values()
+    assert "GivenBack" in entry
+    assert "paused" not in entry

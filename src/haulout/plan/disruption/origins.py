@@ -49,7 +49,7 @@ def note_pause(run: Pass, pool: Pool, host: HostStep) -> None:
     if not (before and attempt and before.step in (Step.DRAINING, Step.GRANTED)):
         return
     pause = pool.state.pauses[-1] if pool.state.pauses else None
-    if attempt.step is Step.GIVING_BACK and pause and pause.paused and run.traits[attempt.cause].planned:
+    if attempt.step is Step.GIVING_BACK and pause and pause.paused and run.traits[attempt.cause].is_rollout:
         origins = (*attempt.origins, Origin("The rollout was paused", pause.requester))
         host.update(attempt=replace(attempt, origins=origins[:ORIGINS]))
 
