@@ -413,3 +413,11 @@ def test_a_pause_is_not_named_as_the_reason_why_maintenance_was_given_back(world
     (entry,) = world.api.peek("ManagedHost", "w-1")["history"]["disruptions"].values()
     assert "GivenBack" in entry
     assert "paused" not in entry
+
+
+@pytest.mark.parametrize("paused", [False, True])
+def test_an_abandoned_drain_is_one_of_its_tries_even_in_a_paused_pool(world, paused):
+    start_a_slow_drain(world, paused)
+    world.admin.taint("w-1", names.AUTOSCALER_TAINTS[0])
+    world.run_until(lambda: world.events("GivenBack"))
+    assert world.host("w-1").spec.backoff.tries == 1

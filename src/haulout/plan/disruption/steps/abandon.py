@@ -34,7 +34,8 @@ def _was_asked_for(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> b
     if not run.traits[attempt.cause].lends and any(run.traits[need.cause].lends for need in host.needs):
         return True
     lowered = host.taken_back is not None and host.taken_back.why is OVER_BUDGET
-    return lowered or pool.spec.rollout.paused or not any(is_for(attempt, need) for need in host.needs)
+    paused = pool.spec.rollout.paused and run.traits[attempt.cause].is_rollout
+    return lowered or paused or not any(is_for(attempt, need) for need in host.needs)
 
 
 def give_up(
