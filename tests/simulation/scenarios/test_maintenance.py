@@ -421,3 +421,15 @@ def test_an_abandoned_drain_is_one_of_its_tries_even_in_a_paused_pool(world, pau
     world.admin.taint("w-1", names.AUTOSCALER_TAINTS[0])
     world.run_until(lambda: world.events("GivenBack"))
     assert world.host("w-1").spec.backoff.tries == 1
+
+
+def test_a_request_for_maintenance_gives_an_expedite_nothing_to_lift(world):
+    world.settled_pool("w", 2, rollout={"windows": [{"start": "03:00", "end": "03:01"}]})
+    borrow(world, "w-1")
+    world.admin.start_maintenance("w-2")
+    world.run(10)
+    world.admin.request("w", "expedite")
+    world.run(10)
+    (request,) = world.pool("w").status.requests
+    assert request.effect == ""
+    assert "no host needs an update or a reboot" in request.refusal

@@ -32,7 +32,7 @@ def _holds(run: Pass, pool: Pool, decision: PoolDecision) -> Holds:
             needs += (Need(Cause.UPDATE, pool.goal_of(pool.target)),)
         for need in needs:
             traits, is_new = run.traits[need.cause], need not in asked
-            if not traits.planned:
+            if not traits.is_rollout:
                 continue
             asked.add(need)
             may_hurry = not (need.out_of_service or gate.is_quarantined(need))
