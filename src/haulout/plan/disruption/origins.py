@@ -6,12 +6,11 @@ from msgspec.structs import replace
 
 from haulout.api.host import ORIGINS, Cause, Origin, Step
 from haulout.api.pool import RequestKind
-from haulout.plan.disruption.gates.evaluate import is_expedited
+from haulout.plan.disruption.gates.expedites import Expedites
 from haulout.plan.disruption.methods import METHODS
 from haulout.plan.disruption.steps.attempts import HostStep
 from haulout.plan.model.causes import Need
 from haulout.plan.model.cluster import Pass
-from haulout.plan.model.maintenance_ends import ends_on
 from haulout.plan.model.pool import Pool
 from haulout.plan.model.requests import accepted, latest
 
@@ -32,16 +31,16 @@ def note_origins(run: Pass, pool: Pool, host: HostStep, need: Need) -> None:
     host.update(attempt=attempt, retried_serial=None)
 
 
-def note_later_requests(run: Pass, pool: Pool, host: HostStep) -> None:
-    """Requests for maintenance share a slot, so one can join it, or end, at any time."""
+def note_later_origins(run: Pass, host: HostStep) -> None:
+    """For an attempt that has just taken a step."""
     attempt = host.spec.attempt
-    if attempt and attempt.cause is Cause.MAINTENANCE:
-        known = {origin.why for origin in attempt.origins}
-        requested = METHODS[attempt.cause].origins(run, pool, host, Need(attempt.cause))
-        present = (*requested, *ends_on(run.maintenance, host.name))
-        origins = (*attempt.origins, *(each for each in present if each.why not in known))[:ORIGINS]
-        if origins != attempt.origins:
-            host.update(attempt=replace(attempt, origins=origins))
+    if attempt is None:
+        return
+    known = {origin.why for origin in attempt.origins}
+    later = (each for each in METHODS[attempt.cause].later_origins(run, host) if each.why not in known)
+    origins = (*attempt.origins, *later)[:ORIGINS]
+    if origins != attempt.origins:
+        host.update(attempt=replace(attempt, origins=origins))
 
 
 def note_pause(run: Pass, pool: Pool, host: HostStep) -> None:
@@ -50,7 +49,7 @@ def note_pause(run: Pass, pool: Pool, host: HostStep) -> None:
     if not (before and attempt and before.step in (Step.DRAINING, Step.GRANTED)):
         return
     pause = pool.state.pauses[-1] if pool.state.pauses else None
-    if attempt.step is Step.GIVING_BACK and pause and pause.paused and run.traits[attempt.cause].planned:
+    if attempt.step is Step.GIVING_BACK and pause and pause.paused and run.traits[attempt.cause].is_rollout:
         origins = (*attempt.origins, Origin("The rollout was paused", pause.requester))
         host.update(attempt=replace(attempt, origins=origins[:ORIGINS]))
 
@@ -67,7 +66,7 @@ def _helpers(run: Pass, pool: Pool, host: HostStep, need: Need) -> Iterator[Orig
     if not ((caused or need.kernels) and run.traits[need.cause].planned):
         return
     expedites = accepted(pool, RequestKind.EXPEDITE)
-    if expedites and is_expedited(run, pool, host, need):
+    if expedites and Expedites(run, pool).cover(host, need):
         yield Origin("It was expedited", expedites[-1].requester)
     if need.goal and pool.deployed_order:
         return  # The rollout that a resume continued is over, and this host has joined since.

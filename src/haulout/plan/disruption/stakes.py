@@ -6,8 +6,8 @@ A kernel is named as `uname -r` prints it. An empty name is one that nobody know
 from collections.abc import Container, Iterable, Iterator, Set
 from typing import NamedTuple
 
-from haulout.api.host import Attempt, Goal, Outcome, Step
-from haulout.api.release import Release
+from haulout.api.host import Attempt, Outcome, Step
+from haulout.api.release import kernel_goal
 from haulout.plan.drain.indexes import once_for_each
 from haulout.plan.drivers import driver_for
 from haulout.plan.model.causes import Need
@@ -17,7 +17,7 @@ from haulout.plan.model.member import Member
 from haulout.plan.model.pool import Pool
 from haulout.plan.model.remediations import keeps_slot
 from haulout.plan.model.requests import since_retry
-from haulout.plan.pools.tolerance import evidence, is_proven, standing_failures
+from haulout.plan.pools.evidence import evidence, is_proven, standing_failures
 
 
 class Stake(NamedTuple):
@@ -51,12 +51,8 @@ def kernel_text(kernel: str, others: Iterable[Stake]) -> str:
     return "an unproven kernel that this host might boot too"
 
 
-def _goal(kernel: str) -> Goal:
-    return Goal(Release(version=kernel))
-
-
 def _is_unproven(run: Pass, kernel: str) -> bool:
-    return not (kernel and is_proven(run, _goal(kernel)))
+    return not (kernel and is_proven(run, kernel_goal(kernel)))
 
 
 def _on(run: Pass, kernel: str, stakes: Iterable[Stake]) -> list[Stake]:
@@ -65,7 +61,7 @@ def _on(run: Pass, kernel: str, stakes: Iterable[Stake]) -> list[Stake]:
 
 
 def _slot_of(run: Pass, member: Member | None) -> Attempt | None:
-    attempt = member.host.spec.attempt if member and member.host else None
+    attempt = member.stored_attempt if member else None
     moving = attempt and attempt.step is not Step.GIVING_BACK and run.traits[attempt.cause].reboots
     return attempt if moving else None
 
@@ -165,6 +161,8 @@ class Stakes:
 
     def _unproven(self, member: Member, need: Need | Attempt) -> str | None:
         kernel = kernel_at_stake(self._run, member, need)
-        if kernel and (_goal(kernel).content in self._assume_proven or not _is_unproven(self._run, kernel)):
+        if kernel and (
+            kernel_goal(kernel).content in self._assume_proven or not _is_unproven(self._run, kernel)
+        ):
             return None
         return kernel

@@ -4,14 +4,15 @@ from collections import defaultdict
 from collections.abc import Container
 from typing import NamedTuple
 
-from haulout.api.host import Attempt, Goal
+from haulout.api.host import Attempt
+from haulout.api.release import Goal
 from haulout.plan.core.reasons import short
 from haulout.plan.model.causes import Need
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.host import Host
 from haulout.plan.model.member import Member
 from haulout.plan.model.pool import Pool
-from haulout.plan.pools.tolerance import is_proven
+from haulout.plan.pools.evidence import is_proven
 
 OTHER_PACKAGES = ("", "")
 """Stands for the content of a package update that keeps the kernel."""

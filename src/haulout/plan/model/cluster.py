@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from haulout.api.external.core import Lease
-from haulout.api.host import Cause, Goal
+from haulout.api.host import Cause
+from haulout.api.release import Goal
 from haulout.plan.core.context import Context
 from haulout.plan.core.snapshot import Input
 from haulout.plan.model.causes import Traits
@@ -37,3 +38,6 @@ class Pass(Context):
 
     def quarantine_on(self, goal: Goal) -> Quarantine | None:
         return next((quarantine for quarantine in self.quarantines if quarantine.covers(goal)), None)
+
+    def quarantine_on_target(self, pool: Pool) -> Quarantine | None:
+        return self.quarantine_on(goal) if (goal := pool.target_goal) else None

@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 
 from haulout.api.external.workloads import DaemonSet, Pod
-from haulout.api.host import Goal, NodePod, NodePods
+from haulout.api.recorded_pods import NodePod, NodePods
+from haulout.api.release import Goal
 from haulout.plan.core.objects import fingerprint
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.host import Host
@@ -67,8 +68,7 @@ def _is_broken_on(
     owner = run.snapshot.read(DaemonSet).get(entry.key)
     if owner is None:
         return False
-    labels = ",".join(f"{key}={value}" for key, value in sorted(owner.spec.selector.match_labels.items()))
-    pods = run.snapshot.read(Pod, owner.metadata.namespace, labels=labels)
+    pods = run.snapshot.read(Pod, owner.metadata.namespace, labels=owner.spec.selector.label_query())
     if not pods.known:
         return None
     revision = revision_of(own) if own else entry.revision

@@ -7,11 +7,12 @@ from msgspec.structs import replace
 
 from haulout.api import names
 from haulout.api.host import Unhealthy
+from haulout.api.meta import as_word
 from haulout.api.pool import Health, hosts_in
 from haulout.api.selectors import Selector
 from haulout.api.state import DISTURBANCES, PAST_REPAIRS, Disturbance, PastRepairs
 from haulout.plan.model.cluster import Pass
-from haulout.plan.model.health import DAY, is_rebooting_for_us, symptom_of, upgrades_over
+from haulout.plan.model.health import DAY, is_in_repair, is_rebooting_for_us, symptom_of, upgrades_over
 from haulout.plan.model.host import Host
 from haulout.plan.model.member import Member
 from haulout.plan.model.pool import Pool
@@ -33,7 +34,7 @@ def diagnose(run: Pass, pool: Pool) -> None:
         if host.spec.unhealthy:
             if host.leaving or not health or _is_cured(pool, host):
                 host.update(unhealthy=None)
-            elif host.spec.unhealthy.request and not _is_in_repair(run, host):
+            elif host.spec.unhealthy.request and not is_in_repair(run, host):
                 # A request is good for one repair. From here on, the usual rules apply.
                 ordinary = replace(host.spec.unhealthy, request=0, boot=None)
                 stays = host.symptom and (ordinary.exhausted_at or host.spec.unhealthy.boot is None)
@@ -47,11 +48,6 @@ def diagnose(run: Pass, pool: Pool) -> None:
 def _is_back(host: Host) -> bool:
     member, spec = host.member, host.spec
     return member.ready and not (spec.attempt or spec.hold or host.symptom or member.may_reboot)
-
-
-def _is_in_repair(run: Pass, host: Host) -> bool:
-    attempt = host.spec.attempt
-    return attempt is not None and not run.traits[attempt.cause].planned
 
 
 def _is_cured(pool: Pool, host: Host) -> bool:
@@ -85,10 +81,10 @@ def _note_if_due(run: Pass, host: Host, health: Health) -> None:
     for unhealthy in health.unhealthy_conditions:
         if not host.member.node.has(unhealthy.type, unhealthy.status):
             continue
-        since = next(each.since for each in spell.symptoms if each.type == unhealthy.type[:300])
+        since = next(each.since for each in spell.symptoms if each.type == as_word(unhealthy.type))
         if run.reached(since, unhealthy.for_seconds) or run.reached(spell.since, longest):
             symptom = f"{unhealthy.type}={unhealthy.status}"
-            host.update(unhealthy=Unhealthy(spell.since, symptom[:300]))
+            host.update(unhealthy=Unhealthy(spell.since, as_word(symptom)))
             host.record_event(
                 "Unhealthy", f"The node has had {symptom} for {unhealthy.for_seconds} s", warning=True
             )
@@ -99,10 +95,12 @@ def _track_disturbances(run: Pass, pool: Pool) -> None:
     """Stores when each began and ended, so that deadlines and quiet times survive a restart."""
     health = pool.spec.health
     upgrades = {
-        upgrade.source: upgrade for host in pool.members for upgrade in upgrades_over(run, host.member)
+        as_word(upgrade.source): upgrade
+        for host in pool.members
+        for upgrade in upgrades_over(run, host.member)
     }
     active = {
-        source[:300]: Disturbance(source[:300], "Upgrade", run.now, None, upgrade.selector, upgrade.node)
+        source: Disturbance(source, "Upgrade", run.now, None, upgrade.selector, upgrade.node)
         for source, upgrade in upgrades.items()
     } | {storm.source: storm for storm in (_storms(run, pool, health) if health else ())}
 

@@ -7,13 +7,15 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from haulout.api.host import Step
+from haulout.api.meta import as_word
 from haulout.api.pool import Request, RequestKind
 from haulout.api.state import REQUESTS, Pin
-from haulout.plan.core.reasons import Reason, bounded, describe, sentences, short, some
+from haulout.plan.core.reasons import Reason, bounded, describe_all, sentences, short, some
 from haulout.plan.drivers import driver_for
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.etcd import missing_members
 from haulout.plan.model.failures import quarantine_reason
+from haulout.plan.model.health import is_in_repair
 from haulout.plan.model.host import Host
 from haulout.plan.model.pool import Pool, PoolDecision
 from haulout.plan.model.requests import CANCELLABLE, Disruptions, served
@@ -46,7 +48,7 @@ def _on_pool(pool: Pool, now: datetime) -> Iterator[Request]:
     for kind in RequestKind:
         if value := pool.object.metadata.annotations.get(kind.annotation):
             token, _, subject = value.partition(":")
-            yield Request(kind, token[:300], now, subject[:300])
+            yield Request(kind, as_word(token), now, as_word(subject))
 
 
 def unhandled(pool: Pool, now: datetime) -> list[Request]:
@@ -143,7 +145,7 @@ def _repair_refusal(run: Pass, pool: Pool, request: Request, foresight: Foresigh
         return "a repair must name one node"
     if pool.spec.health is None:
         return "the pool has no repair steps, because spec.health is not set"
-    if host.spec.attempt and not run.traits[host.spec.attempt.cause].planned:
+    if is_in_repair(run, host):
         return f"{host.name} is being repaired already"
     if host.stored.deleting or not host.stored.metadata.uid:
         return f"the ManagedHost of {host.name} is being made or replaced; ask again in a moment"
@@ -194,7 +196,7 @@ def _expedite(run: Pass, pool: Pool, found: Findings, request: Request, foresigh
     if lifted:
         return replace(request, effect=bounded(sentences(*lifted[:5]), _ANSWER_LENGTH))
 
-    quarantine = target and run.quarantine_on(pool.goal_of(target))
+    quarantine = run.quarantine_on_target(pool)
     reasons = [quarantine_reason(run, pool, quarantine)] if quarantine else []
     reasons += [*found.blockers, *holds.others, *found.newer_release]
     refusal = "no window, canary pool or upgrade holds the present target or a reboot"
@@ -208,7 +210,7 @@ def _expedite(run: Pass, pool: Pool, found: Findings, request: Request, foresigh
 
 
 def _told(refusal: str, reasons: list[Reason]) -> str:
-    return sentences(refusal, describe(("", reason) for reason in list(dict.fromkeys(reasons))[:2]))
+    return sentences(refusal, describe_all(list(dict.fromkeys(reasons))[:2]))
 
 
 def _undo(run: Pass, pool: Pool, found: Findings, request: Request) -> Request:

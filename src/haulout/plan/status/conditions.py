@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from haulout.api.host import Cause
 from haulout.api.pool import Direction
-from haulout.plan.core.reasons import Category, Reason, Why, describe, sentences, some
+from haulout.plan.core.reasons import Category, Reason, Why, describe, describe_all, sentences, some
 from haulout.plan.core.result import HostReport
 from haulout.plan.disruption.gates import repair as repair_gates
 from haulout.plan.disruption.gates.packages import HALTS
@@ -60,7 +60,7 @@ class Assessment:
         self._decision, self._repair_blockers, self._listed = decision, repair_blockers, listed
         self._run, self._pool, self._progress = run, pool, progress
         self._unfinished = unfinished = progress.unfinished
-        quarantine = pool.target and run.quarantine_on(pool.goal_of(pool.target))
+        quarantine = run.quarantine_on_target(pool)
         self._quarantine = [quarantine_reason(run, pool, quarantine)] if quarantine else []
         # Hosts that all run a quarantined release have nothing left to halt.
         behind = pool.state.target != pool.state.deployed or progress.updated < len(pool.members)
@@ -159,7 +159,7 @@ class Assessment:
 
     def _up_to_date(self) -> ConditionValue:
         pool, progress = self._pool, self._progress
-        remarks = describe(_of_pool(self._decision.newer_release + self._decision.remarks))
+        remarks = describe_all(self._decision.newer_release + self._decision.remarks)
         behind = (
             progress.updated < len(pool.members)
             or self._updating
@@ -206,7 +206,7 @@ class Assessment:
 
     def _pending(self) -> ConditionValue:
         pool, pending = self._pool, self._pool.pending
-        remarks = describe(_of_pool(self._decision.remarks))
+        remarks = describe_all(self._decision.remarks)
         if pending is None:
             return ConditionValue("RolloutPending", False, "None", remarks)
         if caveat := self._decision.pending_caveat:
@@ -241,7 +241,7 @@ class Assessment:
                 "RepairInProgress",
                 f"These nodes are being repaired: {some(repairing)}.",
             )
-        lent = {entry.name for entry in busy if entry.cause is Cause.MAINTENANCE}
+        lent = {entry.name for entry in busy if entry.cause and self._run.traits[entry.cause].lends}
         lent.update(entry.name for entry in pool.gone if self._run.maintenance.outlasts_node(entry))
         if lent:
             message = f"These nodes are in maintenance: {some(lent)}."

@@ -4,23 +4,23 @@ from typing import NamedTuple
 
 from haulout.api import names
 from haulout.api.external.core import Node
-from haulout.api.host import Cause, ManagedHost, Step
+from haulout.api.host import ManagedHost, Step
 from haulout.api.maintenance import HostMaintenance, MaintenanceStatus, Phase
 from haulout.api.meta import Condition, Truth
 from haulout.api.patch import merge_patch
 from haulout.api.pool import HostPool
 from haulout.plan.core.actions import Event, Patch, key_of
 from haulout.plan.core.objects import add_finalizer, drop_finalizer, has_finalizer
-from haulout.plan.core.reasons import Reason, Why, describe
+from haulout.plan.core.reasons import Reason, Why, describe_all
 from haulout.plan.core.result import HostReport
-from haulout.plan.disruption.steps.maintenance import OVERDUE
+from haulout.plan.disruption.steps.maintenance import has_stayed_cordoned, overdue_reason
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.health_gates.node_name import is_for_each_node
 from haulout.plan.model.health_gates.readings import gates_of
 from haulout.plan.model.maintenance import has_maintenance_slot
 from haulout.plan.model.maintenance_ends import end_awaits_history, end_events
 from haulout.plan.model.member import Member
-from haulout.plan.model.node_marks import has_followed
+from haulout.plan.status.transition_times import transition_time
 
 DRAINED = Why(
     "Drained",
@@ -90,8 +90,7 @@ def report_maintenance_standstill(run: Pass, problem: Reason) -> None:
 def _is_handed_over(member: Member | None) -> bool:
     if member is None or member.host is None or (attempt := member.host.spec.attempt) is None:
         return False
-    undisturbed = has_followed(member, member.host.spec) and member.marks.recordons == attempt.recordons
-    return attempt.step is Step.IN_MAINTENANCE and undisturbed
+    return attempt.step is Step.IN_MAINTENANCE and has_stayed_cordoned(member, member.host.spec, attempt)
 
 
 def _is_unreadable(run: Pass, node: str) -> bool:
@@ -107,7 +106,7 @@ def _must_stay(run: Pass, request: HostMaintenance, member: Member | None) -> bo
     if member is None:
         return _is_unreadable(run, request.spec.node_name)
     hold = member.host.spec.hold if member.host else None
-    held = hold is not None and hold.cause is Cause.MAINTENANCE
+    held = hold is not None and run.traits[hold.cause].lends
     return held or member.marks.maintenance or has_maintenance_slot(member.host)
 
 
@@ -133,8 +132,8 @@ def _failing_gates(run: Pass, pool: str) -> tuple[Reason, ...]:
 def _standing(run: Pass, request: HostMaintenance, member: Member | None) -> _Standing | None:
     """None in a pass that has nothing to add."""
     node, pool = request.spec.node_name, _pool_of(member)
-    attempt = member.host.spec.attempt if member and member.host else None
-    draining = attempt is not None and (attempt.cause, attempt.step) == (Cause.MAINTENANCE, Step.DRAINING)
+    attempt = member.stored_attempt if member else None
+    draining = attempt is not None and run.traits[attempt.cause].lends and attempt.step is Step.DRAINING
     phase = Phase.RETURNING if request.deleting else Phase.DRAINING if draining else Phase.WAITING
     if not request.deleting and _is_handed_over(member):
         return _Standing(Phase.READY, (*_failing_gates(run, pool), DRAINED(node=node)))
@@ -148,7 +147,7 @@ def _standing(run: Pass, request: HostMaintenance, member: Member | None) -> _St
     if (report := _report_on(run, node, pool)) and report.reasons:
         if phase is not Phase.WAITING:
             return _Standing(phase, report.reasons, report.stuck)
-        if attempt and attempt.cause is not Cause.MAINTENANCE:
+        if attempt and not run.traits[attempt.cause].lends:
             return _Standing(phase, (BUSY(cause=attempt.cause.noun), *report.reasons), report.stuck)
         # A host that is stuck in its update or its repair may still be free for maintenance.
         if waits := report.maintenance_waits:
@@ -163,15 +162,12 @@ def _standing(run: Pass, request: HostMaintenance, member: Member | None) -> _St
 
 def _write(run: Pass, request: HostMaintenance, standing: _Standing, pool: str) -> None:
     old, now, is_ready = request.status, run.now.replace(microsecond=0), standing.phase is Phase.READY
-    code, message = standing.reasons[0].code, describe(("", reason) for reason in standing.reasons[:3])
-    late = None
-    if request.due_at and run.reached(request.due_at):
-        late = OVERDUE(name=request.name, due=request.due_at, node=request.spec.node_name)
+    code, message = standing.reasons[0].code, describe_all(standing.reasons[:3])
+    late = overdue_reason(run, request)
 
     def condition(type_: str, is_true: bool, reason: str, text: str) -> Condition:
         truth: Truth = "True" if is_true else "False"
-        before = old.condition(type_)
-        since = before.last_transition_time if before and before.status == truth else now
+        since = transition_time(old.condition(type_), truth, now)
         return Condition(type_, truth, reason, text, since, request.metadata.generation)
 
     stalled = standing.stalled

@@ -2,11 +2,10 @@
 
 from typing import NamedTuple
 
-from haulout.api.host import Cause
-from haulout.api.pool import RequestKind
 from haulout.plan.core.reasons import NO_REASONS, Reason, Reasons
 from haulout.plan.disruption.gates import table
 from haulout.plan.disruption.gates.base import Blocks, GateInput, HostGate, PoolGate
+from haulout.plan.disruption.gates.expedites import Expedites
 from haulout.plan.disruption.needs import Needs
 from haulout.plan.model.causes import Need
 from haulout.plan.model.cluster import Pass
@@ -38,12 +37,11 @@ def check_gates(run: Pass, pool: Pool, decision: PoolDecision, needs: ByHost[Nee
     gates, results = _Gates(GateInput(run, pool, decision)), ByHost(GateResult())
     for host in pool.members:
         for need in needs[host.name].needs:
-            result = results[host.name]
-            if not (run.traits[need.cause].served_by_update and _will_update(host, need, result)):
+            traits, result = run.traits[need.cause], results[host.name]
+            if not (traits.served_by_update and _will_update(host, need, result)):
                 results[host.name] = gates.check(host, need, result)
-            # A plain reboot would apply the installed updates too, past whatever holds them.
-            if need.cause is Cause.MAINTENANCE or need.kernels:
-                break  # What comes after it waits for it, whatever its own gates say.
+            if traits.holds_later_needs:
+                break
     return results
 
 
@@ -55,10 +53,6 @@ def _will_update(host: Host, instead_of: Need, result: GateResult) -> bool:
     return (
         result.may_stage and not (failing or too_late) and not (attempt and attempt.cause is instead_of.cause)
     )
-
-
-def is_expedited(run: Pass, pool: Pool, host: Host, need: Need) -> bool:
-    return _Gates(GateInput(run, pool, PoolDecision()))._is_expedited(host, need)
 
 
 def is_prepared(host: Host, need: Need) -> bool:
@@ -75,17 +69,12 @@ class _Gates:
     def __init__(self, gate: GateInput) -> None:
         self._input = gate
         self._for_pool: dict[tuple[Need, bool], _ForPool] = {}
-        self._target_names = {entry.revision for entry in gate.pool.rollout_entries}
-        self._expedites = [
-            each
-            for each in gate.pool.state.requests
-            if each.kind is RequestKind.EXPEDITE and not each.refusal
-        ]
+        self._expedites = Expedites(gate.run, gate.pool)
 
     def check(self, host: Host, need: Need, earlier: GateResult) -> GateResult:
         """Adds one need to what the host's more urgent needs have met."""
         traits = self._input.run.traits[need.cause]
-        for_pool = self._check_pool(need, need.out_of_service or self._is_expedited(host, need))
+        for_pool = self._check_pool(need, need.out_of_service or self._expedites.cover(host, need))
         own: tuple[Reason, ...] = ()
         shared, holds_staging = for_pool.reasons, for_pool.holds_staging
         for gate in for_pool.host_gates:
@@ -104,7 +93,7 @@ class _Gates:
             repair_blockers=earlier.repair_blockers if traits.planned else own,
             repair_expected=earlier.repair_expected if traits.planned else not any(r.stalls for r in own),
             closed_for_pool=earlier.closed_for_pool or bool(for_pool.reasons),
-            maintenance_blockers=own + shared if need.cause is Cause.MAINTENANCE else (),
+            maintenance_blockers=own + shared if traits.lends else (),
         )
 
     def _check_pool(self, need: Need, expedited: bool) -> _ForPool:
@@ -120,18 +109,3 @@ class _Gates:
                 host_gates=tuple(g for g in gates if isinstance(g, HostGate)),
             )
         return known
-
-    def _is_expedited(self, host: Host, need: Need) -> bool:
-        """A request lasts until the target is deployed. A later one is for the hosts that were there."""
-        if need.kernels and not need.request and (asking := host.spec.asking):
-            return any(each.order > asking.serial for each in self._expedites)
-        # It never covers a reboot that is requested, or a rollback that begins, after it.
-        if need.request:
-            return any(each.order >= need.request for each in self._expedites)
-        pool, last = self._input.pool, self._expedites[-1] if self._expedites else None
-        if last is None or last.subject not in self._target_names or not 0 < pool.target_order <= last.order:
-            return False
-        if self._input.run.traits[need.cause].goes_back:
-            return last.rollback
-        deployed = pool.deployed_order
-        return not deployed or (deployed <= last.order and host.spec.joined_order < last.order)

@@ -1,7 +1,7 @@
 """Ending a planned drain before its reboot. Each such end is one of the host's three tries."""
 
-from haulout.api.host import Attempt, Cause
-from haulout.plan.core.reasons import Reason, describe
+from haulout.api.host import Attempt
+from haulout.plan.core.reasons import Reason, describe_all
 from haulout.plan.disruption import room
 from haulout.plan.disruption.backoff import back_off
 from haulout.plan.disruption.budget import OVER_BUDGET
@@ -16,25 +16,26 @@ REST_SECONDS = 60
 
 def abandon(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> None:
     """Without the count, a cause that comes and goes would have the host drained without end."""
-    if host.member.marks.slot != attempt.id or _was_asked_for(pool, host, attempt):
+    if host.member.marks.slot != attempt.id or _was_asked_for(run, pool, host, attempt):
         withdraw(run, host)
         return
     why = f"The drain was abandoned. At that time: {why_withdrawn(host)}"
     ahead = look_ahead(run, pool, host.member, run.now)
     # A change to the pods in the way earns another try, unless the node's own trouble changes them.
     blockers = ahead.fingerprint if ahead.blockers and host.member.ready else ""
-    why = f"{why} {_told(ahead.blockers)}" if blockers else why
+    why = f"{why} {describe_all(ahead.blockers)}" if blockers else why
     for_room = host.taken_back is not None and host.taken_back.why is room.NEEDED
     back_off(run, host, why, REST_SECONDS, blockers, needs_room=for_room)
     fire(run, host, Trigger.WITHDRAWN)
 
 
-def _was_asked_for(pool: Pool, host: HostStep, attempt: Attempt) -> bool:
+def _was_asked_for(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> bool:
     """A pause, a lower budget, a new target and a request for maintenance are people's own doing."""
-    if attempt.cause is not Cause.MAINTENANCE and any(need.cause is Cause.MAINTENANCE for need in host.needs):
+    if not run.traits[attempt.cause].lends and any(run.traits[need.cause].lends for need in host.needs):
         return True
     lowered = host.taken_back is not None and host.taken_back.why is OVER_BUDGET
-    return lowered or pool.spec.rollout.paused or not any(is_for(attempt, need) for need in host.needs)
+    paused = pool.spec.rollout.paused and run.traits[attempt.cause].is_rollout
+    return lowered or paused or not any(is_for(attempt, need) for need in host.needs)
 
 
 def give_up(
@@ -51,11 +52,12 @@ def give_up(
     if not ahead.loading:
         what = "cannot finish" if dead_end else f"did not finish in {seconds} s"
         back_off(
-            run, host, f"The drain {what}: {_told(reasons)}", seconds, ahead.fingerprint, dead_end=dead_end
+            run,
+            host,
+            f"The drain {what}: {describe_all(reasons)}",
+            seconds,
+            ahead.fingerprint,
+            dead_end=dead_end,
         )
         fire(run, host, Trigger.TIMED_OUT)
     return not ahead.loading
-
-
-def _told(reasons: tuple[Reason, ...]) -> str:
-    return describe(("", reason) for reason in reasons)

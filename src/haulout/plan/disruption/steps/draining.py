@@ -6,7 +6,8 @@ from datetime import datetime, timedelta
 from msgspec.structs import replace
 
 from haulout.api.external.workloads import DaemonSet
-from haulout.api.host import RECORDED_PODS, Attempt, Revert
+from haulout.api.host import Attempt, Revert
+from haulout.api.recorded_pods import RECORDED_PODS
 from haulout.plan.core.actions import StillDrained
 from haulout.plan.core.reasons import Why
 from haulout.plan.disruption.backoff import back_off
@@ -120,7 +121,7 @@ def _drain(run: Pass, pool: Pool, host: HostStep, attempt: Attempt, start: datet
     )
     order = order_for(run, pool, host, attempt, start)
     # Maintenance is often asked for because the node is dead, and then its pods never finish terminating.
-    is_dead = host.member.unreachable and not run.traits[attempt.cause].reboots
+    is_dead = host.member.unreachable and run.traits[attempt.cause].lends
     order = dataclasses.replace(order, delete_pods=late and policy.deletes_pods, unreachable=is_dead)
     order, dead_end = held_by_dead_end(run, pool, host.member, order)
     drain = plan_drain(run.snapshot, host.member.node, order, run.now)
@@ -157,6 +158,11 @@ def _grant(run: Pass, pool: Pool, host: HostStep, attempt: Attempt, drain: Drain
         soft=bool(desired) and pool.spec.disruption.reboot_policy != "RebootOnly",
         revert=_revert(pool) if desired else None,
     )
+    rely_on_drain(host, drain)
+
+
+def rely_on_drain(host: HostStep, drain: Drain) -> None:
+    """The step is stored only if the node is still drained. Its events name the pods that were left."""
     host.precondition = StillDrained(host.name, host.member.node.metadata.uid, drain.pod_uids)
     for left in drain.left:
         host.record_event(left.code, left.text, warning=True)

@@ -6,7 +6,9 @@ from datetime import timedelta
 from msgspec.structs import replace
 
 from haulout.api import limits
-from haulout.api.host import Attempt, ErrorReason, Hold, Step, Unhealthy
+from haulout.api.agent_report import ErrorReason
+from haulout.api.host import Attempt, Step, Unhealthy
+from haulout.api.meta import as_word
 from haulout.api.packages import RepairedInto
 from haulout.api.pool import RepairStep
 from haulout.plan.core.reasons import Why
@@ -54,7 +56,7 @@ NOT_YET_FIT = Why(
 
 
 def _step_of(pool: Pool, attempt: Attempt) -> RepairStep | None:
-    steps = pool.spec.health.repairs if pool.spec.health else ()
+    steps = pool.repair_steps
     return steps[attempt.repair_step] if attempt.repair_step < len(steps) else None
 
 
@@ -70,7 +72,7 @@ def why_no_step_can_work(run: Pass, pool: Pool, host: Host) -> str:
         template_problem(run, step.template_ref)
         if step.action == "Template" and step.template_ref
         else no_agent
-        for step in (pool.spec.health.repairs if pool.spec.health else ())
+        for step in pool.repair_steps
     ]
     return f"no repair step can work: {' '.join(dict.fromkeys(problems))}" if all(problems) else ""
 
@@ -80,7 +82,9 @@ def _take_request(run: Pass, host: HostStep) -> None:
     spec, request = host.spec, host.approved.request if host.approved else 0
     if request <= spec.repaired_serial:
         return
-    unhealthy = spec.unhealthy or Unhealthy(spec.spell.since if spec.spell else run.now, host.symptom[:300])
+    unhealthy = spec.unhealthy or Unhealthy(
+        spec.spell.since if spec.spell else run.now, as_word(host.symptom)
+    )
     boot = None if host.symptom else host.member.node.status.node_info.boot_id
     host.update(
         repaired_serial=request, unhealthy=replace(unhealthy, exhausted_at=None, request=request, boot=boot)
@@ -108,7 +112,7 @@ def _has_recovered(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> b
 
 
 def _leave_cordoned(run: Pass, host: HostStep, attempt: Attempt, why: str) -> None:
-    host.update(hold=host.spec.hold or Hold(attempt.cause))
+    host.keep_cordoned(attempt.cause)
     fire(run, host, Trigger.FAILED)
     host.record_event(
         "RepairInterrupted", f"The host gives up its slot and stays cordoned, because {why}", warning=True
@@ -128,9 +132,8 @@ def draining(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> None:
     if attempt.repair_step and _has_recovered(run, pool, host, attempt):
         return
     if unhealthy and step is None:
-        host.update(
-            unhealthy=replace(unhealthy, exhausted_at=run.now), hold=host.spec.hold or Hold(attempt.cause)
-        )
+        host.update(unhealthy=replace(unhealthy, exhausted_at=run.now))
+        host.keep_cordoned(attempt.cause)
         fire(run, host, Trigger.FAILED)
         host.record_event(
             "RepairExhausted", "No repair step helped. Fix, delete or skip the node", warning=True

@@ -5,12 +5,13 @@ which cannot know what happened while nobody watched, starts it again.
 """
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from haulout.api.gate import Finding, HealthGate
-from haulout.api.host import Goal, Step
+from haulout.api.host import Step
+from haulout.api.release import Goal
 from haulout.api.text import printable
 from haulout.plan.core.fetches import Asked, AskPrometheus, Observation, Probe
 from haulout.plan.core.reasons import bounded
@@ -58,6 +59,10 @@ def gates_of(run: Pass, pool: Pool) -> list[HealthGate]:
 
 def pools_of(run: Pass, gate: HealthGate) -> list[Pool]:
     return [pool for pool in run.pools.values() if gate.selects(pool.object.metadata.labels)]
+
+
+def hosts_under(run: Pass, gate: HealthGate) -> Iterator[Host]:
+    return (host for pool in pools_of(run, gate) for host in pool.hosts)
 
 
 def tries_another_release(run: Pass, host: Host, goal: Goal | None) -> bool:
