@@ -25,7 +25,7 @@ class Clean(Judge):
         self._deleted, self._lost = {}, {}
         """Those two for deleted Nodes, whose marks a remediator may restore."""
         self._retaken = {}
-        """By node: the revision at which someone lifted our cordon."""
+        """By node: the revision at which someone lifted our cordon, or deleted the Node with it."""
         self._leases = set()
         self.ledger.listen("Node", self._node_written)
         self.ledger.listen("ManagedHost", self._host_written)
@@ -36,6 +36,8 @@ class Clean(Judge):
         if not (entry.old and entry.new):
             if entry.old:
                 self._deleted[entry.key] = self.ours[entry.key]
+                if CORDON in self.ours[entry.key]:
+                    self._retaken[entry.key] = entry.revision
                 self._lost[entry.key] = {
                     key: self._replaced.pop(key) for key in list(self._replaced) if key[0] == entry.key
                 }

@@ -1,8 +1,10 @@
 """Drains that wait, time out, or are interfered with."""
 
+import pytest
+
 from haulout.api import names
 from haulout.api.host import Step
-from tests.simulation.admin import DRAIN_TIMEOUT
+from tests.simulation.admin import DRAIN_TIMEOUT, health
 from tests.simulation.workloads import NAMESPACE, App
 
 
@@ -173,3 +175,39 @@ def test_shields_are_set_for_their_time_and_only_ours_are_removed(world, admin):
         "theirs",
         "true",
     )
+
+
+def lose_the_api(world, seconds):
+    world.controller.lose_api(seconds)
+    world.run(seconds)
+
+
+def stop_the_controller(world, seconds):
+    world.stop_controller()
+    world.run(seconds)
+    world.start_controller()
+
+
+@pytest.mark.parametrize("interrupt", [lose_the_api, stop_the_controller])
+@pytest.mark.parametrize("on_timeout", ["DeletePods", "GiveBack"])
+def test_a_drain_whose_time_ran_out_while_haulout_was_away_still_gets_its_try(world, interrupt, on_timeout):
+    web = App("web", replicas=2, min_available=1, prefers=("w-1", "w-1"))
+    start(world, 2, web, disruption={"drain": {"onTimeout": on_timeout}})
+    world.run_until(world.cordoned)
+    interrupt(world, 2 * DRAIN_TIMEOUT)
+    world.finish()
+    (first, _), (second, _), *_ = evictions(world)
+    assert second - first > 1, "the second pod must wait for the replacement of the first"
+    assert world.reboot_order() == ["w-1", "w-2"]
+
+
+@pytest.mark.parametrize("interrupt", [lose_the_api, stop_the_controller])
+def test_so_does_the_drain_of_a_repair(world, admin, interrupt):
+    world.settled_pool("w", 2, health=health("Reboot"))
+    world.workloads.add(App("web", prefers=("w-1",)))
+    world.run(10)
+    admin.request("w", "repair", "w-1")
+    world.run_until(world.cordoned)
+    interrupt(world, 300)
+    world.finish()
+    assert ([pod for _, pod in evictions(world)], world.reboots()) == (["web-1"], [1, 0])

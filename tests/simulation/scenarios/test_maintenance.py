@@ -240,6 +240,21 @@ def test_a_lent_node_keeps_its_slot_while_its_node_object_is_deleted(world, labe
     assert world.reboots() == [0, 1]
 
 
+@pytest.mark.parametrize("in_pool", [False, True])
+def test_it_keeps_its_place_under_the_cap_when_it_registers_again(world, in_pool):
+    world.settled_pool("w", 1)
+    node = world.settled_pool("other", 1)[0] if in_pool else world.add_node("spare")
+    borrow(world, node.name)
+    world.admin.delete("Node", node.name)
+    world.roll_out("w")
+    world.run(60)
+    node.kubelet.register()
+    world.run(60)
+    assert (world.cordoned(), world.reboots()) == ([node.name], [0, 0])
+    give_back(world, node.name)
+    assert world.reboots() == [1, 0]
+
+
 def test_a_last_report_from_the_agent_of_a_former_pool_does_not_keep_a_node_out(world):
     node = world.add_node("spare")
     borrow(world, "spare")

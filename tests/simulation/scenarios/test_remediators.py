@@ -112,3 +112,14 @@ def test_a_host_that_is_reinstalled_under_its_name_is_not_held_by_its_old_fence(
     world.roll_out("w")
     world.finish()
     assert (world.api.all(remediator.KIND), world.reboots(), world.verdict("w")) == ([], [1], "Ready")
+
+
+def test_a_cordon_that_is_set_just_as_our_marks_are_restored_is_a_listed_race(world):
+    repair_during_a_rollout(world, remediator.Metal3)
+    world.run_until(lambda: world.node("w-1") is None)
+    world.run_until(
+        lambda: world.node("w-1") and names.MARKS_ANNOTATION in world.node("w-1").metadata.annotations
+    )
+    world.admin.cordon("w-1")
+    world.finish()
+    assert (world.cordoned(), world.promises.excused) == ([], 1)

@@ -123,6 +123,16 @@ def _switched_off(run: Pass, pool: Pool) -> set[str]:
     return {stored.name for stored in pool.gone if keeps_slot(run, pool, stored)}
 
 
+def _lent_out(run: Pass) -> set[str]:
+    """A Node that registers again during its maintenance has no slot until it has a new ManagedHost."""
+    maintenance = run.maintenance
+    members = (run.nodes[name] for name in maintenance.active if name in run.nodes)
+    gone = (stored for pool in run.pools_and_stand_ins.values() for stored in pool.gone)
+    return {each.name for each in members if maintenance.is_borrowed(each)} | {
+        each.name for each in gone if maintenance.outlasts_node(each)
+    }
+
+
 def _rejoining_unavailable(run: Pass, pool: Pool) -> set[str]:
     """Unavailable nodes that will be members again once their old ManagedHost has gone."""
     recreated = (run.nodes[stored.name] for stored in pool.gone if stored.name in run.nodes)
@@ -148,9 +158,9 @@ class ClusterSlots:
         self.ahead: dict[Reason, Set[str]] = {}
         """For each reason that queues a host behind others: those hosts."""
         self._cap = slot_cap(run)
-        self._holders = {
-            name for pool in run.pools_and_stand_ins.values() for name in _switched_off(run, pool)
-        }
+        self._holders = _lent_out(run).union(
+            *(_switched_off(run, pool) for pool in run.pools_and_stand_ins.values())
+        )
         self._control_plane: set[str] = set()
         self._trials, self._stakes = Trials(run, assume_proven), Stakes(run, assume_proven)
 

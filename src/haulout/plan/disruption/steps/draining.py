@@ -34,6 +34,7 @@ from haulout.plan.model.workloads import record_workloads
 _CLAIM_SECONDS = 60
 _ROUTINE_SECONDS = 10
 _DELETING_SECONDS = 600
+_AFTER_OUTAGE_SECONDS = 300
 # How long an operator gets to relax its PDB after the cordon.
 _DEAD_END_SECONDS = 300
 _MOST_SECONDS = 2**31 - 1
@@ -79,6 +80,13 @@ def drain_start(run: Pass, pool: Pool, host: HostStep) -> datetime | None:
     return start
 
 
+def drain_deadline(run: Pass, start: datetime, seconds: int) -> datetime:
+    """No pod is asked to leave while Haulout is down or cut off, so a drain gets some time after that."""
+    back = max(filter(None, (start, run.snapshot.started_at, run.snapshot.api_regained_at)))
+    after_return = timedelta(seconds=min(seconds, _AFTER_OUTAGE_SECONDS))
+    return max(start + timedelta(seconds=seconds), back + after_return)
+
+
 def order_for(run: Pass, pool: Pool, host: HostStep, attempt: Attempt, start: datetime) -> DrainOrder:
     # Pods that landed while someone had uncordoned it must not pass for pods that came back.
     return drain_order(run, pool, host.member, f"{attempt.id}/{host.member.marks.recordons}", start)
@@ -115,7 +123,7 @@ def drain_as_planned(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) ->
 
 def _drain(run: Pass, pool: Pool, host: HostStep, attempt: Attempt, start: datetime) -> Drain | None:
     policy = pool.spec.disruption.drain
-    deadline = start + timedelta(seconds=policy.timeout_seconds + attempt.waited_seconds)
+    deadline = drain_deadline(run, start, policy.timeout_seconds + attempt.waited_seconds)
     late = bool(policy.timeout_seconds) and (
         deadline <= attempt.waiting_since if attempt.waiting_since else run.reached(deadline)
     )

@@ -17,6 +17,7 @@ from haulout.plan.disruption.steps.attempts import HostStep, claim_if_taken, fir
 from haulout.plan.disruption.steps.draining import (
     UNCLAIMED,
     carry_out,
+    drain_deadline,
     drain_start,
     order_for,
     why_not_cordoned,
@@ -161,8 +162,9 @@ def _is_drained_enough(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) 
     order = dataclasses.replace(order_for(run, pool, host, attempt, start), unreachable=unreachable)
     drain = plan_drain(run.snapshot, host.member.node, dataclasses.replace(order, urgent=True), run.now)
     patience = min(pool.spec.disruption.drain.timeout_seconds or _DRAIN_SECONDS, _DRAIN_SECONDS)
+    deadline = drain_deadline(run, start, patience)
     # A pod that is refused on a dead node is freed by the fence, and by nothing else.
-    if drain.done or (unreachable and not drain.under_way) or run.reached(start, patience):
+    if drain.done or (unreachable and not drain.under_way) or run.reached(deadline):
         host.update(attempt=replace(attempt, undrained=not drain.done))
         return True
     carry_out(run, host, drain, start)
