@@ -12,11 +12,13 @@ from typing import Any, NoReturn
 import structlog
 
 from haulout.api import names
+from haulout.api.external.core import Node
 from haulout.api.host import ManagedHost
 from haulout.api.pool import HostPool
 from haulout.api.state import HostRevision
 from haulout.controller.metrics import Metrics
 from haulout.controller.news import News, news_of_patch
+from haulout.controller.priority import Priority
 from haulout.kube.events import Events
 from haulout.kube.interface import Api
 from haulout.plan.core.actions import Action, Evict, Patch, Write
@@ -73,6 +75,9 @@ class Loop:
         """By kind of fetch, so that a slow registry delays no HealthGate."""
         self._earned_at = 0.0
         """When the time that has gone by covers the planning done so far."""
+        self._priority = Priority()
+        self._put_off_since: float | None = None
+        """Since when the writes that can wait have been left to a later pass."""
         self._writing = 0
         self._evicting = 0
         self._rereading = False
@@ -80,7 +85,7 @@ class Loop:
 
     async def run(self) -> NoReturn:
         async with self._tasks, self._watches:
-            self._tasks.create_task(self._events.run())
+            self._tasks.create_task(self._events.run(self._priority.wait))
             while True:
                 await self._pass()
         raise AssertionError("unreachable")
@@ -95,13 +100,15 @@ class Loop:
         self._complain(snapshot, plan)
         linger = self._watches.follow(snapshot.asked)
         self._clock.correct(lambda: not plan.actions and no_timer_is_running(snapshot, now))
-        await self._apply(plan.actions)
+        await self._apply(plan)
 
         # Changes that arrive during the pause share the next pass.
         earned_at = max(self._earned_at, began - _CREDIT_SECONDS) + cpu / _PLANNING_SHARE
         self._earned_at = min(earned_at, planned + _LONGEST_PAUSE_SECONDS)
         await asyncio.sleep(max(self._earned_at, planned + _SHORTEST_PAUSE_SECONDS) - time.monotonic())
         sleeps = [linger or _LONGEST_SLEEP_SECONDS]
+        if self._put_off_since:
+            sleeps.append(self._priority.seconds_to_wait(self._put_off_since))
         for wake in filter(None, (plan.wake, self._applier.wake)):
             # A wake-up that was already past would make the loop spin.
             sleeps.append(
@@ -142,28 +149,38 @@ class Loop:
                 if is_new(f"{query.kind.KIND}/{key}", problem):
                     log.warning("malformed object", kind=query.kind.KIND, name=key, error=problem)
 
-    async def _apply(self, actions: list[Action]) -> None:
+    async def _apply(self, plan: Plan) -> None:
         if self._applier.in_doubt and not self._rereading:
             self._rereading = True
             self._tasks.create_task(self._reread())
-        writes: list[Write] = []
-        for action in actions:
+        urgent: list[Write] = []
+        others: list[Write] = []
+        for action in plan.actions:
             if isinstance(action, Evict):
                 if self._evicting < _QUEUED_EVICTIONS and self._applier.begin(action):
                     self._evicting += 1
+                    self._priority.note_urgent_work()
                     self._tasks.create_task(self._evict(action))
             elif isinstance(action, Fetch):
                 if self._applier.begin(action):
                     self._tasks.create_task(self._fetch(action))
             else:
-                writes.append(action)
-        awaited = await self._start_writes(in_turns(writes))
+                (others if plan.can_wait(action) else urgent).append(action)
+        moves_hosts = any(isinstance(write.object, ManagedHost | Node) for write in urgent)
+        if moves_hosts:
+            self._priority.note_urgent_work()
+        since = self._put_off_since or time.monotonic()
+        put_off = bool(others and self._priority.seconds_to_wait(since))
+        self._put_off_since = since if put_off else None
+        awaited = await self._start_writes(in_turns(urgent if put_off else urgent + others))
         proving = self._start_proof()
         if awaited:  # A slow write goes on in the background.
             await asyncio.wait(awaited, timeout=PATIENCE_SECONDS)
             if proving:
                 self._applier.proof.held_up()
                 self._start_proof()
+        if moves_hosts:
+            self._priority.note_urgent_work()
 
     def _start_proof(self) -> bool:
         if due := self._applier.proof.begin():
@@ -213,6 +230,7 @@ class Loop:
                     pod=f"{request.namespace}/{request.name}",
                 )
         self._evicting -= 1
+        self._priority.note_urgent_work()
 
     async def _fetch(self, request: Fetch[Any]) -> None:
         async with self._fetch_turns[type(request)]:

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections import Counter
+from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
 from typing import ClassVar, NamedTuple, NoReturn
 
@@ -77,9 +78,10 @@ class Events:
         """At once, for a caller that must know if it fails."""
         await self._send(_occurrence(about, "Normal", reason, message), 1)
 
-    async def run(self) -> NoReturn:
+    async def run(self, wait_for_turn: Callable[[], Awaitable[None]]) -> NoReturn:
         while True:
             await self._added.wait()
+            await wait_for_turn()
             self._added.clear()
             await self.flush()
 

@@ -13,11 +13,11 @@ from haulout.api.external.workloads import Pod
 from haulout.api.meta import ObjectMeta
 from haulout.api.pool import HostPool, PoolSpec
 from haulout.api.selectors import Selector
-from haulout.controller import loop
+from haulout.controller import loop, priority
 from haulout.controller.loop import Loop, in_turns
 from haulout.controller.metrics import Metrics
 from haulout.kube.interface import ApiError
-from haulout.plan.core.actions import Create, Event, Evict, Patch
+from haulout.plan.core.actions import Create, Event, Evict, Patch, key_of
 from haulout.plan.core.result import Plan
 from haulout.plan.core.snapshot import Query, Settings
 from haulout.runtime import inputs, proof
@@ -265,6 +265,43 @@ async def test_a_pass_does_not_wait_for_a_report_of_progress(monkeypatch):
         rig.api.put(Node(metadata=ObjectMeta("late")))
         await eventually_async(rig.cordoned, 10)
     assert tries == ["pool", "late"]
+
+
+def cordon_one_and_label_the_other(snapshot, now):
+    plan = cordon_all(snapshot, now)
+    plan.actions = [write for write in plan.actions if write.object.name == "n0"]
+    if (other := snapshot.read(Node).get("n1")) and not other.metadata.labels:
+        plan.actions.append(Patch(other, {"metadata": {"labels": {"bulk": "work"}}}))
+        plan.low_priority.add(key_of(other))
+    return plan
+
+
+def labelled_and_events(rig):
+    return sum(bool(node.metadata.labels) for node in rig.api.all(Node)), len(rig.api.all("Event"))
+
+
+async def test_bulk_work_and_events_wait_while_hosts_are_moving(monkeypatch):
+    monkeypatch.setattr(priority, "QUIET_SECONDS", 600)
+    monkeypatch.setattr(priority, "LONGEST_WAIT_SECONDS", 600)
+    rig = Rig(2)
+    async with rig.looping(cordon_one_and_label_the_other):
+        await eventually_async(rig.cordoned)
+        await rig.falls_quiet()
+    assert labelled_and_events(rig) == (0, 0)
+
+
+@pytest.mark.parametrize("never_reached", ["QUIET_SECONDS", "LONGEST_WAIT_SECONDS"])
+async def test_they_go_when_it_is_quiet_or_they_have_waited_long_enough(monkeypatch, never_reached):
+    monkeypatch.setattr(priority, never_reached, 600)
+    rig = Rig(2)
+    async with rig.looping(cordon_one_and_label_the_other):
+        await eventually_async(lambda: labelled_and_events(rig) == (1, 1), 30)
+
+
+def test_a_write_that_needs_a_proof_never_waits_with_the_bulk_work():
+    node = Node(metadata=ObjectMeta("n"))
+    plan = Plan(low_priority={key_of(node)})
+    assert [plan.can_wait(Patch(node, {}, needs_proof=grave)) for grave in (False, True)] == [True, False]
 
 
 def test_writes_that_need_a_proof_go_first_in_their_queue():

@@ -72,6 +72,7 @@ class Context:
         if self._rests(key):
             return False
         self._low_priority_writes += 1
+        self.plan.low_priority.add(key)
         return True
 
     def refusal(self, key: ObjectKey) -> Reason | None:

@@ -7,7 +7,7 @@ from datetime import datetime
 from haulout.api.host import Cause
 from haulout.api.pool import PoolStatus, RequestKind
 from haulout.api.release import Goal
-from haulout.plan.core.actions import Action
+from haulout.plan.core.actions import Action, ObjectKey, Patch, Write, key_of
 from haulout.plan.core.reasons import Reason
 
 
@@ -47,6 +47,8 @@ class PoolReport:
 class Plan:
     actions: list[Action] = field(default_factory=list)
     """At most one write an object. They are independent, and may run in any order or not at all."""
+    low_priority: set[ObjectKey] = field(default_factory=set)
+    """The objects whose writes are bulk work."""
     wake: datetime | None = None
     """When to plan again even if nothing changes."""
     pools: dict[str, PoolReport] = field(default_factory=dict)
@@ -57,6 +59,13 @@ class Plan:
     """The pools that could not be planned at all, and whether each is stalled."""
     errors: dict[str, Exception] = field(default_factory=dict)
     """Bugs, by the pool or part that they stopped."""
+
+    def can_wait(self, write: Write) -> bool:
+        """Whether it is bulk work or a mere report, so that no host in a slot is waiting for it."""
+        is_bulk = key_of(write.object) in self.low_priority
+        if isinstance(write, Patch):
+            return (is_bulk or write.lazy or write.strategic) and not write.needs_proof
+        return is_bulk
 
     def wake_at(self, time: datetime | None) -> None:
         if time is not None and (self.wake is None or time < self.wake):

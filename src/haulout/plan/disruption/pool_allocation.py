@@ -21,10 +21,13 @@ from haulout.plan.model.causes import Need, Traits
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.drains import dead_end_of, look_ahead
 from haulout.plan.model.host import ByHost, Host
+from haulout.plan.model.node_pods import pods_on
 from haulout.plan.model.pool import Pool
 
 # Pods are read ahead for this many hosts, so that a slot passes on without waiting for a list.
 _READ_AHEAD = 3
+# And for up to this many of the next wave, while no drain needs the API server.
+_WAVE_READ_AHEAD = 16
 _MOST_PASSED_OVER = 20
 # Each host that is looked at costs a watch.
 _MOST_REFUSED = 100
@@ -256,13 +259,18 @@ class PoolAllocator:
         contested: set[str] | None = None
         passed_over: list[tuple[Host, Forecast]] = []
         read_ahead = refused = 0
+        next_wave = 0 if self._planned_drains() else min(pool.budget, _WAVE_READ_AHEAD)
         most_passed_over = max(_MOST_PASSED_OVER, pool.budget)
         for host in waiting:
             if refusal := self._slots.refusal(host, self._approved[host.name]):
                 self._wait(host, refusal)
-                if read_ahead < _READ_AHEAD and not refusal.stalls:
-                    read_ahead += 1
+                if refusal.stalls:
+                    continue
+                read_ahead += 1
+                if read_ahead <= _READ_AHEAD:
                     look_ahead(run, pool, host.member)
+                elif read_ahead <= next_wave:
+                    pods_on(run, host.member)
                 continue
             if contested is None:
                 contested = {budget for each in self._room.forecasts.values() for budget in each.budgets}

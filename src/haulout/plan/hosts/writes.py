@@ -133,7 +133,7 @@ def _write_node(run: Pass, pool: Pool, plan: HostPlan, *, outdated: bool) -> Hos
         return plan
     if wanted.closed and (until := next_recordon(member)) and until > run.now:
         return plan._replace(reasons=plan.reasons.plus((CORDON_LIFTED(until),)))
-    if wanted.slot or wanted.closed or member.marks.slot or member.marks.closed:
+    if wanted.slot or wanted.closed or member.marks.closed:
         patch = mark(member.node, wanted, run.now)
         run.write(patch)
         return plan._replace(has_write=True) if patch else plan
