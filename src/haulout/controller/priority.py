@@ -23,5 +23,7 @@ class Priority:
 
     async def wait(self) -> None:
         since = time.monotonic()
-        while seconds := self.seconds_to_wait(since):
+        seconds = self.seconds_to_wait(since)
+        while seconds:
             await asyncio.sleep(seconds)
+            seconds = self.seconds_to_wait(since)  # More urgent work may have come meanwhile.

@@ -274,12 +274,6 @@ def test_the_controller_may_watch_every_kind_that_the_planner_knows():
         if need.account == rbac.CONTROLLER
     }
     for module in walk_packages(haulout.plan.__path__, "haulout.plan."):
-        if module.name in (
-            "haulout.operations.check",
-            "haulout.relay.hypershift",
-            "haulout.relay.plan",
-        ):
-            continue  # These run under other accounts.
         for kind, verb in product(vars(import_module(module.name)).values(), ("list", "watch")):
             if isinstance(kind, type) and issubclass(kind, Object) and getattr(kind, "PLURAL", ""):
                 assert (verb, kind.API_VERSION.rpartition("/")[0], kind.PLURAL) in granted, module.name
