@@ -81,7 +81,8 @@ class Events:
     async def run(self, wait_for_turn: Callable[[], Awaitable[None]]) -> NoReturn:
         while True:
             await self._added.wait()
-            await wait_for_turn()
+            if all(each.type == "Normal" for each in self._waiting):
+                await wait_for_turn()
             self._added.clear()
             await self.flush()
 

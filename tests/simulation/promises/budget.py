@@ -42,8 +42,8 @@ class Budget(Judge):
             self.forbid(lambda view: _second_member(view, host))
 
     def _over_cap(self, view, host):
-        node, pools = view.get(Node, host.name), view.all(HostPool)
-        if node is None or not node.has("Ready") or host.spec.hold:
+        pools = view.all(HostPool)
+        if _is_down(view, host):
             return None
         present = {pool.name: members(view, pool) for pool in pools}
         managed, share = sum(map(len, present.values())), self.world.settings.max_unavailable
@@ -54,10 +54,16 @@ class Budget(Judge):
         ]
         outside = (each for each in view.all(ManagedHost) if each.spec.pool == names.NO_POOL)
         holders += [each.name for each in outside if each.spec.attempt and view.get(Node, each.name)]
+        holders = [name for name in holders if not self._could_have_come_later(name)]
         return (
             len(holders) >= cap
             and f"{host.name} gets a slot beside {holders}, and the cluster's cap is {cap}"
         )
+
+    def _could_have_come_later(self, name):
+        """One pass's writes arrive in any order, and the cap does not hold a host that is down."""
+        before = self.decided_on.get(ManagedHost, name)
+        return before and not before.spec.attempt and _is_down(self.decided_on, before)
 
     def _host_written(self, entry):
         """A remediator may act on the node until its object is gone."""
@@ -157,6 +163,11 @@ def _second_member(view, host):
             if not node.has("Ready") or (etcd and not etcd.ready):
                 return f"control-plane node {host.name} is to reboot while {node.name} is not healthy"
     return None
+
+
+def _is_down(view, host):
+    node = view.get(Node, host.name)
+    return node is None or not node.has("Ready") or host.spec.hold
 
 
 def _allowed(pool, present):

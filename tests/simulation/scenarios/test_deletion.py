@@ -8,6 +8,7 @@ from haulout.api import names
 from haulout.api.host import Step
 from haulout.sandbox.hosts.machine import Fate
 from tests.simulation.admin import FIRST_IMAGE, OWN_KINDS, STABLE, files
+from tests.simulation.link import Mishap
 
 
 def delete_after(world, updated, size=4, kinds=("HostPool",), **spec):
@@ -198,3 +199,17 @@ def test_a_silent_agent_is_waited_for_five_minutes_and_what_it_staged_is_reporte
     world.run(20)
     assert world.pool("w") is None
     assert any(note.warning and "staged" in note.message for note in world.notes)
+
+
+@pytest.mark.parametrize("write", ["patch Node w-1", "patch ManagedHost w-1"])
+def test_an_image_that_may_be_left_staged_is_reported_even_if_a_reply_is_lost(world, admin, write):
+    (node,) = world.settled_pool("w", 1, deletion={"policy": "Abandon"})
+    world.roll_out("w")
+    world.run_until(world.staged)
+    node.partition(1000)
+    admin.delete("HostPool", "w")
+    world.run_until(lambda: world.host("w-1").spec.offboarding_since)
+    world.run(250)
+    world.mishap_for = lambda author, what: Mishap.LOST_REPLY if what == write else None
+    world.finish()
+    assert "may still be staged on w-1" in world.events("ReleaseIncomplete")[0].message

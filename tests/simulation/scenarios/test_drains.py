@@ -211,3 +211,17 @@ def test_so_does_the_drain_of_a_repair(world, admin, interrupt):
     interrupt(world, 300)
     world.finish()
     assert ([pod for _, pod in evictions(world)], world.reboots()) == (["web-1"], [1, 0])
+
+
+@pytest.mark.parametrize("action", ["Reboot", "Template"])
+def test_a_repair_does_not_begin_on_a_stale_view_of_the_pods(world, admin, action):
+    world.settled_pool("w", 2, health=health(action), disruption={"maxUnavailable": 2})
+    world.roll_out("w")
+    world.run_to("w-1", Step.REBOOTING)
+    world.run(5)  # The pods of w-2 are watched from here on, as it is next in line.
+    world.controller.stall("Pod", 100)
+    world.workloads.add(App("web", prefers=("w-2",)))
+    world.run(1)
+    admin.request("w", "repair", "w-2")
+    world.finish()
+    assert (evictions(world)[0][1], world.promises.excused) == ("web-1", 0)

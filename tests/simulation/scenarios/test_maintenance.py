@@ -448,3 +448,19 @@ def test_a_request_for_maintenance_gives_an_expedite_nothing_to_lift(world):
     (request,) = world.pool("w").status.requests
     assert request.effect == ""
     assert "no host needs an update or a reboot" in request.refusal
+
+
+def test_a_dead_node_and_a_live_one_may_get_their_slots_in_one_pass(world):
+    """The cap does not hold a node that is down, so the order of the two writes makes no difference."""
+    world.settled_pool("a", 1)
+    world.settled_pool("b", 1)[0].machine.power_off()
+    world.run(120)
+    for _ in range(6):
+        world.stop_controller()
+        requests = [world.admin.start_maintenance(node) for node in ("a-1", "b-1")]
+        world.start_controller()
+        world.run(60)
+        assert [status(world, name).has("Ready") for name in requests] == [True, True]
+        world.admin.end_maintenance("a-1")
+        world.admin.end_maintenance("b-1")
+        world.run(600)

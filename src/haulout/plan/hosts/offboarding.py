@@ -1,5 +1,6 @@
 """Letting a host go: first its attempt, then the agent's work, then the Node, and the ManagedHost last."""
 
+import dataclasses
 from datetime import timedelta
 
 from msgspec.structs import replace
@@ -50,15 +51,16 @@ def finish_offboarding(run: Pass, pool: Pool, host: Host) -> Reason:
     )
     if (unanswered or stored.spec.remediations) and until > run.now:
         return UNDOING(until)
+    # A crash or a lost reply drops a write's events, and this is the only report. So both writes carry it.
+    events = _unreached(pool, stored, "Its agent did not answer") if unanswered else ()
     if patch := offboard(member.node, stored):
         if run.reserve_low_priority_write(key_of(member.node)):
-            run.write(patch)
+            run.write(dataclasses.replace(patch, events=patch.events + events))
     elif (
         not holds_lease(run, host.name)
         and _is_on_record(pool, stored)
         and run.reserve_low_priority_write(key_of(stored))
     ):
-        events = _unreached(pool, stored, "Its agent did not answer") if unanswered else ()
         run.write(remove(stored, events))
     return CLEANING()
 

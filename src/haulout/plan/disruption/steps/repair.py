@@ -20,6 +20,7 @@ from haulout.plan.disruption.steps.draining import (
     drain_deadline,
     drain_start,
     order_for,
+    rely_on_drain,
     why_not_cordoned,
 )
 from haulout.plan.disruption.steps.recovery import why_unfit_to_return
@@ -166,6 +167,8 @@ def _is_drained_enough(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) 
     # A pod that is refused on a dead node is freed by the fence, and by nothing else.
     if drain.done or (unreachable and not drain.under_way) or run.reached(deadline):
         host.update(attempt=replace(attempt, undrained=not drain.done))
+        if drain.done and deadline > run.now:
+            rely_on_drain(host, drain)
         return True
     carry_out(run, host, drain, start)
     return False
