@@ -4,7 +4,7 @@ import structlog
 from msgspec.structs import replace
 
 from haulout.agent import files
-from haulout.agent.boots import put_files_back
+from haulout.agent.boots import put_files_back, reject_failed_release
 from haulout.agent.drivers.base import Driver, Update
 from haulout.agent.failures import HOST_FAILURES, HostFailure, presentable
 from haulout.agent.filesystem import FileSystem
@@ -107,6 +107,9 @@ class Claims:
             await self._undo()
 
     async def _activate_and_reboot(self, claim: Taken) -> None:
+        await reject_failed_release(self._record, self._driver)
+        if self._record.value.rejected:
+            return  # The host could still make that release the default, even as it shuts down.
         release = self.new_release(claim)
         if claim.files is None:
             # An earlier claim in this boot may have left files and safeguards.

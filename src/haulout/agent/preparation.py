@@ -88,16 +88,22 @@ class Preparation:
         state = self._record.value
         # A path that cannot be written shows now, and not after the drain.
         wanted = files.survey(self._disk, state.fetched, state.files)
+        if state.rejected:  # Until that is settled, the host may drop what is staged.
+            self._note_wait(desired.goal.release)
+            return
         if release:
             self._record.update(staged=release)
             if not await self._driver.stage(release, partial(self._credentials, desired)):
-                if self._downloading_since is None:
-                    self._downloading_since = self._clock()
-                    log.info("staging", release=release.id)
+                self._note_wait(release)
                 return
         elif not files.differences(self._disk, wanted, state.files):
             self._record.update(files=wanted, modified=())
         self.prepared, self.error, self._failures, self._downloading_since = desired.id, None, 0, None
+
+    def _note_wait(self, release: Release) -> None:
+        if self._downloading_since is None:
+            self._downloading_since = self._clock()
+            log.info("staging", release=release.id)
 
     def _fail(self, failure: Exception) -> None:
         self._failures += 1

@@ -471,6 +471,26 @@ def test_a_host_that_fell_back_is_not_released_before_greenboot_has_run():
     assert rig.machine.next_release == rig.installed.id
 
 
+@pytest.mark.parametrize("then", ["an update", "a reboot"])
+def test_a_host_that_fell_back_is_not_rebooted_before_greenboot_has_run(then):
+    """greenboot would drop what is staged, and make the failed image the default again."""
+    rig = started(timing=Timing(failing=200))
+    rig.machine.has_greenboot = True
+    rig.reboot(rig.prepare(rig.publish(Fate.BOOT_LOADER)))
+    rig.end_attempt()
+    wanted = rig.publish() if then == "an update" else rig.installed
+    rig.grant(rig.desire(wanted) if then == "an update" else None)
+    rig.run(150)
+    assert (len(rig.machine.boots), rig.report.prepared) == (2, "")
+    assert then == "a reboot" or rig.report.staging
+    rig.run(600)
+    assert (len(rig.machine.boots), rig.machine.release, rig.machine.next_release) == (
+        3,
+        wanted.id,
+        wanted.id,
+    )
+
+
 def test_a_rollback_that_an_administrator_queues_after_an_unplanned_reboot_stays():
     rig = started()
     rig.machine.has_greenboot = True

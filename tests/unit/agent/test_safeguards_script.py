@@ -3,6 +3,7 @@
 Its PATH holds a few file utilities, and stand-ins for every program that could act on this machine.
 """
 
+import dataclasses
 import json
 import os
 import shutil
@@ -156,6 +157,14 @@ def test_the_revert_of_files_alone_puts_them_back(tmp_path):
     host = Host(tmp_path, new_image=False)
     host.boot()
     assert (host.run("revert"), host.machine.etc()) == (["systemctl reboot"], host.before)
+
+
+def test_the_revert_of_files_does_not_start_an_image_that_has_been_queued_meanwhile(tmp_path):
+    host = Host(tmp_path, new_image=False)
+    host.boot()
+    host.machine.entries.insert(0, dataclasses.replace(host.old, serial=1))
+    assert host.run("revert") == ["ostree admin set-default 1", "systemctl reboot"]
+    assert host.machine.etc() == host.before
 
 
 @pytest.mark.parametrize(

@@ -69,10 +69,9 @@ def _revert(machine: "BootcMachine") -> None:
     boot = len(machine.boots) - 1
     log = [line for index, unit, line in machine.journal if (index, unit) == (boot, "kubelet.service")]
     files.write(f"{FOLDER}/kubelet.log", Entry("\n".join(log).encode(), 0o600))
-    if on_new:
-        machine.greenboot_expects, machine.greenboot_pending = "", False
-        machine.set_default(old)
-    else:
+    machine.greenboot_expects, machine.greenboot_pending = "", False
+    machine.set_default(old)
+    if not on_new:
         _restore_files(machine)
     files.write(f"{FOLDER}/reverted", Entry(mode=0o600))
     _remove_timer(machine)

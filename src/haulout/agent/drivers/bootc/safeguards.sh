@@ -80,6 +80,11 @@ return_to_old_deployment() {
     return 0
 }
 
+# greenboot, or someone, may have made another image the default since this boot began.
+return_to_old_files() {
+    return_to_old_deployment && restore_files
+}
+
 is_inhibited() {
     busctl --json=short call org.freedesktop.login1 /org/freedesktop/login1 org.freedesktop.login1.Manager \
         ListInhibitors 2>/dev/null | grep -qE '\["[a-z:-]*shutdown[a-z:-]*",("([^"\\]|\\.)*",){2}"block",'
@@ -107,7 +112,7 @@ revert() {
     if [ "$booted" = "$new" ] && [ "$new" != "$old" ]; then
         undo=return_to_old_deployment
     elif [ "$booted" = "$old" ] && [ -s "$here/changed" ]; then
-        undo=restore_files
+        undo=return_to_old_files
     else
         exit 0
     fi
