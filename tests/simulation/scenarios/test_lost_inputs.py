@@ -161,3 +161,26 @@ def test_a_pool_is_not_ready_while_its_node_is_still_leaving_another(world):
     assert "a-1, which another pool has yet to release" in world.message("b")
     world.finish()
     assert (world.verdict("b"), world.pool("b").status.node_count) == ("Ready", 1)
+
+
+def test_pods_that_cannot_be_read_call_for_a_person_only_once_that_has_lasted(world):
+    for name in ("w-1", "w-2", "w-3"):
+        world.add_node(name, labels={"pool": "w", "node-role.kubernetes.io/control-plane": ""})
+    world.admin.create_pool("w")
+    world.settle(20)
+
+    def refuse(verb, kind_name, key):
+        if kind_name == "Pod":
+            raise ApiError(500, "etcd is busy")
+
+    admit, world.api.intercept = world.api.intercept, refuse
+    world.restart_controller()
+    world.roll_out("w")
+    world.run(50)
+    assert "cannot be read" in world.message("w")
+    assert world.events("Stalled") == []
+    world.run(30)
+    assert world.reason("w", "Stalled") == "EtcdUnknown"
+    world.api.intercept = admit
+    world.finish()
+    assert world.reboots() == [1, 1, 1]

@@ -55,6 +55,8 @@ class Why:
     stalls: bool = False
     """Only a person can end it."""
     category: Category = Category.WAITING
+    may_pass: bool = False
+    """It may come from a read that failed for a moment, so it does not stall a pool at once."""
 
     def __call__(self, until: datetime | None = None, **facts: object) -> "Reason":
         return Reason(self, tuple(facts.items()), until)

@@ -49,6 +49,7 @@ UNKNOWN = Why(
     "The pods of the control-plane node {nodes} cannot be read",
     "Restore access to them",
     stalls=True,
+    may_pass=True,
 )
 
 

@@ -18,6 +18,7 @@ UNKNOWN = Why(
     "The node stays cordoned, because Haulout cannot tell whether its maintenance has ended: {problem}",
     "Make the HostMaintenance objects readable. `haulout check` tells what is missing",
     stalls=True,
+    may_pass=True,
 )
 
 

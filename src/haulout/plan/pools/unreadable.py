@@ -67,6 +67,10 @@ def missing_input(run: Pass, kind: type[Object]) -> Reason | None:
     return None if objects.installed else NOT_INSTALLED(kind=kind.KIND)
 
 
+def has_just_lost_an_input(run: Pass) -> bool:
+    return any(not run.reached(since, _PATIENCE_SECONDS) for since in run.snapshot.unknown_since.values())
+
+
 def unreadable_pools(run: Pass) -> list[tuple[PoolOutline, Reason]]:
     problems = run.snapshot.read(HostPool).malformed
     outlines = run.snapshot.read(PoolOutline) if problems else ()

@@ -18,6 +18,7 @@ from haulout.plan.model.health import is_rebooting_for_us
 from haulout.plan.model.pool import Pool, PoolDecision
 from haulout.plan.pools.deletion import describe_decision, is_unsettled
 from haulout.plan.pools.membership import ARRIVING, UNREADABLE
+from haulout.plan.pools.unreadable import has_just_lost_an_input
 from haulout.plan.status.progress import Progress
 from haulout.plan.status.pull_secret import secret_to_copy
 
@@ -90,6 +91,9 @@ class Assessment:
         self._stalled = not decision.awaits_image and (
             progress.is_stuck or any(reason.stalls for reason in self.reasons)
         )
+        stalls = [reason for reason in (*self.reasons, *of_stuck) if reason.stalls]
+        if stalls and all(reason.why.may_pass for reason in stalls) and has_just_lost_an_input(run):
+            self._stalled = False
 
         told = set(self.reasons)
         hosts = [each for each in _of_hosts(progress.stuck if self._stalled else ()) if each[1] not in told]

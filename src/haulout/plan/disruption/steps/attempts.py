@@ -27,6 +27,7 @@ BLIND = Why(
     "The host cannot be verified, because its pods or their DaemonSets cannot be read: {error}",
     "Restore access to them",
     stalls=True,
+    may_pass=True,
 )
 
 
