@@ -68,7 +68,7 @@ class PackageOnce(Judge):
 
     def prepare(self):
         self._latest = {}
-        """By node: its package database and the number of requests, at its latest package update."""
+        """By node: the numbers of changes to its packages and of requests, at its latest package update."""
         self._requests = Counter()
         self.ledger.listen("HostPoolState", self._state_written)
 
@@ -79,7 +79,7 @@ class PackageOnce(Judge):
 
     def rebooting(self, node, claim):
         if claim and claim.attempt.cause is Cause.PACKAGE_UPDATE:
-            now = dict(node.machine._versions), self._requests[""] + self._requests[node.name]
+            now = node.machine.package_changes, self._requests[""] + self._requests[node.name]
             self.require(now != self._latest.get(node.name), f"{node.name} reboots twice for one request")
             self._latest[node.name] = now
 

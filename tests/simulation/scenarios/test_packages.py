@@ -73,6 +73,16 @@ def test_a_package_manager_that_starts_at_any_step_is_left_to_finish(world, step
     assert (world.reboots(), world.verdict("w")) == ([1], "Ready")
 
 
+def test_a_kernel_that_is_installed_and_removed_again_has_still_asked_for_a_reboot(world):
+    (node,) = world.settled_pool("w", 1, "packages")
+    install([node])
+    world.settle()
+    install_kernel(world, [node])
+    remove_newest_kernel([node])
+    world.finish()
+    assert world.reboots() == [2]
+
+
 def test_a_signal_that_stays_earns_nothing_from_a_crash_a_lost_object_or_a_restore(world, admin):
     (node,) = world.settled_pool("w", 1, "packages")
     node.machine.signal_stays = True

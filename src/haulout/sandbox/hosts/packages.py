@@ -68,6 +68,7 @@ class PackageMachine(SystemdMachine):
         self.interrupted = False
         self.reckless_requests: list[str] = []
         """The boots in which a reboot was requested while the package manager was running or interrupted."""
+        self.package_changes = 0
         self._versions = {"base-files": 1}
         self._lock = ExitStack()
         self._chosen = ""
@@ -219,6 +220,7 @@ class PackageMachine(SystemdMachine):
             grub.write_menu(self.files, "/boot/grub" if self.has_dpkg else "/boot/grub2", self.menu)
 
     def _write_database(self) -> None:
+        self.package_changes += 1
         stanzas = (
             f"Package: {name}\nStatus: install ok installed\nVersion: {version}\n"
             for name, version in self._versions.items()
