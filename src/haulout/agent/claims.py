@@ -16,6 +16,7 @@ from haulout.api.release import Release
 DOUBT_SECONDS = 30
 """How long a request for a reboot, if one went out, takes at most to show as a shutdown."""
 OVERDUE_SECONDS = 600
+_REJECTION_SECONDS = 60
 _IGNORED = "the host accepted the request to reboot, and has not rebooted"
 
 log = structlog.get_logger()
@@ -26,6 +27,7 @@ class Claims:
         self._driver, self._disk, self._record, self._clock = driver, disk, record, clock
         self.waiting_since: float | None = None
         """Since when this process has expected the reboot."""
+        self._taken_at = clock()
 
     @property
     def live(self) -> Taken | None:
@@ -82,7 +84,7 @@ class Claims:
         if taken.grant.boot != self._driver.facts.boot:
             taken, spent = replace(taken, boots_since=max(taken.boots_since, 1)), taken.grant.desired or spent
         self._record.update(claim=taken, claiming=None, claimed=(*state.claimed, taken.grant.id), spent=spent)
-        self.waiting_since = None
+        self.waiting_since, self._taken_at = None, self._clock()
 
     async def proceed(self, host: ManagedHost | None) -> None:
         """Takes the live claim as far as it can go now."""
@@ -108,8 +110,9 @@ class Claims:
 
     async def _activate_and_reboot(self, claim: Taken) -> None:
         await reject_failed_release(self._record, self._driver)
-        if self._record.value.rejected:
-            return  # The host could still make that release the default, even as it shuts down.
+        # The host could still make that release the default as it shuts down. But a repair cannot wait long.
+        if self._record.value.rejected and self._clock() - self._taken_at < _REJECTION_SECONDS:
+            return
         release = self.new_release(claim)
         if claim.files is None:
             # An earlier claim in this boot may have left files and safeguards.

@@ -21,6 +21,7 @@ from haulout.registry.credentials import Credentials, CredentialsError
 
 QUIET_SECONDS = 5
 """A download is reported once it has taken this long."""
+_REJECTION_SECONDS = 300
 _FIRST_RETRY_SECONDS = 5
 _LONGEST_RETRY_SECONDS = 300
 
@@ -37,6 +38,7 @@ class Preparation:
 
     def _begin(self, desired: str, shown: AgentReport | None) -> None:
         self._desired = desired
+        self._began = self._clock()
         self._failures = 0
         self._downloading_since: float | None = None
         self.prepared = ""
@@ -89,6 +91,8 @@ class Preparation:
         # A path that cannot be written shows now, and not after the drain.
         wanted = files.survey(self._disk, state.fetched, state.files)
         if state.rejected:  # Until that is settled, the host may drop what is staged.
+            if self._clock() - self._began >= _REJECTION_SECONDS:
+                raise HostFailure("greenboot has not finished checking this boot, and could undo an update")
             self._note_wait(desired.goal.release)
             return
         if release:

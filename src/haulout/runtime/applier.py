@@ -16,7 +16,7 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any
 
-from haulout.kube.contact import Contact
+from haulout.kube.contact import OUTAGE_SECONDS, Contact
 from haulout.kube.interface import Api
 from haulout.plan.core.actions import Action, Evict, ObjectKey, Patch, key_of
 from haulout.plan.core.fetches import Fetch
@@ -47,6 +47,7 @@ class Applier:
         self.contact = contact or Contact(clock)
         self._settings = settings
         self._unknown_since: dict[Query, datetime] = {}
+        self._input_regained_at: datetime | None = None
         self._clock = clock
         self._writes = Writes(api, self.cache, clock, self.contact)
         self.proof = Proof(clock, self._writes.echoes.current_at)
@@ -71,11 +72,7 @@ class Applier:
                     inputs[query] = replace(inputs[query], error=error)
         for query in self.proof.errors.keys() & inputs.keys():
             inputs[query] = replace(inputs[query], error=self.proof.errors[query])
-        self._unknown_since = {
-            query: self._unknown_since.get(query, self._snapshot_at)
-            for query, each in inputs.items()
-            if each.error
-        }
+        self._note_unknown({query for query, each in inputs.items() if each.error})
         self._latest = Snapshot(
             inputs,
             self._settings,
@@ -84,12 +81,21 @@ class Applier:
             refused=dict(self._writes.refused),
             api_lost_at=self.contact.lost_at,
             api_regained_at=self.contact.regained_at,
+            input_regained_at=self._input_regained_at,
             started_at=self._started_at,
             probes_gates=True,
             clock_lag=clock_lag,
             unknown_since=self._unknown_since,
         )
         return self._latest
+
+    def _note_unknown(self, unknown: set[Query]) -> None:
+        now, earlier = self._snapshot_at, self._unknown_since
+        if any(
+            (now - earlier[query]).total_seconds() >= OUTAGE_SECONDS for query in earlier.keys() - unknown
+        ):
+            self._input_regained_at = now
+        self._unknown_since = {query: earlier.get(query, now) for query in unknown}
 
     @property
     def in_doubt(self) -> bool:

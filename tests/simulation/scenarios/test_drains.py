@@ -4,6 +4,7 @@ import pytest
 
 from haulout.api import names
 from haulout.api.host import Step
+from haulout.kube.interface import ApiError
 from tests.simulation.admin import DRAIN_TIMEOUT, health
 from tests.simulation.workloads import NAMESPACE, App
 
@@ -186,6 +187,41 @@ def stop_the_controller(world, seconds):
     world.stop_controller()
     world.run(seconds)
     world.start_controller()
+
+
+def lose_sight_of_pods(world, seconds):
+    def refuse(verb, kind_name, key):
+        if kind_name == "Pod":
+            raise ApiError(500, "etcd is busy")
+
+    admit, world.api.intercept = world.api.intercept, refuse
+    world.controller.relist()
+    world.run(seconds)
+    world.api.intercept = admit
+
+
+def test_so_long_as_pods_cannot_be_read_a_drain_does_not_earn_the_right_to_delete_them(world):
+    web = App("web", replicas=2, min_available=1, prefers=("w-1", "w-1"))
+    start(world, 2, web, disruption={"drain": {"onTimeout": "DeletePods"}})
+    world.run_until(world.cordoned)
+    lose_sight_of_pods(world, 2 * DRAIN_TIMEOUT)
+    world.finish()
+    (first, _), (second, _), *_ = evictions(world)
+    assert second - first > 1
+
+
+def test_waiting_for_a_pod_to_complete_does_not_use_up_the_time_that_an_outage_adds(world, admin):
+    admin.drain_rule("web", behavior="Drain", order=100)
+    admin.drain_rule("job", behavior="WaitCompleted")
+    world.add_node("spare")
+    web = App("web", replicas=2, min_available=1, prefers=("w-1", "w-1"))
+    job = App("job", fate="finishes", runs_for=900, prefers=("w-1",))
+    start(world, 1, web, job, disruption={"drain": {"onTimeout": "DeletePods"}})
+    world.run_until(world.cordoned)
+    stop_the_controller(world, 400)
+    world.finish()
+    (first, _), (second, _), *_ = evictions(world)
+    assert second - first > 1
 
 
 @pytest.mark.parametrize("interrupt", [lose_the_api, stop_the_controller])

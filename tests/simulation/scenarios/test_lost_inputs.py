@@ -181,6 +181,9 @@ def test_pods_that_cannot_be_read_call_for_a_person_only_once_that_has_lasted(wo
     assert world.events("Stalled") == []
     world.run(30)
     assert world.reason("w", "Stalled") == "EtcdUnknown"
+    world.restart_controller()
+    world.run(100)
+    assert len(world.events("Stalled")) == 1
     world.api.intercept = admit
     world.finish()
     assert world.reboots() == [1, 1, 1]

@@ -123,3 +123,15 @@ def test_a_cordon_that_is_set_just_as_our_marks_are_restored_is_a_listed_race(wo
     world.admin.cordon("w-1")
     world.finish()
     assert (world.cordoned(), world.promises.excused) == ([], 1)
+
+
+def test_a_host_that_could_not_report_its_repair_during_an_outage_is_not_fenced(world):
+    node, *_ = world.settled_pool("w", 4, health=health("Reboot", "Template"))
+    world.admin.request("w", "repair", "w-1")
+    world.run_to("w-1", Step.REBOOTING)
+    world.controller.lose_api(200)
+    node.partition(225)
+    node.cut_off()
+    world.timeline.after(225, lambda: node.cut_off(False))
+    world.finish()
+    assert (world.events("RepairEscalated"), world.reboots()) == ([], [1, 0, 0, 0])

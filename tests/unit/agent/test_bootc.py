@@ -471,16 +471,32 @@ def test_a_host_that_fell_back_is_not_released_before_greenboot_has_run():
     assert rig.machine.next_release == rig.installed.id
 
 
-@pytest.mark.parametrize("then", ["an update", "a reboot"])
-def test_a_host_that_fell_back_is_not_rebooted_before_greenboot_has_run(then):
-    """greenboot would drop what is staged, and make the failed image the default again."""
-    rig = started(timing=Timing(failing=200))
+def fallen_back(greenboot_runs_after):
+    rig = started(timing=Timing(failing=greenboot_runs_after))
     rig.machine.has_greenboot = True
     rig.reboot(rig.prepare(rig.publish(Fate.BOOT_LOADER)))
     rig.end_attempt()
+    return rig
+
+
+def test_a_greenboot_that_hangs_is_named_and_does_not_prevent_a_reboot():
+    rig = fallen_back(greenboot_runs_after=50000)
+    rig.desire(rig.publish())
+    rig.run(400)
+    assert rig.report.error
+    assert "greenboot" in rig.report.error.message
+    rig.grant()
+    rig.run(100)
+    assert (len(rig.machine.boots), rig.machine.release) == (3, rig.installed.id)
+
+
+@pytest.mark.parametrize("then", ["an update", "a reboot"])
+def test_a_host_that_fell_back_is_not_rebooted_before_greenboot_has_run(then):
+    """greenboot would drop what is staged, and make the failed image the default again."""
+    rig = fallen_back(greenboot_runs_after=40)
     wanted = rig.publish() if then == "an update" else rig.installed
     rig.grant(rig.desire(wanted) if then == "an update" else None)
-    rig.run(150)
+    rig.run(30)
     assert (len(rig.machine.boots), rig.report.prepared) == (2, "")
     assert then == "a reboot" or rig.report.staging
     rig.run(600)

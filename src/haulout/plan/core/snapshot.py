@@ -99,6 +99,8 @@ class Snapshot:
     api_lost_at: datetime | None = None
     api_regained_at: datetime | None = None
     """When the controller last lost the API server, and when it got it back."""
+    input_regained_at: datetime | None = None
+    """When an input last became known again after more than a moment."""
     started_at: datetime | None = None
     """When this controller began to watch."""
     probes_gates: bool = False

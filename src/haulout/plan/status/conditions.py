@@ -93,7 +93,8 @@ class Assessment:
         )
         stalls = [reason for reason in (*self.reasons, *of_stuck) if reason.stalls]
         if stalls and all(reason.why.may_pass for reason in stalls) and has_just_lost_an_input(run):
-            self._stalled = False
+            shown = pool.object.status.condition("Stalled")
+            self._stalled = self._stalled and shown is not None and shown.status == "True"
 
         told = set(self.reasons)
         hosts = [each for each in _of_hosts(progress.stuck if self._stalled else ()) if each[1] not in told]

@@ -82,7 +82,7 @@ return_to_old_deployment() {
 
 # greenboot, or someone, may have made another image the default since this boot began.
 return_to_old_files() {
-    return_to_old_deployment && restore_files
+    restore_files && return_to_old_deployment
 }
 
 is_inhibited() {

@@ -81,8 +81,11 @@ def drain_start(run: Pass, pool: Pool, host: HostStep) -> datetime | None:
 
 
 def drain_deadline(run: Pass, start: datetime, seconds: int) -> datetime:
-    """No pod is asked to leave while Haulout is down or cut off, so a drain gets some time after that."""
-    back = max(filter(None, (start, run.snapshot.started_at, run.snapshot.api_regained_at)))
+    """No pod is asked to leave while Haulout is down or cannot read, so a drain gets some time after that."""
+    snapshot = run.snapshot
+    back = max(
+        filter(None, (start, snapshot.started_at, snapshot.api_regained_at, snapshot.input_regained_at))
+    )
     after_return = timedelta(seconds=min(seconds, _AFTER_OUTAGE_SECONDS))
     return max(start + timedelta(seconds=seconds), back + after_return)
 
@@ -123,7 +126,8 @@ def drain_as_planned(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) ->
 
 def _drain(run: Pass, pool: Pool, host: HostStep, attempt: Attempt, start: datetime) -> Drain | None:
     policy = pool.spec.disruption.drain
-    deadline = drain_deadline(run, start, policy.timeout_seconds + attempt.waited_seconds)
+    seconds = policy.timeout_seconds + attempt.waited_seconds
+    deadline = drain_deadline(run, start, seconds)
     late = bool(policy.timeout_seconds) and (
         deadline <= attempt.waiting_since if attempt.waiting_since else run.reached(deadline)
     )
@@ -140,14 +144,15 @@ def _drain(run: Pass, pool: Pool, host: HostStep, attempt: Attempt, start: datet
     if dead_end.reasons and not drain.blocked:
         drain = dataclasses.replace(drain, reasons=dead_end.reasons + drain.reasons, blocked=True)
     patience = min(policy.timeout_seconds or _DEAD_END_SECONDS, _DEAD_END_SECONDS)
-    if dead_end.certain or (dead_end.reasons and not policy.deletes_pods and run.reached(start, patience)):
+    may_give_up = dead_end.reasons and not policy.deletes_pods
+    if dead_end.certain or (may_give_up and run.reached(drain_deadline(run, start, patience))):
         ended = give_up(run, pool, host, dead_end.reasons, patience, dead_end=True)
     else:
         timed_out = late and not (policy.deletes_pods or drain.only_waiting)
         ended = timed_out and give_up(run, pool, host, drain.reasons, policy.timeout_seconds)
     if not ended:
         carry_out(run, host, drain, start)
-        _keep_time(run, host, attempt, drain)
+        _keep_time(run, host, attempt, drain, start + timedelta(seconds=seconds), deadline)
         if order.delete_pods and not drain.only_waiting and run.reached(deadline, _DELETING_SECONDS):
             host.blockers, host.needs_person = (OVERDUE(), *host.blockers), True
     return None
@@ -191,12 +196,19 @@ def _revert(pool: Pool) -> Revert | None:
     return Revert(after, within) if after else None
 
 
-def _keep_time(run: Pass, host: HostStep, attempt: Attempt, drain: Drain) -> None:
-    """Stops the drain's clock while it waits only for pods to complete."""
+def _keep_time(
+    run: Pass, host: HostStep, attempt: Attempt, drain: Drain, usual: datetime, deadline: datetime
+) -> None:
+    """Stops the drain's clock while it waits only for pods to complete.
+
+    `usual` is what its deadline would be with no outage.
+    """
     if drain.only_waiting and not attempt.waiting_since:
         host.update(attempt=replace(attempt, waiting_since=run.now))
     elif attempt.waiting_since and not drain.only_waiting:
-        waited = attempt.waited_seconds + max(0, int((run.now - attempt.waiting_since).total_seconds()))
+        since = attempt.waiting_since
+        left = max(usual - since, min(deadline - since, timedelta(seconds=_AFTER_OUTAGE_SECONDS)))
+        waited = attempt.waited_seconds + max(0, int((run.now + left - usual).total_seconds()))
         host.update(attempt=replace(attempt, waiting_since=None, waited_seconds=waited))
 
 

@@ -1,7 +1,7 @@
 """A repair's attempt: drain as far as it goes, then each step in turn until the host recovers."""
 
 import dataclasses
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
@@ -37,6 +37,7 @@ from haulout.plan.drain import plan_drain
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.health import DAY
 from haulout.plan.model.host import Host
+from haulout.plan.model.outcomes import after_any_outage
 from haulout.plan.model.pool import Pool
 from haulout.plan.model.remediations import has_been_fenced
 
@@ -60,6 +61,11 @@ NOT_YET_FIT = Why(
 def _step_of(pool: Pool, attempt: Attempt) -> RepairStep | None:
     steps = pool.repair_steps
     return steps[attempt.repair_step] if attempt.repair_step < len(steps) else None
+
+
+def _deadline(run: Pass, pool: Pool, since: datetime, seconds: int) -> datetime:
+    """The next step is harsher, so a host must have had the chance to report that this one worked."""
+    return after_any_outage(run, pool, since + timedelta(seconds=seconds))
 
 
 def _can_reboot(host: Host) -> bool:
@@ -220,7 +226,7 @@ def granted(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> None:
     if step is None or not may_go_on(host, attempt) or not host.member.cordoned:
         fire(run, host, Trigger.DISTURBED)
         return
-    until = attempt.since + timedelta(seconds=min(_CLAIM_SECONDS, step.timeout_seconds))
+    until = _deadline(run, pool, attempt.since, min(_CLAIM_SECONDS, step.timeout_seconds))
     if until > run.now:
         host.waits += (UNCLAIMED(until),)
     else:
@@ -235,7 +241,7 @@ def rebooting(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> None:
         return
     step = _step_of(pool, attempt) or RepairStep("Reboot")
     claim = host.member.agent and host.member.agent.claim
-    until = attempt.since + timedelta(seconds=step.timeout_seconds)
+    until = _deadline(run, pool, attempt.since, step.timeout_seconds)
     if claim and claim.renounced:
         _escalate(run, host, attempt, f"its agent did not reboot it: {claim.explanation}")
     elif until > run.now:
@@ -260,7 +266,7 @@ def remediating(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> None
         fire(run, host, Trigger.PUT_OFF)
         return
     step = _step_of(pool, attempt) or RepairStep("Template")
-    until = attempt.since + timedelta(seconds=step.timeout_seconds)
+    until = _deadline(run, pool, attempt.since, step.timeout_seconds)
     unhealthy = host.spec.unhealthy
     if unhealthy and host.awaits_repair and until <= run.now and has_been_fenced(run, host):
         # Not every remediator reboots. A success is believed only now, since one may report it before it has.
@@ -280,7 +286,7 @@ def cleaning_up(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> None
     elif not _has_recovered(run, pool, host, attempt):
         cleaned_at, step = attempt.resumed_at or run.now, _step_of(pool, attempt) or RepairStep("Template")
         host.update(attempt=replace(attempt, resumed_at=cleaned_at))
-        until = cleaned_at + timedelta(seconds=step.timeout_seconds)
+        until = _deadline(run, pool, cleaned_at, step.timeout_seconds)
         if until > run.now:
             host.waits += (NOT_YET_FIT(until),)
         else:
