@@ -5,6 +5,7 @@ import pytest
 from haulout.api.host import Step
 from haulout.kube.interface import ApiError
 from haulout.plan.pools.unreadable import PoolOutline
+from haulout.sandbox.hosts.machine import Fate
 from tests.simulation.admin import ADMIN
 from tests.simulation.workloads import App
 
@@ -187,3 +188,12 @@ def test_pods_that_cannot_be_read_call_for_a_person_only_once_that_has_lasted(wo
     world.api.intercept = admit
     world.finish()
     assert world.reboots() == [1, 1, 1]
+
+
+def test_a_host_that_hangs_is_not_excused_on_what_a_silent_watch_last_said(world):
+    world.settled_pool("w", 3)
+    world.roll_out("w", Fate.HANG)
+    world.run_to("w-1", Step.REBOOTING)
+    world.controller.stall("Node", 300)
+    world.finish()
+    assert (world.events("Inconclusive"), world.reboots()[2]) == ([], 0)

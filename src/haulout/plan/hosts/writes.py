@@ -96,7 +96,7 @@ def _write_spec(run: Pass, pool: Pool, plan: HostPlan) -> None:
 
 
 def _is_grave(old: HostSpec, new: HostSpec) -> bool:
-    """Whether it gives a slot, allows a reboot or a fence, lends or reclaims a node, or counts a failure."""
+    """Whether it gives a slot, allows a reboot or a fence, lends or reclaims a node, or records trouble."""
     return bool(
         (new.attempt and not old.attempt)
         or (
@@ -108,7 +108,7 @@ def _is_grave(old: HostSpec, new: HostSpec) -> bool:
         or (old.hold and old.hold.cause is Cause.MAINTENANCE and not new.hold)
         or (new.grant and new.grant != old.grant)
         or (new.attempt and old.attempt and old.attempt.step is not new.attempt.step is Step.REMEDIATING)
-        or (new.last_outcome and new.last_outcome != old.last_outcome and new.last_outcome.failed)
+        or (new.last_outcome and new.last_outcome != old.last_outcome and not new.last_outcome.succeeded)
     )
 
 
