@@ -96,7 +96,11 @@ def _write_spec(run: Pass, pool: Pool, plan: HostPlan) -> None:
 
 
 def _is_grave(old: HostSpec, new: HostSpec) -> bool:
-    """Whether it gives a slot, allows a reboot or a fence, lends or reclaims a node, or records trouble."""
+    """Whether the write needs fresh reads first.
+
+    It does if it gives a slot, allows a reboot or a fence, lends or reclaims a node, or records an outcome
+    other than success.
+    """
     return bool(
         (new.attempt and not old.attempt)
         or (

@@ -207,6 +207,7 @@ def _keep_time(
         host.update(attempt=replace(attempt, waiting_since=run.now))
     elif attempt.waiting_since and not drain.only_waiting:
         since = attempt.waiting_since
+        # The time that was left when the wait began, including what an outage had added, is left again now.
         left = max(usual - since, min(deadline - since, timedelta(seconds=_AFTER_OUTAGE_SECONDS)))
         waited = attempt.waited_seconds + max(0, int((run.now + left - usual).total_seconds()))
         host.update(attempt=replace(attempt, waiting_since=None, waited_seconds=waited))
