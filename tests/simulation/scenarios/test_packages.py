@@ -190,6 +190,17 @@ def test_the_other_repairs_follow_into_a_kernel_that_works(world, hidden):
     assert (booted_again(nodes), world.verdict("w")) == (4, "Ready")
 
 
+def test_a_halt_of_one_host_does_not_hide_what_another_waits_for(world, admin):
+    world.settled_pool("canary", 1, "packages")
+    waiting, halted = world.settled_pool("w", 2, "packages", rollout={"after": [{"pool": "canary"}]})
+    hide_next_kernel(halted)
+    admin.put("QuarantinedRelease", "by-hand", {"version": FIRST_KERNEL})
+    install_kernel(world, [waiting, halted])
+    world.settle()
+    assert "w-2: Haulout cannot tell which kernel" in world.message("w")
+    assert "w-1: Pool canary does not yet run" in world.message("w")
+
+
 def test_maintenance_is_the_way_to_fix_an_interrupted_package_manager(world, admin):
     (node,) = world.settled_pool("w", 1, "packages")
     install([node])
