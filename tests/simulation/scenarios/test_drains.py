@@ -189,9 +189,9 @@ def stop_the_controller(world, seconds):
     world.start_controller()
 
 
-def lose_sight_of_pods(world, seconds):
+def lose_sight_of_pods(world, seconds, kind="Pod"):
     def refuse(verb, kind_name, key):
-        if kind_name == "Pod":
+        if kind_name == kind:
             raise ApiError(500, "etcd is busy")
 
     admit, world.api.intercept = world.api.intercept, refuse
@@ -237,7 +237,7 @@ def test_a_drain_whose_time_ran_out_while_haulout_was_away_still_gets_its_try(wo
     assert world.reboot_order() == ["w-1", "w-2"]
 
 
-@pytest.mark.parametrize("interrupt", [lose_the_api, stop_the_controller])
+@pytest.mark.parametrize("interrupt", [lose_the_api, stop_the_controller, lose_sight_of_pods])
 def test_so_does_the_drain_of_a_repair(world, admin, interrupt):
     world.settled_pool("w", 2, health=health("Reboot"))
     world.workloads.add(App("web", prefers=("w-1",)))
@@ -247,6 +247,28 @@ def test_so_does_the_drain_of_a_repair(world, admin, interrupt):
     interrupt(world, 300)
     world.finish()
     assert ([pod for _, pod in evictions(world)], world.reboots()) == (["web-1"], [1, 0])
+
+
+@pytest.mark.parametrize("kind", ["Pod", "DrainRule"])
+def test_a_repair_that_cannot_ask_pods_to_leave_calls_for_a_person(world, admin, kind):
+    world.settled_pool("w", 2, health=health("Reboot"))
+    world.workloads.add(App("web", prefers=("w-1",)))
+    world.run(10)
+    admin.request("w", "repair", "w-1")
+    world.run_until(world.cordoned)
+    lose_sight_of_pods(world, 1000, kind)
+    assert (world.reboots(), world.reason("w", "Stalled")) == ([0, 0], "WorkloadsUnreadable")
+    assert f"{kind} objects cannot be read" in world.message("w", "Stalled")
+    world.finish()
+    assert ([pod for _, pod in evictions(world)], world.reboots()) == (["web-1"], [1, 0])
+
+
+def test_a_dead_host_is_fenced_though_its_pods_cannot_be_read(world):
+    node, _ = world.settled_pool("w", 2, health=health("Template", maxUnhealthy="100%"))
+    node.machine.power_off()
+    world.run_until(world.cordoned)
+    lose_sight_of_pods(world, 300)
+    assert len(world.events("Repaired")) == 1
 
 
 @pytest.mark.parametrize("action", ["Reboot", "Template"])
