@@ -102,6 +102,9 @@ GATE_FAILS = Why("HealthGateFailing", "HealthGate {gate} fails: {seen}")
 GATE_UNKNOWN = Why(
     "HealthGateUnknown", "HealthGate {gate} is unknown: {seen}", "Fix that, or delete the gate"
 )
+GATE_NEW = Why(
+    "HealthGateNew", "The controller has not yet checked HealthGate {gate}", "Check again in two minutes"
+)
 GATE_UNUSED = Why("HealthGateUnused", "HealthGate {gate} selects no pool")
 RIVAL = Why("RivalRebooter", "{rival} also reboots {nodes}", _LEAVE)
 
@@ -331,6 +334,8 @@ def _gates(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
             yield Finding(GATE_UNUSED(gate=gate.name), Severity.WARNING)
         if gate.passing == "False":
             yield Finding(GATE_FAILS(gate=gate.name, seen=seen), Severity.WARNING)
+        elif gate.condition is None and _is_new(gate, facts.now):
+            yield Finding(GATE_NEW(gate=gate.name), Severity.WARNING)
         elif gate.passing == "Unknown":
             yield Finding(GATE_UNKNOWN(gate=gate.name, seen=seen))
 

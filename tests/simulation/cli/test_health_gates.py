@@ -1,5 +1,7 @@
 """The commands go by a gate's stored status, so their user needs no access to what it checks."""
 
+from types import SimpleNamespace
+
 import pytest
 import yaml
 
@@ -80,6 +82,15 @@ def test_check_warns_of_a_failing_gate_and_finds_an_unknown_one_a_problem(world,
     world.admin.api.merge("HealthGate", gate, {"spec": {"poolSelector": {"matchLabels": {"no": "pool"}}}})
     world.run(5)
     assert findings() == [("HealthGateUnused", Severity.WARNING), ("HealthGateUnknown", Severity.PROBLEM)]
+
+
+@pytest.mark.parametrize(("seconds", "severity"), [(10, Severity.WARNING), (200, Severity.PROBLEM)])
+def test_check_gives_the_controller_time_to_look_at_a_new_gate(world, gate, seconds, severity):
+    world.stop_controller()
+    world.admin.put("HealthGate", "new", world.api.objects["HealthGate"][gate].raw["spec"])
+    world.run(seconds)
+    found = _gates(snapshot(world), SimpleNamespace(now=world.timeline.now()))
+    assert [each.severity for each in found if "HealthGate new" in each.reason.text] == [severity]
 
 
 def test_the_metric_has_the_result(world, gate):
