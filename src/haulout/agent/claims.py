@@ -16,7 +16,7 @@ from haulout.api.release import Release
 DOUBT_SECONDS = 30
 """How long a request for a reboot, if one went out, takes at most to show as a shutdown."""
 OVERDUE_SECONDS = 600
-_GREENBOOT_WAIT_SECONDS = 60
+_BOOT_CHECK_WAIT_SECONDS = 60
 _IGNORED = "the host accepted the request to reboot, and has not rebooted"
 
 log = structlog.get_logger()
@@ -110,9 +110,9 @@ class Claims:
 
     async def _activate_and_reboot(self, claim: Taken) -> None:
         await reject_failed_release(self._record, self._driver)
-        # greenboot could make the failed release the default during the shutdown, so wait for it to finish.
+        # The host's boot check could make the failed release the default during the shutdown, so wait for it.
         # The wait is short, because this reboot may be a repair.
-        if self._record.value.rejected and self._clock() - self._taken_at < _GREENBOOT_WAIT_SECONDS:
+        if self._record.value.rejected and self._clock() - self._taken_at < _BOOT_CHECK_WAIT_SECONDS:
             return
         release = self.new_release(claim)
         if claim.files is None:

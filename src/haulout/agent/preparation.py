@@ -21,7 +21,7 @@ from haulout.registry.credentials import Credentials, CredentialsError
 
 QUIET_SECONDS = 5
 """A download is reported once it has taken this long."""
-_GREENBOOT_WAIT_SECONDS = 300
+_BOOT_CHECK_WAIT_SECONDS = 300
 _FIRST_RETRY_SECONDS = 5
 _LONGEST_RETRY_SECONDS = 300
 
@@ -90,9 +90,10 @@ class Preparation:
         state = self._record.value
         # A path that cannot be written shows now, and not after the drain.
         wanted = files.survey(self._disk, state.fetched, state.files)
-        if state.rejected:  # greenboot is still checking this boot, and may drop a staged image.
-            if self._clock() - self._began >= _GREENBOOT_WAIT_SECONDS:
-                raise HostFailure("greenboot has not finished checking this boot, and could undo an update")
+        if state.rejected:  # The host is still checking this boot, and may drop a staged image.
+            if self._clock() - self._began >= _BOOT_CHECK_WAIT_SECONDS:
+                checker = self._driver.boot_checker
+                raise HostFailure(f"{checker} has not finished checking this boot, and could undo an update")
             self._note_wait(desired.goal.release)
             return
         if release:

@@ -64,6 +64,9 @@ class Driver(ABC):
     All but `reboot` can be repeated, also by a new driver after a crash. Failures are HostFailure or OSError.
     """
 
+    boot_checker = "the host"
+    """What `reject` may be waiting for, as a message names it."""
+
     def configure(self, spec: HostSpec | None) -> None:
         """Hands over the pool's settings before each `observe`. None while they are not known."""
 

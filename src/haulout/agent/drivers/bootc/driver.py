@@ -44,6 +44,8 @@ class _Memory(Struct, frozen=True, omit_defaults=True):
 
 
 class BootcDriver(Driver):
+    boot_checker = "greenboot"
+
     def __init__(self, commands: Commands, disk: FileSystem) -> None:
         self._commands = commands
         self._disk = disk
