@@ -54,4 +54,5 @@ def _run_and_forget(case):
     result = run_one(case)
     case.worlds.clear()
     gc.collect()
+    gc.freeze()  # What is left, such as modules that were imported late, need not be scanned again.
     return result
