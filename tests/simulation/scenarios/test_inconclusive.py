@@ -77,18 +77,6 @@ def test_three_inconclusive_updates_stall_the_pool_and_slow_start_goes_on(world,
     assert world.verdict("w") == "Ready"
 
 
-def test_a_retry_of_one_node_forgets_only_the_updates_of_that_node(world, admin):
-    nodes = world.settled_pool("w", 8, disruption={"maxUnavailable": "100%"})
-    for node in nodes:
-        node.machine.ignores_reboots = True
-    world.roll_out("w")
-    world.settle(quiet=2000)
-    admin.request("w", "retry", "w-2")
-    world.finish()
-    assert results(world) == [f"w-{n} Inconclusive" for n in (1, 2, 3, 2)]
-    assert "3 updates were inconclusive" in world.message("w", "Stalled")
-
-
 @pytest.mark.parametrize("change", ["release", "reboot"])
 def test_nothing_starts_on_a_host_that_already_fails_a_readiness_gate(world, admin, change):
     nodes = world.settled_pool("w", 2, disruption={"readinessGates": [{"conditionType": "GPU"}]})

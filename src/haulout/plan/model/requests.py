@@ -24,9 +24,8 @@ def asked_since(requests: dict[str, int], node: str, serial: int) -> bool:
 
 
 def since_retry(pool: Pool, outcomes: Iterable[Outcome]) -> list[Outcome]:
-    """Those that no later retry of their host, or of the whole pool, has set aside."""
-    retries = latest(pool, RequestKind.RETRY)
-    return [each for each in outcomes if each.order > max(retries.get("", 0), retries.get(each.host, 0))]
+    retried = max(latest(pool, RequestKind.RETRY).values(), default=0)
+    return [each for each in outcomes if each.order > retried]
 
 
 class Disruptions:
