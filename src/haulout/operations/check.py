@@ -263,7 +263,7 @@ def _agents(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
 
 
 def _is_new(obj: Object, now: datetime) -> bool:
-    """Bounded both ways, so that a clock that is far behind the API server's does not excuse every agent."""
+    """Bounded both ways, so that a clock that is far behind the API server's does not make everything new."""
     created = obj.metadata.creation_timestamp
     return created is not None and abs(now - created) <= _START_TIME
 

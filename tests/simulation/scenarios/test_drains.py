@@ -257,18 +257,50 @@ def test_a_repair_that_cannot_ask_pods_to_leave_calls_for_a_person(world, admin,
     admin.request("w", "repair", "w-1")
     world.run_until(world.cordoned)
     lose_sight_of_pods(world, 1000, kind)
-    assert (world.reboots(), world.reason("w", "Stalled")) == ([0, 0], "WorkloadsUnreadable")
+    assert (world.reboots(), world.cordoned(), world.reason("w", "Stalled")) == ([0, 0], [], "DrainHeld")
     assert f"{kind} objects cannot be read" in world.message("w", "Stalled")
     world.finish()
     assert ([pod for _, pod in evictions(world)], world.reboots()) == (["web-1"], [1, 0])
 
 
-def test_a_dead_host_is_fenced_though_its_pods_cannot_be_read(world):
-    node, _ = world.settled_pool("w", 2, health=health("Template", maxUnhealthy="100%"))
-    node.machine.power_off()
+def test_a_broken_rule_holds_a_repair_too(world, admin):
+    selector = {"matchExpressions": [{"key": "not a key", "operator": "Exists"}]}
+    admin.put("DrainRule", "typo", {"drain": {"behavior": "Skip"}, "pods": [{"selector": selector}]})
+    world.settled_pool("w", 2, health=health("Reboot"))
+    world.workloads.add(App("web", prefers=("w-1",)))
+    world.run(10)
+    admin.request("w", "repair", "w-1")
+    world.settle()
+    assert (world.reboots(), world.cordoned(), world.reason("w", "RepairHeld")) == ([0, 0], [], "DrainHeld")
+    assert "DrainRule typo" in world.message("w", "Stalled")
+    admin.delete("DrainRule", "typo")
+    world.finish()
+    assert ([pod for _, pod in evictions(world)], world.reboots()) == (["web-1"], [1, 0])
+
+
+@pytest.mark.parametrize("kind", ["Pod", "DrainRule"])
+def test_a_dead_host_is_fenced_while_another_cannot_be_drained(world, admin, kind):
+    _, dead, _ = world.settled_pool("w", 3, health=health("Template", maxUnhealthy="100%"))
+    world.workloads.add(App("web", prefers=("w-1",)))
+    world.run(10)
+    admin.request("w", "repair", "w-1")
     world.run_until(world.cordoned)
-    lose_sight_of_pods(world, 300)
-    assert len(world.events("Repaired")) == 1
+    dead.machine.power_off()
+    lose_sight_of_pods(world, 600, kind)
+    assert [each.about.name for each in world.events("Repaired")] == ["w-2"]
+
+
+def test_a_read_that_fails_for_a_moment_between_repair_steps_only_delays_the_next(world, admin):
+    policy = health("Reboot", "Template", maxUnhealthy="100%")
+    policy["repairs"][0]["timeoutSeconds"] = 200
+    node, _ = world.settled_pool("w", 2, health=policy)
+    node.machine.ignores_reboots = True
+    admin.request("w", "repair", "w-1")
+    world.run_to("w-1", Step.REBOOTING)
+    world.run(195)
+    lose_sight_of_pods(world, 15)
+    world.run_to("w-1", Step.REMEDIATING)
+    assert (world.events("Stalled"), len(world.events("SlotGiven"))) == ([], 1)
 
 
 @pytest.mark.parametrize("action", ["Reboot", "Template"])

@@ -65,7 +65,7 @@ class Driver(ABC):
     """
 
     boot_checker = "the host"
-    """What `reject` may be waiting for, as a message names it."""
+    """The name, for messages, of the program that checks a new boot."""
 
     def configure(self, spec: HostSpec | None) -> None:
         """Hands over the pool's settings before each `observe`. None while they are not known."""

@@ -3,7 +3,7 @@
 from haulout.plan.drain.budgets import never_allowing
 from haulout.plan.drain.lookahead import Forecast, forecast
 from haulout.plan.drain.order import DrainOrder
-from haulout.plan.drain.planner import Drain, hopeless, plan_drain
+from haulout.plan.drain.planner import Drain, hopeless, plan_drain, why_held
 from haulout.plan.drain.rules import rule_problem
 
 __all__ = [
@@ -15,4 +15,5 @@ __all__ = [
     "never_allowing",
     "plan_drain",
     "rule_problem",
+    "why_held",
 ]

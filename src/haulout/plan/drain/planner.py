@@ -67,8 +67,8 @@ class Drain:
     """They detach pods from their ReplicaSets, or give them back."""
     not_surged: tuple[tuple[str, Reason], ...] = ()
     """The keys of the pods that leave now without the surge that would have been better, and why."""
-    unreadable: bool = False
-    """No pod may be asked to leave, because a read has failed."""
+    held: bool = False
+    """No pod may be asked to leave, because it is not known which ones must."""
 
 
 def plan_drain(snapshot: Snapshot, node: Node, order: DrainOrder, now: datetime) -> Drain:
@@ -76,7 +76,6 @@ def plan_drain(snapshot: Snapshot, node: Node, order: DrainOrder, now: datetime)
     findings = survey.findings
     answers = snapshot.evictions.get(order.id, {})
     returns = Returns(survey.pods, answers.values())
-    unreadable = findings.unreadable  # Reads that fail from here on hold back only some pods.
 
     staying, leaving, left = [], [], []
     for verdict in survey.verdicts:
@@ -135,8 +134,13 @@ def plan_drain(snapshot: Snapshot, node: Node, order: DrainOrder, now: datetime)
         remaining=tuple(sorted([*survey.undecided, *(verdict.pod.key for verdict in leaving)])),
         patches=tuple(patches),
         not_surged=not_surged,
-        unreadable=unreadable,
+        held=survey.held,
     )
+
+
+def why_held(snapshot: Snapshot, node: Node, order: DrainOrder, now: datetime) -> tuple[Reason, ...]:
+    """Why the drain could ask no pod to leave. A read that is still under way is no reason."""
+    return Survey(snapshot, node, order, now).findings.reasons(Rank.NEEDS_PERSON)
 
 
 def hopeless(reasons: Iterable[Reason]) -> bool:

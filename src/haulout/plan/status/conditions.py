@@ -101,13 +101,13 @@ class Assessment:
         hosts = hosts or [each for each in _of_hosts(unfinished) if each[1] not in told]
         hosts.sort(key=lambda each: each[1].why not in HALTS)
         if halts or self._host_halts:  # A window or a canary is not why a halted host stays as it is.
-            halted = {
+            halted_hosts = {
                 entry.name for entry in unfinished if halts or any(r.why in HALTS for r in entry.reasons)
             }
             hosts = [
                 (name, reason)
                 for name, reason in hosts
-                if name not in halted or reason.stalls or reason in progress.blockers.get(name, ())
+                if name not in halted_hosts or reason.stalls or reason in progress.blockers.get(name, ())
             ] or hosts
         self._causes = list(dict.fromkeys(_of_pool(self.reasons) + self._waiting_rollbacks(told) + hosts))
         self._why = describe(self._causes)

@@ -49,12 +49,6 @@ REBOOTING = Why(
     "The host is being rebooted as a repair",
     "Haulout waits until {until} for the node to recover",
 )
-CANNOT_DRAIN = Why(
-    "WorkloadsUnreadable",
-    "The repair cannot begin, because Haulout cannot tell which pods must leave the node",
-    "Restore the controller's access to what it cannot read",
-    stalls=True,
-)
 NOT_YET_FIT = Why(
     "Repairing",
     "The remediator has cleaned up, but the node is not healthy or does not meet its readiness gates",
@@ -174,14 +168,10 @@ def _is_drained_enough(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) 
     drain = plan_drain(run.snapshot, host.member.node, dataclasses.replace(order, urgent=True), run.now)
     patience = min(pool.spec.disruption.drain.timeout_seconds or _DRAIN_SECONDS, _DRAIN_SECONDS)
     deadline = drain_deadline(run, start, patience)
-    if drain.unreadable and not unreachable:
-        # The pods may be serving, and none has had the chance to leave.
-        if run.reached(start + pool.reboot_timeout):
-            host.blockers, host.needs_person = (CANNOT_DRAIN(), *host.blockers), True
-        carry_out(run, host, drain, start)
-        return False
+    # Pods that may be serving must have the chance to leave. If the hold lasts, a gate frees the slot.
+    out_of_time = run.reached(deadline) and (unreachable or not drain.held)
     # A pod that is refused on a dead node is freed by the fence, and by nothing else.
-    if drain.done or (unreachable and not drain.under_way) or run.reached(deadline):
+    if drain.done or (unreachable and not drain.under_way) or out_of_time:
         host.update(attempt=replace(attempt, undrained=not drain.done))
         if drain.done and deadline > run.now:
             rely_on_drain(host, drain)
