@@ -3,6 +3,7 @@ from datetime import timedelta
 
 from haulout.api.host import Cause, ManagedHost
 from haulout.api.state import HostPoolState
+from haulout.sandbox.hosts.bootc import BootcMachine
 from haulout.sandbox.hosts.machine import Why
 from tests.simulation.promises.judge import Judge
 from tests.simulation.timeline import seconds_of
@@ -101,12 +102,19 @@ class Once(Judge):
             outage = self.world.api_lost_until > began and any(boot.why is Why.REVERT for boot in boots)
             # A shutdown that somebody else began, or none at all, does not try the release.
             untried = not any(boot.why is Why.REQUESTED for boot in boots[:1])
-            if outage or untried:
+            if outage or untried or _greenboot_rolled_back(machine, len(machine.boots) - len(boots) - 1):
                 self._fresh_start[entry.key] = entry.revision
 
     def _quarantine_written(self, entry):
         if entry.new is None:
             self._fresh_start[""] = entry.revision
+
+
+def _greenboot_rolled_back(machine, boot):
+    """That discards the staged release, even during the shutdown that was to start it."""
+    return isinstance(machine, BootcMachine) and any(
+        number == boot and "initiating rollback" in line for number, _, line in machine.journal
+    )
 
 
 def _attempt_id(host):
