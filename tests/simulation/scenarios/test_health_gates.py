@@ -50,6 +50,15 @@ def test_a_stale_pass_admits_nobody(world):
     assert slots(world)[1] - uncordons(world)[0] > 600
 
 
+def test_the_pass_that_returns_a_host_which_fell_back_admits_no_other(world):
+    world.settled_pool("w", 3, disruption={"maxUnavailable": 2})
+    world.gates.report_seconds = FOR_EVER
+    world.gates.add("storage")
+    world.roll_out("w", Fate.BOOT_LOADER)
+    world.finish()
+    assert slots(world)[1] - uncordons(world)[0] >= 30
+
+
 def test_one_pass_admits_one_host_whatever_the_budgets(world):
     world.settings = dataclasses.replace(world.settings, max_unavailable="100%")
     world.restart_controller()

@@ -52,7 +52,8 @@ class Asked(NamedTuple):
     """A fingerprint of the objects that were to be judged."""
     away: frozenset[str]
     """The gate's hosts that were out of service."""
-    slots: frozenset[str]
+    moves: frozenset[str]
+    """Names their slots, and the uncordons that were due. A new one starts the count again."""
     passing: Truth | None = None
     """The result until then. If the answer is the same, the two times below still hold."""
     since: datetime | None = None

@@ -20,6 +20,7 @@ from haulout.plan.model.cluster import Pass
 from haulout.plan.model.health_gates.node_name import is_for_each_node
 from haulout.plan.model.health_gates.questions import Question, query_for, question_about, refusal
 from haulout.plan.model.host import Host
+from haulout.plan.model.node_marks import must_be_cordoned
 from haulout.plan.model.pool import Pool
 
 POLL_SECONDS = 10
@@ -41,7 +42,7 @@ class Reading(NamedTuple):
 
 class _Hosts(NamedTuple):
     away: frozenset[str]
-    slots: frozenset[str]
+    moves: frozenset[str]
 
 
 _readings: Callable[[Pass], dict[tuple[str, str], Reading | None]] = once_for_each(lambda _: {})
@@ -142,7 +143,7 @@ def _follow(run: Pass, question: Question, answer: Observation, now: Asked) -> R
     returned = any(name in run.nodes for name in then.away - now.away)
     if blind and finding.passing == "True":
         since = run.now
-    if restarts := bool(blind or returned or now.slots - then.slots):
+    if restarts := bool(blind or returned or now.moves - then.moves):
         counted_since = run.now
 
     asked = now._replace(passing=finding.passing, since=since, counted_since=counted_since)
@@ -177,19 +178,21 @@ def _hosts_of(run: Pass, gate: HealthGate) -> _Hosts:
             known[pool.name] = _survey(run, pool)
     return _Hosts(
         frozenset().union(*(known[pool.name].away for pool in pools)),
-        frozenset().union(*(known[pool.name].slots for pool in pools)),
+        frozenset().union(*(known[pool.name].moves for pool in pools)),
     )
 
 
 def _survey(run: Pass, pool: Pool) -> _Hosts:
     """A host is away for any cause. A new node is not, or an autoscaler could keep the count from ending."""
-    away, slots = set(), set()
+    away, moves = set(), set()
     for host in pool.hosts:
         member, attempt = host.member, host.stored.spec.attempt
         if attempt:
-            slots.add(attempt.id)
+            moves.add(attempt.id)
+        if member.marks.closed and not must_be_cordoned(host.stored.spec):
+            moves.add(f"uncordon {host.name}")  # This pass does that, and must not also give a slot.
         starting = member.starting_until is not None and member.starting_until > run.now
         down = member.cordoned or not (member.ready or starting)
         if down or (attempt and attempt.step is not Step.SOAKING):
             away.add(host.name)
-    return _Hosts(frozenset(away), frozenset(slots))
+    return _Hosts(frozenset(away), frozenset(moves))
