@@ -59,6 +59,20 @@ def test_the_pass_that_returns_a_host_which_fell_back_admits_no_other(world):
     assert slots(world)[1] - uncordons(world)[0] >= 30
 
 
+def test_the_count_starts_at_the_return_of_a_host_that_registers_again_outside_its_pool(world, admin):
+    node, _ = world.settled_pool("w", 2)
+    world.gates.report_seconds = FOR_EVER
+    world.gates.add("storage", passingSeconds=100)
+    world.roll_out("w")
+    world.run_to("w-1", Step.REBOOTING)
+    admin.delete("Node", "w-1")
+    world.run(1)
+    node.kubelet.register()
+    admin.label("w-1", "pool", "none")
+    world.finish()
+    assert slots(world)[1] - uncordons(world)[0] > 99
+
+
 def test_one_pass_admits_one_host_whatever_the_budgets(world):
     world.settings = dataclasses.replace(world.settings, max_unavailable="100%")
     world.restart_controller()

@@ -184,7 +184,8 @@ def _hosts_of(run: Pass, gate: HealthGate) -> _Hosts:
 
 def _survey(run: Pass, pool: Pool) -> _Hosts:
     """A host is away for any cause. A new node is not, or an autoscaler could keep the count from ending."""
-    away, moves = set(), set()
+    # The Node of such a host may have been deleted during its reboot, and may register again.
+    away, moves = {each.name for each in pool.gone if each.spec.attempt or each.spec.hold}, set()
     for host in pool.hosts:
         member, attempt = host.member, host.stored.spec.attempt
         if attempt:
