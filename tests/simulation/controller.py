@@ -140,7 +140,7 @@ class Controller:
         for wake in (plan.wake, applier.wake):
             if wake:
                 self._pass_alarm.set((wake - now).total_seconds() + 0.001 if wake > now else 1)
-        idle = not (plan.actions or snapshot.refused or applier.in_doubt)
+        idle = not (plan.actions or snapshot.refused or applier.in_doubt or applier.proof.errors)
         if idle and all(watch.listed for watch in self._watches.values()):
             world.promises.at_rest(self.link.author, basis)
 
