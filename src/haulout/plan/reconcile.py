@@ -162,11 +162,18 @@ def _with_stuck_queues(
     stuck.update(
         node for node in run.maintenance.active if node not in run.nodes and overdue_requests(run, node)
     )
+    if not stuck:
+        return plans
+    # Other hosts wait for a repair in turn, since its host is out of service.
+    repairs = (each for pool in plans.values() for each in pool if each.recovery_expected)
+    stuck |= {each.host.name for each in repairs if allocator.behind(stuck, each.reasons.waits)}
 
     def told(each: HostPlan) -> HostPlan:
-        return each._replace(reasons=each.reasons.plus(waits=allocator.behind(stuck, each.reasons.waits)))
+        behind = allocator.behind(stuck, each.reasons.waits)
+        expected = each.recovery_expected and not behind
+        return each._replace(reasons=each.reasons.plus(waits=behind), recovery_expected=expected)
 
-    return {name: list(map(told, pool)) for name, pool in plans.items()} if stuck else plans
+    return {name: list(map(told, pool)) for name, pool in plans.items()}
 
 
 def _finish(run: Pass, pool: Pool, decision: PoolDecision, plans: list[HostPlan]) -> None:

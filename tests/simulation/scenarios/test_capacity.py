@@ -93,6 +93,23 @@ def test_a_pool_behind_another_pools_stuck_drain_is_stalled_too(world, admin):
     )
 
 
+@pytest.mark.parametrize("with_rollout", [False, True])
+def test_so_is_one_whose_repair_waits_for_another_pools_overdue_maintenance(world, admin, with_rollout):
+    for pool in "ab":
+        world.add_node(f"{pool}-1", labels={"pool": pool, "node-role.kubernetes.io/control-plane": ""})
+        admin.create_pool(pool, health=health("Reboot"))
+    world.add_node("b-2", labels={"pool": "b"})
+    world.settle(20)
+    admin.start_maintenance("a-1", expectedSeconds=100)
+    world.run_to("a-1", Step.IN_MAINTENANCE)
+    world.nodes["b-1"].sicken()
+    world.run(60)
+    if with_rollout:
+        world.roll_out("b")
+    world.finish()
+    assert world.reason("b", "Stalled") == "QueuedBehindStuckHost"
+
+
 @pytest.mark.parametrize("pools", [1, 2])
 def test_the_last_node_that_takes_pods_is_not_cordoned(world, admin, pools):
     for pool in "ab"[:pools]:

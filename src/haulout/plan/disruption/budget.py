@@ -6,7 +6,7 @@ from collections.abc import Container, Set
 from haulout.api.host import Attempt, Cause
 from haulout.api.pool import hosts_in
 from haulout.plan.core.reasons import Category, Reason, Why
-from haulout.plan.disruption.quorum import Quorum
+from haulout.plan.disruption.quorum import RECOVERING, Quorum
 from haulout.plan.disruption.stakes import Stakes, kernel_text
 from haulout.plan.disruption.trials import Trials
 from haulout.plan.model.availability import is_out, is_out_for_a_while_only, is_out_only_by_us
@@ -198,6 +198,8 @@ class ClusterSlots:
         if member.control_plane and (busy := self._control_plane - without):
             return self.behind(CONTROL_PLANE_BUSY, pool, min(busy))
         if weak := self.quorum.refusal(member, without):
+            if weak.why is RECOVERING:
+                self.ahead[weak] = {each.name for each in self.quorum.unavailable(member, without)}
             return weak
         if len(self._holders) - len(without) >= self._cap and not host.is_down:
             self.ahead[full := CLUSTER_FULL(cap=self._cap)] = self._holders
@@ -272,10 +274,14 @@ class PoolSlots:
             return COMING_BACK(budget=self.budget, hosts=frozenset(self._unavailable))
         if self.holders - self._pool.unreadable:
             return FULL(budget=self.budget, holders=frozenset(self.holders))
-        passing = sum(
-            is_out_for_a_while_only(self._run, host.member, host, self._cluster.repairs_expected)
+        returning = self._rejoining | {
+            host.name
             for host in self._out
-        )
-        lasting = len(self._unavailable) - passing - len(self._rejoining)
-        why = SPENT if lasting >= self.budget else COMING_BACK
-        return why(budget=self.budget, hosts=frozenset(self._unavailable))
+            if is_out_for_a_while_only(self._run, host.member, host, self._cluster.repairs_expected)
+        }
+        hosts = frozenset(self._unavailable)
+        if len(hosts - returning) >= self.budget:
+            return SPENT(budget=self.budget, hosts=hosts)
+        reason = COMING_BACK(budget=self.budget, hosts=hosts)
+        self._cluster.ahead[reason] = returning
+        return reason

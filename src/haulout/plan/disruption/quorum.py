@@ -61,16 +61,7 @@ class Quorum:
         """The hosts in `without` are taken to have given their slots back."""
         if not member.control_plane:
             return None
-        weak = [
-            other
-            for other in self._nodes
-            if not (
-                other.in_service
-                or other.name == member.name
-                or (other.name in without and is_out_only_by_us(other))
-            )
-        ]
-        if weak:
+        if weak := self.unavailable(member, without):
             # No repair can begin while two are out.
             repairs = self._repairs_expected if len(weak) == 1 and member.in_service else ()
             hosts = self._hosts
@@ -89,6 +80,18 @@ class Quorum:
         ):
             return MEMBER_GONE(node=min(gone), pool=pool.name)
         return self._etcd_refusal(member)
+
+    def unavailable(self, member: Member, without: Container[str]) -> list[Member]:
+        """The other control-plane nodes that are out of service."""
+        return [
+            other
+            for other in self._nodes
+            if not (
+                other.in_service
+                or other.name == member.name
+                or (other.name in without and is_out_only_by_us(other))
+            )
+        ]
 
     def _etcd_refusal(self, member: Member) -> Reason | None:
         run, pods = self._run, control_plane_pods(self._run)
