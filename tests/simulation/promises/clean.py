@@ -81,9 +81,9 @@ class Clean(Judge):
         since = [
             each for each in self.ledger.history("Node", entry.key)[:-1] if lifted and each.revision > lifted
         ]
-        if since and not any(
-            each.author.is_haulout and not each.old.raw["spec"].get("unschedulable") for each in since
-        ):
+        # A write of the Node's conditions cannot carry a cordon.
+        own = (e for e in since if e.author.is_haulout and e.old.raw.get("status") == e.new.raw.get("status"))
+        if since and all(each.old.raw["spec"].get("unschedulable") for each in own):
             self.excuse(text)
         else:
             self.require(False, text)
