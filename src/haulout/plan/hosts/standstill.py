@@ -43,7 +43,6 @@ def _give_back(run: Pass, member: Member, stored: ManagedHost) -> None:
             agent_label(spec),
             slot=attempt.id if attempt else "",
             closed=must_be_cordoned(spec),
-            keep_cordon=member.removing,
             original=member.marks.original,
             retry=member.marks.retry,
             node_pods=member.marks.node_pods,
