@@ -2,6 +2,7 @@
 
 import pytest
 
+from haulout.api import names
 from haulout.api.host import Step
 from haulout.kube.interface import ApiError
 from haulout.plan.pools.unreadable import PoolOutline
@@ -109,6 +110,30 @@ def test_a_drain_is_given_back_and_the_pool_stalls_until_it_can_be_read(unjudged
     fault(world, broken=False)
     world.settle()
     assert (world.verdict("w"), world.reboots()) == ("Ready", [1, 1])
+
+
+def test_a_drain_that_is_given_back_keeps_no_cordon_for_an_autoscaler_that_may_relent(unjudged):
+    world = unjudged
+    slow_drain(world)
+    unknown_enum(world, broken=True)
+    world.admin.taint("w-1", names.AUTOSCALER_TAINTS[0])
+    world.run(120)
+    assert (world.cordoned(), world.step_of("w-1")) == ([], None)
+
+
+def test_inputs_that_return_one_by_one_after_an_outage_stall_nothing(world):
+    slow_drain(world)
+    world.controller.lose_api(200)
+    world.run(199)
+    forbidden_list(world, broken=True)
+    world.run(30)
+    forbidden_list(world, broken=False)
+    world.run(30)
+    assert (world.step_of("w-1"), world.events("GivenBack"), world.events("Stalled")) == (
+        Step.DRAINING,
+        [],
+        [],
+    )
 
 
 def test_a_host_that_is_rebooting_is_not_given_back_unverified(unjudged):
