@@ -23,8 +23,8 @@ from haulout.plan.disruption.allocation import Allocator
 from haulout.plan.disruption.foresight import FORESIGHT
 from haulout.plan.disruption.methods import METHODS
 from haulout.plan.disruption.pool_allocation import Allocation
-from haulout.plan.disruption.steps.maintenance import overdue_requests
 from haulout.plan.disruption.steps.remediation import template_faults
+from haulout.plan.disruption.stuck_queues import with_stuck_queues
 from haulout.plan.drivers import driver_for
 from haulout.plan.hosts.standstill import give_back_hosts
 from haulout.plan.hosts.writes import write_hosts
@@ -138,7 +138,7 @@ def _reconcile_hosts(run: Pass, stand_ins: list[Pool], decisions: Mapping[str, P
     allocator = Allocator(run, [each.candidates for each in prepared.values()])
     allocated = _for_each(run, allocator.in_turns(), lambda name: allocate(run, prepared[name], allocator))
     plans = _for_each(run, allocated, lambda name: _act(run, prepared[name], allocated[name]))
-    plans = _with_stuck_queues(run, allocator, plans)
+    plans = with_stuck_queues(run, allocator, plans)
     reporting = [name for name in decisions if name in plans]
     _for_each(run, reporting, lambda name: _finish(run, pools[name], decisions[name], plans[name]))
     outside = [pool.name for pool in stand_ins if pool.name in plans]
@@ -152,28 +152,6 @@ def _act(run: Pass, prepared: Prepared, allocation: Allocation) -> list[HostPlan
             if reason.until:
                 run.reached(reason.until)
     return plans
-
-
-def _with_stuck_queues(
-    run: Pass, allocator: Allocator, plans: dict[str, list[HostPlan]]
-) -> dict[str, list[HostPlan]]:
-    """A pool that waits for another pool's stuck host is stuck too."""
-    stuck = {each.host.name for pool in plans.values() for each in pool if each.needs_person}
-    stuck.update(
-        node for node in run.maintenance.active if node not in run.nodes and overdue_requests(run, node)
-    )
-    if not stuck:
-        return plans
-    # Other hosts wait for a repair in turn, since its host is out of service.
-    repairs = (each for pool in plans.values() for each in pool if each.recovery_expected)
-    stuck |= {each.host.name for each in repairs if allocator.behind(stuck, each.reasons.waits)}
-
-    def told(each: HostPlan) -> HostPlan:
-        behind = allocator.behind(stuck, each.reasons.waits)
-        expected = each.recovery_expected and not behind
-        return each._replace(reasons=each.reasons.plus(waits=behind), recovery_expected=expected)
-
-    return {name: list(map(told, pool)) for name, pool in plans.items()}
 
 
 def _finish(run: Pass, pool: Pool, decision: PoolDecision, plans: list[HostPlan]) -> None:

@@ -110,6 +110,22 @@ def test_so_is_one_whose_repair_waits_for_another_pools_overdue_maintenance(worl
     assert world.reason("b", "Stalled") == "QueuedBehindStuckHost"
 
 
+@pytest.mark.parametrize(("asked", "sick"), [("a-1", "a-2"), ("a-2", "a-1")])
+def test_so_is_one_whose_budget_waits_for_a_repair_that_cannot_begin(world, admin, asked, sick):
+    control_plane = {"node-role.kubernetes.io/control-plane": ""}
+    world.add_node(asked, labels={"pool": "a"})
+    world.add_node(sick, labels={"pool": "a"} | control_plane)
+    other = world.add_node("other", labels=control_plane)
+    admin.create_pool("a", health=health("Reboot", maxUnhealthy="100%"))
+    world.settle(20)
+    other.sicken()
+    world.nodes[sick].sicken()
+    world.run(10)
+    admin.request("a", "repair", asked)
+    world.finish()
+    assert (world.verdict("a"), world.reboots()) == ("Stalled", [0, 0, 0])
+
+
 @pytest.mark.parametrize("pools", [1, 2])
 def test_the_last_node_that_takes_pods_is_not_cordoned(world, admin, pools):
     for pool in "ab"[:pools]:
