@@ -96,6 +96,9 @@ class Applier:
         ):
             self._input_regained_at = now
         self._unknown_since = {query: earlier.get(query, now) for query in unknown}
+        if regained := self.contact.regained_at:
+            # After an outage the inputs return one by one, so their time counts from its end.
+            self._unknown_since = {query: max(at, regained) for query, at in self._unknown_since.items()}
 
     @property
     def in_doubt(self) -> bool:

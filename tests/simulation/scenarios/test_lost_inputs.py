@@ -121,12 +121,16 @@ def test_a_drain_that_is_given_back_keeps_no_cordon_for_an_autoscaler_that_may_r
     assert (world.cordoned(), world.step_of("w-1")) == ([], None)
 
 
-def test_inputs_that_return_one_by_one_after_an_outage_stall_nothing(world):
+@pytest.mark.parametrize("second_outage", [False, True])
+def test_inputs_that_return_one_by_one_after_an_outage_stall_nothing(world, second_outage):
     slow_drain(world)
     world.controller.lose_api(200)
     world.run(199)
     forbidden_list(world, broken=True)
-    world.run(30)
+    world.run(15)
+    if second_outage:
+        world.controller.lose_api(10)
+    world.run(25)
     forbidden_list(world, broken=False)
     world.run(30)
     assert (world.step_of("w-1"), world.events("GivenBack"), world.events("Stalled")) == (

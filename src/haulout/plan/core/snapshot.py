@@ -108,7 +108,7 @@ class Snapshot:
     clock_lag: timedelta = timedelta(0)
     """How far the time of day is ahead of the pass's `now`, which does not follow a step of the clocks."""
     unknown_since: Mapping[Query, datetime] = field(default_factory=dict)
-    """For the inputs that have an error."""
+    """For the inputs that have an error. It is never before the end of the latest outage."""
     vital: set[Query] = field(default_factory=set)
     """Filled by the planner: the inputs that decide whether a host may be disrupted."""
     asked: set[Query] = field(default_factory=set)

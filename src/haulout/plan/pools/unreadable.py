@@ -1,7 +1,5 @@
 """What keeps the planner from working at all, or on one pool."""
 
-from datetime import datetime, timedelta
-
 from haulout.api import names
 from haulout.api.external.core import Node
 from haulout.api.host import ManagedHost
@@ -64,21 +62,13 @@ def missing_inputs(run: Pass) -> list[Reason]:
 def missing_input(run: Pass, kind: type[Object]) -> Reason | None:
     objects = run.snapshot.read(kind)
     if objects.error:
-        lasting = _has_lasted(run, run.snapshot.unknown_since.get(Query(kind), run.now))
+        lasting = run.reached(run.snapshot.unknown_since.get(Query(kind), run.now), _PATIENCE_SECONDS)
         return (STILL_UNREADABLE if lasting else UNREADABLE)(kind=kind.KIND, problem=objects.error)
     return None if objects.installed else NOT_INSTALLED(kind=kind.KIND)
 
 
 def has_just_lost_an_input(run: Pass) -> bool:
-    return any(not _has_lasted(run, since) for since in run.snapshot.unknown_since.values())
-
-
-def _has_lasted(run: Pass, since: datetime) -> bool:
-    """After an outage the inputs return one by one, so those that it took get their time again."""
-    lost, regained = run.snapshot.api_lost_at, run.snapshot.api_regained_at
-    if lost and regained and lost < since + timedelta(seconds=_PATIENCE_SECONDS):
-        since = max(since, regained)
-    return run.reached(since, _PATIENCE_SECONDS)
+    return any(not run.reached(since, _PATIENCE_SECONDS) for since in run.snapshot.unknown_since.values())
 
 
 def unreadable_pools(run: Pass) -> list[tuple[PoolOutline, Reason]]:
