@@ -2657,7 +2657,7 @@ spec:
                     maxLength: 35
                     pattern: ^[1-9]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
                   waitingSince:
-                    description: Set while the drain waits only for pods to complete.
+                    description: Set while the drain waits only for pods to complete, or while a repair's drain is held.
                     type: string
                     format: date-time
                     maxLength: 35

@@ -131,7 +131,7 @@ class Attempt(Model, frozen=True):
     claimed_at: datetime | None = None
     """When the controller saw the claim. No decision trusts a host's clock."""
     waiting_since: datetime | None = None
-    """Set while the drain waits only for pods to complete."""
+    """Set while the drain waits only for pods to complete, or while a repair's drain is held."""
     waited_seconds: Count = 0
     """Earlier such waits, which do not count toward the drain timeout."""
     verified_boot: Word = ""

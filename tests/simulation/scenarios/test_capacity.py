@@ -126,6 +126,25 @@ def test_so_is_one_whose_budget_waits_for_a_repair_that_cannot_begin(world, admi
     assert (world.verdict("a"), world.reboots()) == ("Stalled", [0, 0, 0])
 
 
+def test_a_repair_is_not_stuck_because_its_pools_rollout_is_paused(world, admin):
+    control_plane = {"node-role.kubernetes.io/control-plane": ""}
+    for pool in "ab":
+        world.add_node(f"{pool}-1", labels={"pool": pool} | control_plane)
+        admin.create_pool(pool, health=health("Reboot", maxUnhealthy="100%"))
+    world.add_node("other", labels=control_plane)
+    world.settle(20)
+    admin.pause("a")
+    admin.take_lease("other", 600)
+    world.nodes["a-1"].sicken()
+    world.run(60)
+    for pool in "ab":
+        world.roll_out(pool)
+    world.run(200)
+    assert world.verdict("b") == "Reconciling"
+    world.finish()
+    assert world.verdict("b") == "Ready"
+
+
 @pytest.mark.parametrize("pools", [1, 2])
 def test_the_last_node_that_takes_pods_is_not_cordoned(world, admin, pools):
     for pool in "ab"[:pools]:

@@ -53,7 +53,7 @@ class Asked(NamedTuple):
     away: frozenset[str]
     """The gate's hosts that were out of service."""
     moves: frozenset[str]
-    """Names their slots, and the uncordons that were due. A new one starts the count again."""
+    """The IDs of their attempts, and one entry for each uncordon that was due."""
     passing: Truth | None = None
     """The result until then. If the answer is the same, the two times below still hold."""
     since: datetime | None = None

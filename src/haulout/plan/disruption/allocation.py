@@ -68,6 +68,10 @@ class Allocator:
                     break
         return allocation
 
+    @property
+    def refused_repairs(self) -> dict[str, Reason]:
+        return {name: why for pool in self._pools.values() for name, why in pool.refused_repairs.items()}
+
     def behind(self, stuck: Set[str], waits: tuple[Reason, ...]) -> tuple[Reason, ...]:
         """Says so if one of the waits can be ended only by hosts that are stuck, in whatever pool."""
         queues = (self._cluster.ahead.get(reason) for reason in waits)

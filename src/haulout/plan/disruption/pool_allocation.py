@@ -19,7 +19,7 @@ from haulout.plan.disruption.room import Room
 from haulout.plan.drain import Forecast
 from haulout.plan.model.causes import Need, Traits
 from haulout.plan.model.cluster import Pass
-from haulout.plan.model.drains import dead_end_of, look_ahead
+from haulout.plan.model.drains import dead_end_of, is_repair_drain_held, look_ahead
 from haulout.plan.model.host import ByHost, Host
 from haulout.plan.model.node_pods import pods_on
 from haulout.plan.model.pool import Pool
@@ -114,8 +114,13 @@ class PoolAllocator:
         self._given: set[str] = set()
         self._taken_back: dict[str, Reason] = {}
         self._reasons = ByHost(NO_REASONS)
-        self.capped_repairs: list[str] = []
+        self.refused_repairs: dict[str, Reason] = {}
+        """The hosts that are ready for a repair and get no slot, and why."""
+
+    @property
+    def capped_repairs(self) -> list[str]:
         """Those that only the cap across pools keeps from a slot."""
+        return [name for name, refusal in self.refused_repairs.items() if refusal.why is CLUSTER_FULL]
 
     @property
     def is_freeing_a_slot(self) -> bool:
@@ -136,6 +141,17 @@ class PoolAllocator:
             and self._run.traits[attempt.cause].planned
             and not attempt.handed_over
             and host.name not in self._taken_back
+        ]
+
+    def _held_repairs(self) -> list[str]:
+        """Their drains can ask no pod to leave. The repair of a dead node does not wait for that."""
+        run = self._run
+        return [
+            host.name
+            for host, attempt in self._holders
+            if attempt.step is Step.DRAINING and not run.traits[attempt.cause].planned
+            if not (host.member.unreachable or host.name in self._taken_back)
+            if is_repair_drain_held(run, self._pool, host.member)
         ]
 
     def turn(self) -> tuple[int, int, datetime]:
@@ -193,6 +209,7 @@ class PoolAllocator:
         approved, waiting = self._approved, self._waiting()
         waiting.sort(key=lambda host: turn(self._pool, host, approved[host.name]))
         repairs = [host for host in waiting if not self._run.traits[approved[host.name].cause].planned]
+        repairs.sort(key=lambda host: not host.member.unreachable)
         others = waiting[len(repairs) :]
         # The other hosts must let these pass, or they would keep them out for ever.
         starved = [
@@ -229,8 +246,8 @@ class PoolAllocator:
         need = self._approved[host.name]
         if refusal := self._slots.refusal(host, need):
             self._wait(host, refusal)
-            if refusal.why is CLUSTER_FULL and not self._run.traits[need.cause].planned:
-                self.capped_repairs.append(host.name)
+            if not self._run.traits[need.cause].planned:
+                self.refused_repairs[host.name] = refusal
             if refusal.stalls or refusal.category is Category.QUEUED:
                 self._cluster.repairs_expected.discard(host.name)
             return False
@@ -239,10 +256,10 @@ class PoolAllocator:
         return True
 
     def _make_room(self, repair: Host) -> bool:
-        """Takes back as few draining updates' slots as let the repair in, and none if that would not."""
+        """Takes back as few draining hosts' slots as let the repair in, and none if that would not."""
         need, taken_back = self._approved[repair.name], self._taken_back
         ending = {host.name for host, attempt in self._holders if attempt.step is Step.GIVING_BACK}
-        drains = self._planned_drains()
+        drains = self._planned_drains() + (self._held_repairs() if repair.member.unreachable else [])
         without = frozenset({*ending, *taken_back, *drains})
         if self._slots.refusal(repair, need, without):
             return False

@@ -3,7 +3,7 @@
 from haulout.plan.drain.budgets import never_allowing
 from haulout.plan.drain.lookahead import Forecast, forecast
 from haulout.plan.drain.order import DrainOrder
-from haulout.plan.drain.planner import Drain, hopeless, plan_drain, why_held
+from haulout.plan.drain.planner import Drain, hopeless, is_held, plan_drain
 from haulout.plan.drain.rules import rule_problem
 
 __all__ = [
@@ -12,8 +12,8 @@ __all__ = [
     "Forecast",
     "forecast",
     "hopeless",
+    "is_held",
     "never_allowing",
     "plan_drain",
     "rule_problem",
-    "why_held",
 ]

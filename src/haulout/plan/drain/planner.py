@@ -138,9 +138,9 @@ def plan_drain(snapshot: Snapshot, node: Node, order: DrainOrder, now: datetime)
     )
 
 
-def why_held(snapshot: Snapshot, node: Node, order: DrainOrder, now: datetime) -> tuple[Reason, ...]:
-    """Why the drain could ask no pod to leave. A read that is still under way is no reason."""
-    return Survey(snapshot, node, order, now).findings.reasons(Rank.NEEDS_PERSON)
+def is_held(snapshot: Snapshot, node: Node, order: DrainOrder, now: datetime) -> bool:
+    """Whether something other than a read that is under way keeps the drain from asking any pod to leave."""
+    return Survey(snapshot, node, order, now).findings.blocked
 
 
 def hopeless(reasons: Iterable[Reason]) -> bool:

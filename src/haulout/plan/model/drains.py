@@ -6,7 +6,7 @@ from datetime import datetime
 
 from haulout.api import names
 from haulout.api.external.workloads import Pod
-from haulout.plan.drain import DrainOrder, Forecast, forecast
+from haulout.plan.drain import DrainOrder, Forecast, forecast, is_held
 from haulout.plan.drain.dead_ends import DeadEnd, dead_end
 from haulout.plan.drain.indexes import once_for_each
 from haulout.plan.drain.placement import tolerates_taints
@@ -33,6 +33,11 @@ def drain_order(
 
 def look_ahead(run: Pass, pool: Pool, member: Member, since: datetime | None = None) -> Forecast:
     return forecast(run.snapshot, member.node, run.now, since, drain_order(run, pool, member))
+
+
+def is_repair_drain_held(run: Pass, pool: Pool, member: Member) -> bool:
+    order = dataclasses.replace(drain_order(run, pool, member), urgent=True)
+    return is_held(run.snapshot, member.node, order, run.now)
 
 
 def dead_end_of(run: Pass, pool: Pool, member: Member, ahead: Forecast) -> DeadEnd:

@@ -1,24 +1,19 @@
 """The checks that hold a repair: its start, and each further step."""
 
-import dataclasses
 from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime, timedelta
 from functools import wraps
 
 from haulout.api import names
-from haulout.api.host import Step
 from haulout.api.pool import Health
 from haulout.plan.core.reasons import Category, Reason, Why
 from haulout.plan.disruption.gates.base import GateInput, HostCheck
 from haulout.plan.disruption.gates.host import REMOVING
-from haulout.plan.drain import why_held
 from haulout.plan.model.causes import Need
 from haulout.plan.model.cluster import Pass
-from haulout.plan.model.drains import drain_order
 from haulout.plan.model.health import DAY, covers, is_rebooting_for_us, upgrades_over
 from haulout.plan.model.host import Host
 from haulout.plan.model.pool import Pool
-from haulout.plan.pools.unreadable import has_just_lost_an_input
 
 _BY_HAND = "Fix, delete or skip the node, or run `haulout retry {pool}`"
 PAUSED = Why(
@@ -77,14 +72,6 @@ INHIBITED = Why(
     "A systemd inhibitor blocks the reboot, held by {holder}",
     "The repair starts when that program ends its inhibitor, or at {until}",
     category=Category.INHIBITED,
-)
-DRAIN_HELD = Why(
-    "DrainHeld",
-    "The repair waits, because Haulout cannot tell which pods must leave the node",
-    "Correct the DrainRule, or restore the controller's access",
-    stalls=True,
-    category=Category.INHIBITED,
-    may_pass=True,
 )
 BUSY = Why(
     "UpgradeInProgress",
@@ -215,16 +202,3 @@ def upgrade_or_inhibitor(run: Pass, pool: Pool, host: Host, health: Health) -> I
         if past.kind == "Upgrade" and past.until and covers(past, host.member):
             settled = past.until + timedelta(seconds=health.settle_seconds)
             yield SETTLING(min(settled, deadline), event=f"the upgrade of {past.source}")
-
-
-@_while_steps_remain
-def drain_held(run: Pass, pool: Pool, host: Host, health: Health) -> Iterator[Reason]:
-    """It waits without a slot, which a dead node may need. A moment's failed read takes no slot away."""
-    attempt = host.spec.attempt
-    keeps_slot = attempt and (attempt.step is not Step.DRAINING or has_just_lost_an_input(run))
-    if host.member.unreachable or keeps_slot:
-        return
-    order = dataclasses.replace(drain_order(run, pool, host.member), urgent=True)
-    if reasons := why_held(run.snapshot, host.member.node, order, run.now):
-        yield DRAIN_HELD()
-        yield from reasons

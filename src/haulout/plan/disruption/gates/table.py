@@ -100,7 +100,6 @@ GATES: tuple[PoolGate | HostGate, ...] = (
     HostGate(SLOT, _repairs, False, repair.mass_failure),
     HostGate(SLOT, _repairs, False, repair.own_update),
     HostGate(SLOT, _repairs, False, repair.upgrade_or_inhibitor),
-    HostGate(SLOT, _repairs, False, repair.drain_held),
     HostGate(SLOT, _repairs, False, package_manager.manager_holds_repair),
     HostGate(SLOT, _reboots, False, host.managed_elsewhere),
     HostGate(SLOT, _reboots, False, host.fenced_by_another),

@@ -33,7 +33,7 @@ from haulout.plan.disruption.steps.remediation import (
 )
 from haulout.plan.disruption.steps.soak import has_soaked
 from haulout.plan.disruption.transitions import Trigger
-from haulout.plan.drain import plan_drain
+from haulout.plan.drain import Drain, plan_drain
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.health import DAY
 from haulout.plan.model.host import Host
@@ -42,12 +42,19 @@ from haulout.plan.model.pool import Pool
 from haulout.plan.model.remediations import has_been_fenced
 
 _DRAIN_SECONDS = 120
+_HOLD_SECONDS = 60
 _CLAIM_SECONDS = 30
 
 REBOOTING = Why(
     "Repairing",
     "The host is being rebooted as a repair",
     "Haulout waits until {until} for the node to recover",
+)
+DRAIN_HELD = Why(
+    "DrainHeld",
+    "The repair cannot go on, because Haulout cannot tell which pods must leave the node",
+    "Remove what holds the drain",
+    stalls=True,
 )
 NOT_YET_FIT = Why(
     "Repairing",
@@ -166,18 +173,33 @@ def _is_drained_enough(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) 
     unreachable = host.member.unreachable
     order = dataclasses.replace(order_for(run, pool, host, attempt, start), unreachable=unreachable)
     drain = plan_drain(run.snapshot, host.member.node, dataclasses.replace(order, urgent=True), run.now)
+    if drain.held and not unreachable:  # Its pods may be serving, and must have the chance to leave.
+        carry_out(run, host, drain, start)
+        _note_hold(run, host, attempt, drain)
+        return False
+    if attempt.waiting_since:
+        waited = attempt.waited_seconds + max(0, int((run.now - attempt.waiting_since).total_seconds()))
+        attempt = replace(attempt, waiting_since=None, waited_seconds=waited)
+        host.update(attempt=attempt)
     patience = min(pool.spec.disruption.drain.timeout_seconds or _DRAIN_SECONDS, _DRAIN_SECONDS)
-    deadline = drain_deadline(run, start, patience)
-    # Pods that may be serving must have the chance to leave. If the hold lasts, a gate frees the slot.
-    out_of_time = run.reached(deadline) and (unreachable or not drain.held)
+    deadline = drain_deadline(run, start + timedelta(seconds=attempt.waited_seconds), patience)
     # A pod that is refused on a dead node is freed by the fence, and by nothing else.
-    if drain.done or (unreachable and not drain.under_way) or out_of_time:
+    if drain.done or (unreachable and not drain.under_way) or run.reached(deadline):
         host.update(attempt=replace(attempt, undrained=not drain.done))
         if drain.done and deadline > run.now:
             rely_on_drain(host, drain)
         return True
     carry_out(run, host, drain, start)
     return False
+
+
+def _note_hold(run: Pass, host: HostStep, attempt: Attempt, drain: Drain) -> None:
+    """Stops the drain's clock, and calls for a person if the hold lasts."""
+    if attempt.waiting_since is None:
+        if drain.blocked:  # A first read that is under way is not worth a write.
+            host.update(attempt=replace(attempt, waiting_since=run.now))
+    elif run.reached(attempt.waiting_since, _HOLD_SECONDS):
+        host.blockers, host.needs_person = (DRAIN_HELD(), *host.blockers), True
 
 
 def _count(run: Pass, host: HostStep, attempt: Attempt) -> None:
