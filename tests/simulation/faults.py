@@ -196,6 +196,12 @@ def refused_cordon(world, rng):
     )
 
 
+def broken_drain_rule(world, rng):
+    selector = {"matchExpressions": [{"key": "not a key", "operator": "Exists"}]}
+    world.admin.put("DrainRule", "typo", {"drain": {"behavior": "Skip"}, "pods": [{"selector": selector}]})
+    world.timeline.after(rng.choice((20, 200, 900)), lambda: world.admin.delete("DrainRule", "typo"))
+
+
 def flapping_node(world, rng):
     node = some_node(world, rng)
     for number in range(5):
@@ -261,6 +267,7 @@ HARMFUL = (
     silent_watches,
     autoscaler,
     refused_cordon,
+    broken_drain_rule,
     flapping_node,
     sick_etcd_member,
     foreign_lease,

@@ -33,6 +33,7 @@ REPAIRS = Theme(
     (
         f.sick_host,
         f.sick_host,
+        f.broken_drain_rule,
         f.skewed_node_clock,
         f.dead_host,
         f.partitioned_node,
