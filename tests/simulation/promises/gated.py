@@ -56,7 +56,9 @@ class Gated(Judge):
         if not gate.spec.judges_release:
             return True
         state = view.get(HostPoolState, pool.name)
-        undone = state and any(each.cause in ("Undo", "Revert") for each in state.spec.history[-1:])
+        # An edit back to the deployed release under another tag is a Revert, and then a new revision.
+        history = state.spec.history if state else ()
+        undone = any(each.cause in ("Undo", "Revert") for each in history if each.order == history[-1].order)
         return not (going_back or undone or host.spec.last_failure)
 
     def _restarts_the_count(self, view, gate, entry, name):
