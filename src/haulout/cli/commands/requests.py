@@ -50,7 +50,10 @@ def retry_command(
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
-    """Try a pool's failed hosts once more."""
+    """Try a pool's failed hosts once more.
+
+    A retry also ends any halt that waits for one. So even with --node, the pool's other hosts go on updating.
+    """
     _require_one(pool, node)
 
     async def retry(api: Api) -> None:
