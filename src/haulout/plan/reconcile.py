@@ -184,7 +184,8 @@ def _stand_still_where_needed(run: Pass) -> None:
 
 def _is_reading_about_nodes(run: Pass) -> bool:
     """Any of these may show that a node must not be touched, so a first answer is worth waiting for."""
-    awaited: list[Input[Any]] = [machines_of(run), *all_objects(run), *control_plane_pods(run).values()]
+    machines = machines_of(run, run.nodes.values())
+    awaited: list[Input[Any]] = [machines, *all_objects(run), *control_plane_pods(run).values()]
     return any(each.loading for each in awaited)
 
 

@@ -97,6 +97,16 @@ def test_the_cordon_of_an_update_stays_on_a_node_whose_machine_is_being_deleted(
     assert (board.settle().slots(), board.cordoned()) == ([], ["n1"])
 
 
+def test_that_cordon_also_stays_when_the_pool_cannot_be_planned():
+    board = healthy()
+    board.api.merge(Node, "n1", MACHINE)
+    board.put("Machine", "m1", {}, namespace="ops", finalizers=["machine"])
+    assert board.edit(image(B)).at("Granted") == ["n1"]
+    board.api.missing.add("QuarantinedRelease")
+    board.api.remove("Machine", "ops/m1")
+    assert (board.wait(120).slots(), board.cordoned()) == ([], ["n1"])
+
+
 def test_a_node_that_never_comes_back_keeps_its_slot_only_until_a_deadline():
     board = fencing().edit(image(B))
     board.api.remove(Node, "n1")

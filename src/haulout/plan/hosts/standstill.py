@@ -16,6 +16,7 @@ from haulout.plan.model.cluster import Pass
 from haulout.plan.model.member import Member, Memo
 from haulout.plan.model.node_conditions import publish_conditions
 from haulout.plan.model.node_marks import DesiredNodeState, mark, must_be_cordoned
+from haulout.plan.model.remediations import doomed_nodes, machines_of
 
 
 def give_back_hosts(run: Pass, stands_still: Callable[[str], bool]) -> None:
@@ -26,13 +27,17 @@ def give_back_hosts(run: Pass, stands_still: Callable[[str], bool]) -> None:
     theirs = {
         host.name: node for host in hosts if stands_still(host.spec.pool) and (node := nodes.get(host.name))
     }
-    for member in Memo().members(theirs, hosts.items, {}).values():
+    members = Memo().members(theirs, hosts.items, {})
+    if machines_of(run, members.values()).loading:
+        return
+    doomed = doomed_nodes(run, members)
+    for name, member in members.items():
         if member.host and not run.maintenance.is_borrowed(member):
-            _give_back(run, member, member.host)
+            _give_back(run, member, member.host, doomed=name in doomed)
         publish_conditions(run, member)
 
 
-def _give_back(run: Pass, member: Member, stored: ManagedHost) -> None:
+def _give_back(run: Pass, member: Member, stored: ManagedHost, *, doomed: bool) -> None:
     spec, attempt = stored.spec, stored.spec.attempt
     if attempt and attempt.is_revocable and not (member.may_reboot or member.has_claimed(spec.grant)):
         message = "The node returns to service, because Haulout cannot go on with its pool"
@@ -43,6 +48,7 @@ def _give_back(run: Pass, member: Member, stored: ManagedHost) -> None:
             agent_label(spec),
             slot=attempt.id if attempt else "",
             closed=must_be_cordoned(spec),
+            keep_cordon=doomed,
             original=member.marks.original,
             retry=member.marks.retry,
             node_pods=member.marks.node_pods,

@@ -1,6 +1,6 @@
 """What remediation objects say about a node, also while a remediator has deleted its Node."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime, timedelta
 
 from haulout.api import names
@@ -71,11 +71,11 @@ def has_been_fenced(run: Pass, host: Host) -> bool:
     return attempt.step in (Step.CLEANING_UP, Step.SOAKING)
 
 
-def machines_of(run: Pass) -> Input[Machine]:
-    return run.snapshot.read(Machine) if any(each.machine for each in run.nodes.values()) else Input()
+def machines_of(run: Pass, members: Iterable[Member]) -> Input[Machine]:
+    return run.snapshot.read(Machine) if any(each.machine for each in members) else Input()
 
 
-def doomed_nodes(run: Pass) -> set[str]:
+def doomed_nodes(run: Pass, members: Mapping[str, Member]) -> set[str]:
     """Those whose Machine is being deleted."""
     doomed = {
         node_of(each)
@@ -83,9 +83,9 @@ def doomed_nodes(run: Pass) -> set[str]:
         for each in objects
         if each.has(_PERMANENT, "True") and not each.finished
     }
-    if deleting := {machine.key for machine in machines_of(run) if machine.deleting}:
-        doomed.update(name for name, member in run.nodes.items() if member.machine in deleting)
-    return doomed & run.nodes.keys()
+    if deleting := {machine.key for machine in machines_of(run, members.values()) if machine.deleting}:
+        doomed.update(name for name, member in members.items() if member.machine in deleting)
+    return doomed & members.keys()
 
 
 def slot_deadline(run: Pass, pool: Pool, gone: ManagedHost) -> datetime | None:

@@ -54,7 +54,7 @@ def assign_nodes(run: Pass, memo: Memo) -> list[Pool]:
         if not pool.spec.node_selector.problem()
     }
     run.nodes = memo.members(nodes.items, hosts.items, selectors)
-    if doomed := doomed_nodes(run):
+    if doomed := doomed_nodes(run, run.nodes):
         run.nodes = run.nodes | {
             name: replace(run.nodes[name], removing=True, doomed=True) for name in doomed
         }

@@ -170,7 +170,7 @@ def _create(run: Pass, pool: Pool, host: Host, reference: TemplateReference, tem
     owners = [OwnerReference(stored.API_VERSION, stored.KIND, name, stored.metadata.uid)]
     machine_key = host.member.machine
     if machine_key.startswith(f"{reference.namespace}/"):
-        machines = machines_of(run)
+        machines = machines_of(run, [host.member])
         if not machines.known:
             return machines.error
         if machine := machines.get(machine_key):
