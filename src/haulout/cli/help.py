@@ -9,7 +9,7 @@ from rich.console import Group, RenderableType
 from typer.core import TyperArgument, TyperGroup, TyperOption
 
 from haulout.cli.examples import EXAMPLES
-from haulout.cli.output import Columns, indent, lines, spaced
+from haulout.cli.output import Columns, duration, indent, lines, spaced
 
 _WIDEST = 100
 
@@ -74,5 +74,6 @@ def _description(parameter: TyperArgument | TyperOption) -> str:
         and not isinstance(parameter.default, bool)
         and parameter.default not in (None, "")
     ):
-        parts.append(f"Default: {parameter.default}.")
+        default: Any = parameter.default
+        parts.append(f"Default: {duration(default) if parameter.metavar == 'DURATION' else default}.")
     return " ".join(parts)

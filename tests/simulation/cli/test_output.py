@@ -103,6 +103,11 @@ def test_a_table_keeps_every_word_whole_and_only_a_word_that_fits_no_line_sticks
     assert [line for line in shown if len(line) > width and " " in line] == []
 
 
+def test_help_gives_a_default_duration_with_its_unit():
+    shown = CliRunner().invoke(main.build([]), ["maintenance", "start", "--help"]).output
+    assert "Default: 4h." in " ".join(shown.split())
+
+
 def test_help_spells_out_long_flags_on_a_narrow_terminal():
     shown = CliRunner().invoke(main.build([]), ["controller", "--help"], env={"COLUMNS": "60"}).output
     assert "--nhc-max-pause-seconds" in shown
