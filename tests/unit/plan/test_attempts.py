@@ -104,6 +104,20 @@ def test_outcomes(happens, result, cordoned):
     assert ("n1" in board.cordoned()) == cordoned
 
 
+@pytest.mark.parametrize(("ready", "result"), [("Unknown", "NeverReturned"), ("True", "Inconclusive")])
+def test_a_short_reboot_timeout_waits_until_kubernetes_could_have_seen_the_node_go_down(ready, result):
+    board = Board(1, {"disruption": {"rebootTimeoutSeconds": 15}}).edit(image(B))
+    board.claim("n1").wait(55).set_condition("n1", ready)
+    assert [outcome.result for outcome in board.wait(36).state().outcomes] == [result]
+
+
+def test_a_fallback_names_the_index_that_was_pushed_and_not_the_digest_of_one_architecture():
+    board = Board(1).edit(image(B))
+    board.report("n1", booted={"image": f"registry.example/os@{C}", "digest": f"sha256:{'d' * 64}"})
+    (outcome,) = board.reboot("n1", falls_back=True).state().outcomes
+    assert outcome.explanation == f"it runs {C[:19]}"
+
+
 def test_a_host_that_recovers_late_is_uncordoned_after_a_soak():
     board = gate_unmet(gated()).wait(1801)
     board.set_condition("n1", "True", "GPU")

@@ -7,6 +7,7 @@ from haulout.plan.disruption.transitions import Trigger
 from haulout.plan.model.checks import PODS_UNKNOWN, Checks
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.failures import story
+from haulout.plan.model.indexes import pushed_digest, pushed_digests
 from haulout.plan.model.node_pods import forget_node_pods
 from haulout.plan.model.outcomes import new_outcome
 from haulout.plan.model.peers import shared_trouble
@@ -40,20 +41,21 @@ def end(
 
 
 def end_if_fallen_back(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> bool:
-    if runs := runs_instead(pool, host, attempt):
+    if runs := runs_instead(run, pool, host, attempt):
         end(run, pool, host, attempt, Result.FELL_BACK, f"it runs {runs}")
     return bool(runs)
 
 
-def runs_instead(pool: Pool, host: HostStep, attempt: Attempt) -> str:
+def runs_instead(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> str:
     """What the host runs, if that is known and is not the attempt's goal."""
     agent = host.member.agent
     if attempt.goal is None or agent is None or agent.booted is None or agent.runs(attempt.goal):
         return ""
     if attempt.goal.release.matches(agent.booted):
         return "the release without the new files"
-    on_deployed = pool.deployed and agent.runs(pool.goal_of(pool.deployed))
-    return pool.state.deployed if on_deployed else short(agent.booted.id)
+    if pool.deployed and agent.runs(pool.goal_of(pool.deployed)):
+        return pool.state.deployed
+    return short(pushed_digest(host.stored, agent.booted, pushed_digests(run.snapshot)) or agent.booted.id)
 
 
 def end_unhealthy(

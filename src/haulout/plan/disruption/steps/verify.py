@@ -24,6 +24,8 @@ from haulout.plan.model.workloads import unschedulable_replacements
 
 _REST_SECONDS = 60
 _CORDONED_WAIT_FOR_PODS = timedelta(minutes=5)
+# The Node of a host that is down stays Ready for the node monitor's grace period, which is 50 s by default.
+_STALE_READY = timedelta(seconds=90)
 _IGNORED = (
     "it accepted the request to reboot, and did not reboot. That is the host's problem, not the release's"
 )
@@ -55,7 +57,7 @@ def rebooting(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> None:
     deadline, checks = _deadline(run, pool, attempt), run_checks(run, pool, host)
     if agent is None or (given and agent.boot == given.boot):
         _await_new_boot(run, pool, host, attempt, deadline, checks)
-    elif runs := runs_instead(pool, host, attempt):
+    elif runs := runs_instead(run, pool, host, attempt):
         _end_fallback(run, pool, host, attempt, agent, runs)
     else:
         _verify(run, pool, host, attempt, agent, deadline, checks)
@@ -85,6 +87,8 @@ def _await_new_boot(
     member, given = host.member, host.spec.grant
     claim = member.agent.claim if member.agent else None
     same_kernel = member.node.status.node_info.boot_id in ("", kernel_boot(given.boot if given else ""))
+    if member.ready and same_kernel:
+        deadline = max(deadline, (attempt.claimed_at or attempt.since) + _STALE_READY)
     if claim and claim.renounced and claim.reboot_ignored:
         _end_ignored(run, pool, host, attempt)
     elif claim and claim.renounced:
