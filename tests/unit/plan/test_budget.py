@@ -193,3 +193,14 @@ def test_hosts_queued_behind_a_drain_that_only_a_person_can_end_stall_the_pool(q
     assert board.slots() == ["n1"]
     assert board.wait(600).says("Stalled") == "False None"
     assert board.wait(100).says("Stalled") == "True DrainStuck"
+
+
+@pytest.mark.parametrize(("is_down", "slots"), [(True, []), (False, ["n1"])])
+def test_a_node_that_is_down_and_about_to_join_from_another_pool_uses_the_budget(is_down, slots):
+    board = Board(2)
+    board.add_pool("old", ["o1"])
+    board.settle().silent.add("o1")
+    board.set_condition("o1", "Unknown" if is_down else "True")
+    board.label("o1", "pool", "workers")
+    board.settle().edit(image(B))
+    assert (board.host("o1").spec.pool, board.slots()) == ("old", slots)

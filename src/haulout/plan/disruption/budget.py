@@ -133,16 +133,18 @@ def _lent_out(run: Pass) -> set[str]:
     }
 
 
-def _rejoining_unavailable(run: Pass, pool: Pool) -> set[str]:
-    """Unavailable nodes that will be members again once their old ManagedHost has gone."""
+def _joining_unavailable(run: Pass, pool: Pool) -> set[str]:
+    """Unavailable nodes that will be members once their old ManagedHost has gone."""
     recreated = (run.nodes[stored.name] for stored in pool.gone if stored.name in run.nodes)
     leaving = (host.member for host in pool.hosts if host.leaving)
     recalled = (member for member in leaving if pool.name in member.selected_by and not member.skipped)
+    arriving = (run.nodes[name] for name in pool.arriving)
+    moving_in = (member for member in arriving if member.host and member.host.spec.offboarding_since)
     # These are about to be cordoned, if they are not yet.
     unconfirmed = {
         stored.name for stored in pool.gone if stored.name in run.nodes and stored.may_revert_until
     }
-    return unconfirmed | {member.name for member in (*recreated, *recalled) if member.unavailable}
+    return unconfirmed | {member.name for member in (*recreated, *recalled, *moving_in) if member.unavailable}
 
 
 class ClusterSlots:
@@ -217,8 +219,8 @@ class PoolSlots:
         self.holders = pool.unreadable | self._switched_off
         self._fenced = set(self._switched_off)
         self._out = [host for host in pool.members if is_out(host)]
-        self._rejoining = _rejoining_unavailable(run, pool)
-        self._unavailable = {host.name for host in self._out} | self.holders | self._rejoining
+        self._joining = _joining_unavailable(run, pool)
+        self._unavailable = {host.name for host in self._out} | self.holders | self._joining
         self._domains: dict[str, set[str]] = {}
         self._shortage: Reason | None = None
 
@@ -274,7 +276,7 @@ class PoolSlots:
             return COMING_BACK(budget=self.budget, hosts=frozenset(self._unavailable))
         if self.holders - self._pool.unreadable:
             return FULL(budget=self.budget, holders=frozenset(self.holders))
-        returning = self._rejoining | {
+        returning = self._joining | {
             host.name
             for host in self._out
             if is_out_for_a_while_only(self._run, host.member, host, self._cluster.repairs_expected)
