@@ -52,7 +52,8 @@ def retry_command(
 ) -> None:
     """Try a pool's failed hosts once more.
 
-    A retry also ends any halt that waits for one. So even with --node, the pool's other hosts go on updating.
+    A retry also ends any halt that waits for one. So even with --node, the pool's other hosts may go on
+    updating. It does not lift a quarantine.
     """
     _require_one(pool, node)
 
