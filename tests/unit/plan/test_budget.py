@@ -204,3 +204,13 @@ def test_a_node_that_is_down_and_about_to_join_from_another_pool_uses_the_budget
     board.label("o1", "pool", "workers")
     board.settle().edit(image(B))
     assert (board.host("o1").spec.pool, board.slots()) == ("old", slots)
+
+
+def test_a_pool_stalls_if_the_pool_that_should_release_such_a_node_cannot_be_read():
+    board = Board(2)
+    board.add_pool("old", ["o1"])
+    board.settle().silent.add("o1")
+    board.set_condition("o1", "Unknown")
+    board.label("o1", "pool", "workers")
+    board.settle().edit({"disruption": {"minReadySeconds": "x"}}, pool="old")
+    assert board.edit(image(B)).says("Stalled") == "True BudgetSpent"

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Container, Set
 
 from haulout.api.host import Attempt, Cause
-from haulout.api.pool import hosts_in
+from haulout.api.pool import HostPool, hosts_in
 from haulout.plan.core.reasons import Category, Reason, Why
 from haulout.plan.disruption.quorum import RECOVERING, Quorum
 from haulout.plan.disruption.stakes import Stakes, kernel_text
@@ -147,6 +147,12 @@ def _joining_unavailable(run: Pass, pool: Pool) -> set[str]:
     return unconfirmed | {member.name for member in (*recreated, *recalled, *moving_in) if member.unavailable}
 
 
+def _is_stranded(run: Pass, member: Member) -> bool:
+    """Whether the pool that has its ManagedHost cannot be planned, and so will not release it."""
+    pool = member.host.spec.pool if member.host else ""
+    return run.plan.standstills.get(pool, False) or pool in run.snapshot.read(HostPool).malformed
+
+
 class ClusterSlots:
     """What all pools share: the cap, one control-plane node at a time, and the trials of new releases."""
 
@@ -276,7 +282,8 @@ class PoolSlots:
             return COMING_BACK(budget=self.budget, hosts=frozenset(self._unavailable))
         if self.holders - self._pool.unreadable:
             return FULL(budget=self.budget, holders=frozenset(self.holders))
-        returning = self._joining | {
+        joining = {name for name in self._joining if not _is_stranded(self._run, self._run.nodes[name])}
+        returning = joining | {
             host.name
             for host in self._out
             if is_out_for_a_while_only(self._run, host.member, host, self._cluster.repairs_expected)
