@@ -111,6 +111,13 @@ def test_a_short_reboot_timeout_waits_until_kubernetes_could_have_seen_the_node_
     assert [outcome.result for outcome in board.wait(36).state().outcomes] == [result]
 
 
+def test_a_ready_host_that_returns_within_that_wait_is_verified():
+    board = Board(1, {"disruption": {"rebootTimeoutSeconds": 15}}).edit(image(B))
+    board.claim("n1").wait(30).report("n1", boot="boot-1", booted={"digest": B})
+    board.settle().reboot("n1").wait(61)
+    assert [outcome.result for outcome in board.state().outcomes] == ["Succeeded"]
+
+
 def test_a_fallback_names_the_index_that_was_pushed_and_not_the_digest_of_one_architecture():
     board = Board(1).edit(image(B))
     board.report("n1", booted={"image": f"registry.example/os@{C}", "digest": f"sha256:{'d' * 64}"})

@@ -55,6 +55,8 @@ def rebooting(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> None:
         host.update(attempt=attempt)
     # The pods are read throughout, so that they are known when the host returns.
     deadline, checks = _deadline(run, pool, attempt), run_checks(run, pool, host)
+    if host.member.ready:
+        deadline = max(deadline, (attempt.claimed_at or attempt.since) + _STALE_READY)
     if agent is None or (given and agent.boot == given.boot):
         _await_new_boot(run, pool, host, attempt, deadline, checks)
     elif runs := runs_instead(run, pool, host, attempt):
@@ -87,8 +89,6 @@ def _await_new_boot(
     member, given = host.member, host.spec.grant
     claim = member.agent.claim if member.agent else None
     same_kernel = member.node.status.node_info.boot_id in ("", kernel_boot(given.boot if given else ""))
-    if member.ready and same_kernel:
-        deadline = max(deadline, (attempt.claimed_at or attempt.since) + _STALE_READY)
     if claim and claim.renounced and claim.reboot_ignored:
         _end_ignored(run, pool, host, attempt)
     elif claim and claim.renounced:
