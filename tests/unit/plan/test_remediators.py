@@ -107,6 +107,15 @@ def test_that_cordon_also_stays_when_the_pool_cannot_be_planned():
     assert (board.wait(120).slots(), board.cordoned()) == ([], ["n1"])
 
 
+def test_it_also_stays_then_if_only_a_remediator_tells_of_the_deletion():
+    board = healthy(spec=ONLY_FENCING).edit(image(B))
+    assert board.at("Granted") == ["n1"]
+    board.api.missing.add("QuarantinedRelease")
+    board.put("Fence", "n1", {}, namespace="ops")
+    say(board, PermanentNodeDeletionExpected="True")
+    assert (board.wait(120).slots(), board.cordoned()) == ([], ["n1"])
+
+
 def test_a_node_that_never_comes_back_keeps_its_slot_only_until_a_deadline():
     board = fencing().edit(image(B))
     board.api.remove(Node, "n1")

@@ -16,7 +16,7 @@ from haulout.plan.model.cluster import Pass
 from haulout.plan.model.member import Member, Memo
 from haulout.plan.model.node_conditions import publish_conditions
 from haulout.plan.model.node_marks import DesiredNodeState, mark, must_be_cordoned
-from haulout.plan.model.remediations import doomed_nodes, machines_of
+from haulout.plan.model.remediations import all_objects, doomed_nodes, machines_of
 
 
 def give_back_hosts(run: Pass, stands_still: Callable[[str], bool]) -> None:
@@ -28,7 +28,7 @@ def give_back_hosts(run: Pass, stands_still: Callable[[str], bool]) -> None:
         host.name: node for host in hosts if stands_still(host.spec.pool) and (node := nodes.get(host.name))
     }
     members = Memo().members(theirs, hosts.items, {})
-    if machines_of(run, members.values()).loading:
+    if machines_of(run, members.values()).loading or any(each.loading for each in all_objects(run)):
         return
     doomed = doomed_nodes(run, members)
     for name, member in members.items():

@@ -7,7 +7,7 @@ from haulout.api import names
 from haulout.api.external.remediation import NODE_ANNOTATION, Machine, Remediation, remediation_kind
 from haulout.api.host import ManagedHost, Step
 from haulout.api.marks import decode_marks
-from haulout.api.pool import TemplateReference
+from haulout.api.pool import HostPool, PoolSpec, TemplateReference
 from haulout.plan.core.actions import Patch
 from haulout.plan.core.snapshot import Input
 from haulout.plan.model.cluster import Pass
@@ -24,13 +24,13 @@ def objects_of(run: Pass, reference: TemplateReference) -> Input[Remediation]:
     return run.snapshot.read(remediation_kind(reference), reference.namespace)
 
 
-def references_of(pool: Pool) -> list[TemplateReference]:
-    return [step.template_ref for step in pool.repair_steps if step.template_ref]
+def references_of(spec: PoolSpec) -> list[TemplateReference]:
+    return [step.template_ref for step in (spec.health.repairs if spec.health else ()) if step.template_ref]
 
 
 def all_objects(run: Pass) -> list[Input[Remediation]]:
     """Those of every kind that some pool uses, whoever made them."""
-    references = (reference for pool in run.pools.values() for reference in references_of(pool))
+    references = (reference for pool in run.snapshot.read(HostPool) for reference in references_of(pool.spec))
     places = {(each.api_version, each.kind, each.namespace): each for each in references}
     return [objects_of(run, reference) for reference in places.values()]
 

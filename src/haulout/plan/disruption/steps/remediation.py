@@ -102,7 +102,7 @@ def template_problem(run: Pass, reference: TemplateReference) -> str:
 def template_faults(run: Pass, pool: Pool) -> Iterator[Reason]:
     """Says that a template is of no use before the night on which it is needed."""
     seen = set()
-    for reference in references_of(pool):
+    for reference in references_of(pool.spec):
         template, place = _template(run, reference), (reference.kind, reference.namespace)
         if isinstance(template, Reason):
             yield template
@@ -206,7 +206,7 @@ def handle_strays(run: Pass, pool: Pool) -> None:
     Such an object goes on the host's record, to be deleted like any leftover. That write is conditional, so a
     stale view of the host never cancels a remediation that is wanted.
     """
-    for reference in references_of(pool):
+    for reference in references_of(pool.spec):
         strays = {node_of(each): each for each in objects_of(run, reference) if _is_current(run, each)}
         for host in pool.hosts if strays else ():
             if host.name in strays and not host.spec.remediations:
