@@ -54,9 +54,7 @@ def rebooting(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> None:
         attempt = replace(attempt, goal=new_kernel(Kernels(attempt.kernels.running, booted)))
         host.update(attempt=attempt)
     # The pods are read throughout, so that they are known when the host returns.
-    deadline, checks = _deadline(run, pool, attempt), run_checks(run, pool, host)
-    if host.member.ready:
-        deadline = max(deadline, (attempt.claimed_at or attempt.since) + _STALE_READY)
+    deadline, checks = _deadline(run, pool, host, attempt), run_checks(run, pool, host)
     if agent is None or (given and agent.boot == given.boot):
         _await_new_boot(run, pool, host, attempt, deadline, checks)
     elif runs := runs_instead(run, pool, host, attempt):
@@ -65,8 +63,10 @@ def rebooting(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> None:
         _verify(run, pool, host, attempt, agent, deadline, checks)
 
 
-def _deadline(run: Pass, pool: Pool, attempt: Attempt) -> datetime:
+def _deadline(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> datetime:
     deadline = reboot_deadline(pool, attempt)
+    if host.member.ready:
+        deadline = max(deadline, (attempt.claimed_at or attempt.since) + _STALE_READY)
     if attempt.outage_ended_at:
         # The host may have begun to revert just before the API server came back.
         revert_after = timedelta(seconds=driver_for(pool.spec.driver).revert_after_seconds(pool.spec))
