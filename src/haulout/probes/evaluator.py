@@ -1,6 +1,7 @@
 """Judges objects by an expression, in a child process, so that none can hold up a pass or the Lease."""
 
 import asyncio
+import signal
 import sys
 from asyncio.subprocess import DEVNULL, PIPE, Process
 from collections.abc import Awaitable, Callable, Sequence
@@ -18,7 +19,7 @@ Reply = tuple[str, str]
 """As `expressions.answer` gives it."""
 Ask = Callable[[Watched | None], Awaitable[Reply]]
 
-# The child counts its own CPU time. This is for one that is stuck where it cannot notice.
+# The kernel ends a child that takes too much CPU time. This is for one that is stuck and takes none.
 _PATIENCE_SECONDS = 30
 _OBJECTS_NAMED = 3
 _BROKEN = "broken"
@@ -92,7 +93,11 @@ class Evaluator:
                     assert child.stdout
                     child.stdin.write(msgspec.json.encode(request) + b"\n")
                     await child.stdin.drain()
-                    return msgspec.json.decode(await child.stdout.readline(), type=Reply)
+                    line = await child.stdout.readline()
+                    if not line and await child.wait() == -signal.SIGPROF:
+                        await self.stop()
+                        return "costly", f"it takes more than {limits.GATE_CPU_MILLISECONDS} ms of CPU"
+                    return msgspec.json.decode(line, type=Reply)
             except (OSError, ValueError):  # A timeout is an OSError, and the end of its output a ValueError.
                 await self.stop()
                 return _BROKEN, "the process that evaluates expressions did not answer"

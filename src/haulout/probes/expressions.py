@@ -9,7 +9,7 @@ import resource
 import signal
 import sys
 from functools import lru_cache
-from typing import Any, NoReturn
+from typing import Any
 
 import celpy
 from celpy.adapter import json_to_cel
@@ -28,10 +28,6 @@ _ENVIRONMENT = celpy.Environment()
 
 class _Invalid(Exception):
     pass
-
-
-class _OutOfTime(BaseException):
-    """Not an Exception, which the library could take for a value."""
 
 
 def answer(expression: str, node: str, obj: dict[str, Any] | None) -> tuple[str, str]:
@@ -106,21 +102,15 @@ def _values(expression: str, obj: dict[str, Any]) -> str:
     return ", ".join(shown[:_VALUES_SHOWN])
 
 
-def _out_of_time(*_: object) -> NoReturn:
-    raise _OutOfTime
-
-
 def _serve() -> None:
     resource.setrlimit(resource.RLIMIT_DATA, (limits.GATE_MEMORY_BYTES, limits.GATE_MEMORY_BYTES))
-    signal.signal(signal.SIGPROF, _out_of_time)
     for line in sys.stdin.buffer:
         request = json.loads(line)
-        try:
-            signal.setitimer(signal.ITIMER_PROF, limits.GATE_CPU_MILLISECONDS / 1000)
-            reply = answer(*request)
-            signal.setitimer(signal.ITIMER_PROF, 0)
-        except _OutOfTime:
-            reply = "costly", f"it takes more than {limits.GATE_CPU_MILLISECONDS} ms of CPU"
+        # The timer's signal ends the process. An exception from a handler would not do: Python discards
+        # those that are raised while it looks up an attribute by one of the parser's tokens.
+        signal.setitimer(signal.ITIMER_PROF, limits.GATE_CPU_MILLISECONDS / 1000)
+        reply = answer(*request)
+        signal.setitimer(signal.ITIMER_PROF, 0)
         print(json.dumps(reply), flush=True)
 
 

@@ -88,6 +88,34 @@ async def test_a_costly_expression_is_cut_off_and_blocks_nothing(evaluator, expr
     assert (await evaluator.evaluate(f"'{limit}' != ''", "", [thing()])).passing == "True"
 
 
+DISCARDS_EXCEPTIONS = """
+from contextlib import suppress
+from haulout.probes import expressions
+
+def spin(*request):
+    while True:
+        with suppress(BaseException):
+            while True:
+                sum(range(1000))
+
+expressions.answer = spin
+expressions._serve()
+"""
+
+
+async def test_an_expression_is_cut_off_even_in_code_that_discards_exceptions(monkeypatch):
+    """The library spends a tenth of its time in such code."""
+
+    def start():
+        pipe = subprocess.PIPE
+        return asyncio.create_subprocess_exec(
+            sys.executable, "-c", DISCARDS_EXCEPTIONS, stdin=pipe, stdout=pipe
+        )
+
+    monkeypatch.setattr("haulout.probes.evaluator._start", start)
+    assert (await Evaluator().evaluate("true", "", [])).reason == "TooCostly"
+
+
 async def test_a_child_that_died_is_replaced(evaluator):
     await evaluator.evaluate("1 == 1", "", [])
     evaluator._child.kill()
