@@ -319,6 +319,7 @@ class Client:
             None if body is None else msgspec.json.encode(body),
             content_type=content_type,
             read_seconds=read_seconds or _READ_SECONDS,
+            is_watch=verb == "watch",
             fence=None if method == "GET" else self._fence,
         )
         response = None

@@ -7,6 +7,7 @@ import re
 import ssl
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing, asynccontextmanager, suppress
 from functools import partial
@@ -50,7 +51,8 @@ class Connection:
         self._authority_read_at = time.monotonic()
         # A pool for each connection: one pool would look through hundreds of watches for every request.
         self._open: set[httpx2.AsyncHTTPTransport] = set()
-        self._idle: list[httpx2.AsyncHTTPTransport] = []
+        self._idle: dict[bool, list[httpx2.AsyncHTTPTransport]] = defaultdict(list)
+        """By whether they are for watches. If those took any, an urgent write would wait for a handshake."""
         self._new_pool: Callable[[], httpx2.AsyncHTTPTransport]
 
     @asynccontextmanager
@@ -62,6 +64,7 @@ class Connection:
         *,
         content_type: str,
         read_seconds: float,
+        is_watch: bool = False,
         fence: Callable[[], None] | None = None,
     ) -> AsyncIterator[httpx2.Response]:
         """`fence` may raise to stop the request as it is about to leave."""
@@ -88,7 +91,7 @@ class Connection:
 
         used = await self.authenticate()
         await self._reread_authority(used.certificate)
-        async with self._follow(request(used)) as response:
+        async with self._follow(request(used), is_watch) as response:
             if response.status_code != 401:
                 yield response
                 return
@@ -98,7 +101,7 @@ class Connection:
         if (renewed.authorization, renewed.certificate) == (used.authorization, used.certificate):
             yield response
         else:
-            async with self._follow(request(renewed)) as response:
+            async with self._follow(request(renewed), is_watch) as response:
                 yield response
 
     async def authenticate(self, rejected: credentials.Credentials | None = None) -> credentials.Credentials:
@@ -122,7 +125,8 @@ class Connection:
             return new
 
     async def close(self) -> None:
-        pools, self._open, self._idle = self._open, set(), []
+        pools, self._open = self._open, set()
+        self._idle.clear()
         for pool in pools:
             await pool.aclose()
 
@@ -137,10 +141,10 @@ class Connection:
                 await self._secure(authority, certificate)
 
     @asynccontextmanager
-    async def _follow(self, request: httpx2.Request) -> AsyncIterator[httpx2.Response]:
+    async def _follow(self, request: httpx2.Request, is_watch: bool) -> AsyncIterator[httpx2.Response]:
         """Sends the request, and sends it again to wherever it is redirected."""
         for redirects_left in range(_REDIRECTS, -1, -1):
-            async with self._send(request) as response:
+            async with self._send(request, is_watch) as response:
                 if not redirects_left or not (url := self._destination(request, response)):
                     yield response
                     return
@@ -164,15 +168,16 @@ class Connection:
         return url if trusted and url.scheme == self._url.scheme else None
 
     @asynccontextmanager
-    async def _send(self, request: httpx2.Request) -> AsyncIterator[httpx2.Response]:
-        pool = self._idle.pop() if self._idle else self._new_pool()
+    async def _send(self, request: httpx2.Request, is_watch: bool) -> AsyncIterator[httpx2.Response]:
+        idle = self._idle[is_watch]
+        pool = idle.pop() if idle else self._new_pool()
         self._open.add(pool)
         try:
             async with aclosing(await pool.handle_async_request(request)) as response:
                 yield response
         finally:
-            if pool in self._open and len(self._idle) < _IDLE_CONNECTIONS:
-                self._idle.append(pool)
+            if pool in self._open and len(idle) < _IDLE_CONNECTIONS:
+                idle.append(pool)
             else:
                 self._open.discard(pool)
                 await pool.aclose()

@@ -284,3 +284,15 @@ async def test_a_watch_joins_split_events_and_ends_when_it_falls_silent(stub, mo
     finished.set()
     assert seen == [("ADDED", "5"), ("BOOKMARK", "9")]
     assert client.calls == {Call("watch", "nodes", 200): 1}
+
+
+async def test_a_watch_does_not_take_the_connection_that_the_next_request_needs(stub, monkeypatch):
+    monkeypatch.setattr(stub.RequestHandlerClass, "protocol_version", "HTTP/1.1")
+    stub.reply = lambda request: (200, b"\n" if "watch" in request.path else b"1", ("Content-Length", "1"))
+    async with connect(stub.kubeconfig()) as client:
+        for _ in range(2):
+            await client.request("GET", "/version")
+            assert [change async for change in client.watch(Node, "1")] == []
+    request, watch, *again = (each.client_address for each in stub.requests)
+    assert request != watch
+    assert again == [request, watch]

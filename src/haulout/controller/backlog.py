@@ -1,0 +1,55 @@
+"""Sends the writes that can wait, in batches, while passes go on for the hosts that hold slots.
+
+A batch is planned only on the results of the one before it, so limits such as `maxStaging` hold.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable
+from typing import NoReturn
+
+from haulout.controller.priority import Priority
+from haulout.plan.core.actions import ObjectKey, Write, key_of
+
+
+class Backlog:
+    def __init__(
+        self,
+        priority: Priority,
+        send: Callable[[Iterable[Write]], Awaitable[None]],
+        ask_for_pass: Callable[[], None],
+    ) -> None:
+        self._priority = priority
+        self._send = send
+        self._ask_for_pass = ask_for_pass
+        self._wanted: dict[ObjectKey, Write] = {}
+        self._has_work = asyncio.Event()
+        self._needs_pass = False
+        self.between_batches = asyncio.Event()
+        self.between_batches.set()
+
+    def replace(self, writes: Iterable[Write]) -> None:
+        """Takes the latest plan's writes. A batch that is under way drops those that are not among them."""
+        self._wanted = {key_of(write.object): write for write in writes}
+        if self._wanted:
+            self._has_work.set()
+
+    def written(self) -> None:
+        """The results of a batch share one pass. A write that outlasts its batch gets one of its own."""
+        self._needs_pass = True
+        if self.between_batches.is_set():
+            self._ask_for_pass()
+
+    async def run(self) -> NoReturn:
+        while True:
+            await self._has_work.wait()
+            await self._priority.wait()
+            self._has_work.clear()
+            self._needs_pass = False
+            self.between_batches.clear()
+            await self._send(self._wanted[key] for key in list(self._wanted) if key in self._wanted)
+            self.between_batches.set()
+            # What was planned in the meantime did not know of this batch's results.
+            if self._needs_pass or self._has_work.is_set():
+                self._ask_for_pass()
+            self._wanted = {}
+            self._has_work.clear()
