@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from datetime import datetime
 from functools import partial
 from typing import Any, NoReturn
@@ -14,8 +14,8 @@ import structlog
 from haulout.api import names
 from haulout.api.external.core import Node
 from haulout.api.host import ManagedHost
-from haulout.api.pool import HostPool
 from haulout.api.state import HostRevision
+from haulout.controller.backlog import Backlog
 from haulout.controller.metrics import Metrics
 from haulout.controller.news import News, news_of_patch
 from haulout.controller.priority import Priority
@@ -37,6 +37,8 @@ EVICTIONS_AT_ONCE = 32
 FETCHES_AT_ONCE = 8
 PATIENCE_SECONDS = 2.0
 """How long a pass goes on starting writes, and then how long it waits for a slow one."""
+PROOF_PATIENCE_SECONDS = 0.1
+"""How long the next pass waits for a proof, which would be slowed down by it and then need another."""
 _SLOW_WRITES = 128
 _QUEUED_EVICTIONS = 256
 _PLANNING_SHARE = 0.25  # of a core
@@ -76,8 +78,7 @@ class Loop:
         self._earned_at = 0.0
         """When the time that has gone by covers the planning done so far."""
         self._priority = Priority()
-        self._put_off_since: float | None = None
-        """Since when the writes that can wait have been left to a later pass."""
+        self._backlog = Backlog(self._priority, self._write_batch, self._due.set)
         self._writing = 0
         self._evicting = 0
         self._rereading = False
@@ -86,6 +87,7 @@ class Loop:
     async def run(self) -> NoReturn:
         async with self._tasks, self._watches:
             self._tasks.create_task(self._events.run(self._priority.wait))
+            self._tasks.create_task(self._backlog.run())
             while True:
                 await self._pass()
         raise AssertionError("unreachable")
@@ -100,15 +102,15 @@ class Loop:
         self._complain(snapshot, plan)
         linger = self._watches.follow(snapshot.asked)
         self._clock.correct(lambda: not plan.actions and no_timer_is_running(snapshot, now))
-        await self._apply(plan)
+        await self._apply(plan, awaits_input=not snapshot.asked <= snapshot.inputs.keys())
 
         # Changes that arrive during the pause share the next pass.
         earned_at = max(self._earned_at, began - _CREDIT_SECONDS) + cpu / _PLANNING_SHARE
         self._earned_at = min(earned_at, planned + _LONGEST_PAUSE_SECONDS)
         await asyncio.sleep(max(self._earned_at, planned + _SHORTEST_PAUSE_SECONDS) - time.monotonic())
+        if self._earned_at > planned:  # Passes are scarce, and one in mid-batch could start no other batch.
+            await self._backlog.between_batches.wait()
         sleeps = [linger or _LONGEST_SLEEP_SECONDS]
-        if self._put_off_since:
-            sleeps.append(self._priority.seconds_to_wait(self._put_off_since))
         for wake in filter(None, (plan.wake, self._applier.wake)):
             # A wake-up that was already past would make the loop spin.
             sleeps.append(
@@ -149,7 +151,8 @@ class Loop:
                 if is_new(f"{query.kind.KIND}/{key}", problem):
                     log.warning("malformed object", kind=query.kind.KIND, name=key, error=problem)
 
-    async def _apply(self, plan: Plan) -> None:
+    async def _apply(self, plan: Plan, *, awaits_input: bool) -> None:
+        """An input that is newly asked for, such as a node's pods, may be what a slot waits for."""
         if self._applier.in_doubt and not self._rereading:
             self._rereading = True
             self._tasks.create_task(self._reread())
@@ -159,55 +162,54 @@ class Loop:
             if isinstance(action, Evict):
                 if self._evicting < _QUEUED_EVICTIONS and self._applier.begin(action):
                     self._evicting += 1
-                    self._priority.note_urgent_work()
                     self._tasks.create_task(self._evict(action))
             elif isinstance(action, Fetch):
                 if self._applier.begin(action):
                     self._tasks.create_task(self._fetch(action))
-            else:
-                (others if plan.can_wait(action) else urgent).append(action)
+            elif not plan.can_wait(action):
+                urgent.append(action)
+            elif self._applier.admits(action):
+                others.append(action)
+        self._backlog.replace(in_turns(others))
         moves_hosts = any(isinstance(write.object, ManagedHost | Node) for write in urgent)
-        if moves_hosts:
-            self._priority.note_urgent_work()
-        since = self._put_off_since or time.monotonic()
-        put_off = bool(others and self._priority.seconds_to_wait(since))
-        self._put_off_since = since if put_off else None
-        awaited = await self._start_writes(in_turns(urgent if put_off else urgent + others))
-        proving = self._start_proof()
-        if awaited:  # A slow write goes on in the background.
-            await asyncio.wait(awaited, timeout=PATIENCE_SECONDS)
+        with self._priority.urgent_work() if moves_hosts or awaits_input else nullcontext():
+            running = await self._start_writes(in_turns(urgent), self._due.set)
+            proving = self._start_proof()
+            if running:  # A slow write goes on in the background.
+                await asyncio.wait(running, timeout=PATIENCE_SECONDS)
+                if proving:
+                    self._applier.proof.held_up()
+                    proving = self._start_proof() or proving
             if proving:
-                self._applier.proof.held_up()
-                self._start_proof()
-        if moves_hosts:
-            self._priority.note_urgent_work()
+                await asyncio.wait([proving], timeout=PROOF_PATIENCE_SECONDS)
 
-    def _start_proof(self) -> bool:
-        if due := self._applier.proof.begin():
-            self._tasks.create_task(self._prove())
-        return due
+    def _start_proof(self) -> asyncio.Task[None] | None:
+        return self._tasks.create_task(self._prove()) if self._applier.proof.begin() else None
 
-    async def _start_writes(self, writes: list[Write]) -> set[asyncio.Task[None]]:
-        """Returns those that the next pass waits for. What is not started in time is left to that pass."""
+    async def _write_batch(self, writes: Iterable[Write]) -> None:
+        if running := await self._start_writes(writes, self._backlog.written):
+            await asyncio.wait(running, timeout=PATIENCE_SECONDS)
+
+    async def _start_writes(
+        self, writes: Iterable[Write], wake: Callable[[], None]
+    ) -> set[asyncio.Task[None]]:
+        """Returns those that are still running. What is not started in time is left to the next pass."""
         deadline = time.monotonic() + PATIENCE_SECONDS
         running: set[asyncio.Task[None]] = set()
-        reports: set[asyncio.Task[None]] = set()
         for write in writes:
+            if self._writing < _SLOW_WRITES and self._applier.begin(write):
+                self._writing += 1
+                running.add(self._tasks.create_task(self._write(write, wake)))
             if len(running) >= WRITES_AT_ONCE:
                 left = deadline - time.monotonic()
                 _, running = await asyncio.wait(running, timeout=left, return_when=asyncio.FIRST_COMPLETED)
             if time.monotonic() >= deadline:
-                self._due.set()
+                wake()
                 break
-            if self._writing < _SLOW_WRITES and self._applier.begin(write):
-                self._writing += 1
-                running.add(task := self._tasks.create_task(self._write(write)))
-                if _is_progress_report(write):
-                    reports.add(task)
-        return running - reports
+        return running
 
-    async def _write(self, write: Write) -> None:
-        written = await self._finish(write)
+    async def _write(self, write: Write, wake: Callable[[], None]) -> None:
+        written = await self._finish(write, wake)
         self._writing -= 1
         if not written:
             return
@@ -223,21 +225,22 @@ class Loop:
                 self._notify(news)
 
     async def _evict(self, request: Evict) -> None:
-        async with self._eviction_turns:
-            if await self._finish(request):
-                log.info(
-                    "pod deleted" if request.delete else "pod evicted",
-                    pod=f"{request.namespace}/{request.name}",
-                )
+        with self._priority.urgent_work():
+            async with self._eviction_turns:
+                evicted = await self._finish(request, self._due.set)
         self._evicting -= 1
-        self._priority.note_urgent_work()
+        if evicted:
+            log.info(
+                "pod deleted" if request.delete else "pod evicted", pod=f"{request.namespace}/{request.name}"
+            )
 
     async def _fetch(self, request: Fetch[Any]) -> None:
         async with self._fetch_turns[type(request)]:
-            await self._finish(request)
+            await self._finish(request, self._due.set)
 
     async def _prove(self) -> None:
-        await self._applier.proof.finish(self._watches.catch_up)
+        with self._priority.urgent_work():
+            await self._applier.proof.finish(self._watches.catch_up)
         self._due.set()
 
     async def _reread(self) -> None:
@@ -245,7 +248,7 @@ class Loop:
             self._due.set()
         self._rereading = False
 
-    async def _finish(self, action: Action) -> bool:
+    async def _finish(self, action: Action, wake: Callable[[], None]) -> bool:
         try:
             succeeded = await self._applier.finish(action)
         except Exception:
@@ -253,13 +256,8 @@ class Loop:
             log.exception("action failed", action=type(action).__name__)
             asyncio.get_running_loop().call_later(_LONGEST_PAUSE_SECONDS, self._due.set)
             return False
-        self._due.set()
+        wake()
         return succeeded
-
-
-def _is_progress_report(write: Write) -> bool:
-    """It is among the slowest writes, and no decision reads it."""
-    return isinstance(write, Patch) and write.lazy and isinstance(write.object, HostPool)
 
 
 def in_turns(writes: Iterable[Write]) -> list[Write]:

@@ -5,25 +5,34 @@ Hosts move in waves, and a wave's events and reports would otherwise compete wit
 
 import asyncio
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-QUIET_SECONDS = 0.1
-LONGEST_WAIT_SECONDS = 1.0
+QUIET_SECONDS = 0.2
+LONGEST_WAIT_SECONDS = 3.0
 
 
 class Priority:
     def __init__(self) -> None:
+        self._under_way = 0
         self._quiet_at = 0.0
 
-    def note_urgent_work(self) -> None:
-        self._quiet_at = time.monotonic() + QUIET_SECONDS
-
-    def seconds_to_wait(self, since: float) -> float:
-        """For low-priority work that has been due since then, by the monotonic clock."""
-        return max(0, min(self._quiet_at, since + LONGEST_WAIT_SECONDS) - time.monotonic())
+    @contextmanager
+    def urgent_work(self) -> Iterator[None]:
+        self._under_way += 1
+        try:
+            yield
+        finally:
+            self._under_way -= 1
+            self._quiet_at = time.monotonic() + QUIET_SECONDS
 
     async def wait(self) -> None:
-        since = time.monotonic()
-        seconds = self.seconds_to_wait(since)
-        while seconds:
+        """Until there is a pause in the urgent work, or this has waited long enough."""
+        latest = time.monotonic() + LONGEST_WAIT_SECONDS
+        seconds = 0.0  # The first turn lets urgent work from the same pass start.
+        while seconds >= 0:
             await asyncio.sleep(seconds)
-            seconds = self.seconds_to_wait(since)  # More urgent work may have come meanwhile.
+            seconds = min(self._seconds_until_quiet(), latest - time.monotonic())
+
+    def _seconds_until_quiet(self) -> float:
+        return QUIET_SECONDS if self._under_way else self._quiet_at - time.monotonic()

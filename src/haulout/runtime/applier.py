@@ -18,7 +18,7 @@ from typing import Any
 
 from haulout.kube.contact import OUTAGE_SECONDS, Contact
 from haulout.kube.interface import Api
-from haulout.plan.core.actions import Action, Evict, ObjectKey, Patch, key_of
+from haulout.plan.core.actions import Action, Evict, ObjectKey, Patch, Write, key_of
 from haulout.plan.core.fetches import Fetch
 from haulout.plan.core.snapshot import Query, Settings, Snapshot
 from haulout.registry.resolver import Resolver
@@ -127,10 +127,14 @@ class Applier:
         if isinstance(action, Patch) and action.needs_proof and not self.proof.covers(vital):
             return False
         subject = action if isinstance(action, Fetch) else key_of(action.object)
-        if subject in self._in_flight or not (isinstance(action, Fetch) or self._writes.admit(action)):
+        if subject in self._in_flight or not (isinstance(action, Fetch) or self.admits(action)):
             return False
         self._in_flight.add(subject)
         return True
+
+    def admits(self, write: Write) -> bool:
+        """Whether its object may be written now. If not, `wake` or the end of another write says when."""
+        return key_of(write.object) not in self._in_flight and self._writes.admit(write)
 
     async def finish(self, action: Action) -> bool:
         if isinstance(action, Evict):

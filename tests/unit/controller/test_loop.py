@@ -298,6 +298,90 @@ async def test_they_go_when_it_is_quiet_or_they_have_waited_long_enough(monkeypa
         await eventually_async(lambda: labelled_and_events(rig) == (1, 1), 30)
 
 
+async def test_they_wait_for_as_long_as_an_eviction_is_unanswered(monkeypatch):
+    monkeypatch.setattr(priority, "QUIET_SECONDS", 0.001)
+    monkeypatch.setattr(priority, "LONGEST_WAIT_SECONDS", 600)
+    rig, release = Rig(2), asyncio.Event()
+    rig.api.evict = lambda *_: release.wait()
+
+    def planner(snapshot, now):
+        plan = cordon_one_and_label_the_other(snapshot, now)
+        plan.actions += [] if snapshot.evictions else [Evict("d", "default", "web", "uid")]
+        return plan
+
+    async with rig.looping(planner):
+        await eventually_async(rig.cordoned)
+        await rig.falls_quiet()
+        assert labelled_and_events(rig) == (0, 0)
+        release.set()
+        await eventually_async(lambda: labelled_and_events(rig) == (1, 1))
+
+
+def label_some_and_cordon_the_late(snapshot, now):
+    """Bulk work, for at most 20 nodes at once and for none once `stop` exists."""
+    nodes = snapshot.read(Node)
+    plan = Plan([write for write in cordon_all(snapshot, now).actions if write.object.name == "late"])
+    for node in [] if nodes.get("stop") else sorted(nodes, key=lambda node: node.name)[:20]:
+        if not node.metadata.labels and node.name != "late":
+            plan.actions.append(Patch(node, {"metadata": {"labels": {"bulk": "work"}}}))
+            plan.low_priority.add(key_of(node))
+    return plan
+
+
+@pytest.mark.parametrize(
+    ("news", "tries_before", "tries_after"),
+    [([], 2, 2), (["first"], 2, 3), (["stop"], loop.WRITES_AT_ONCE, loop.WRITES_AT_ONCE)],
+    ids=["it is not repeated", "more waits for its results", "the rest is dropped when it is not wanted"],
+)
+async def test_a_host_does_not_wait_for_bulk_work_under_way(monkeypatch, news, tries_before, tries_after):
+    monkeypatch.setattr(loop, "PATIENCE_SECONDS", 60)
+    rig, release, tries = Rig(19 if "stop" in news else 2), asyncio.Event(), []
+
+    async def hang(name):
+        if name != "late":
+            tries.append(name)
+            await release.wait()
+
+    rig.before_each_patch(hang)
+    async with rig.looping(label_some_and_cordon_the_late):
+        await eventually_async(lambda: tries)
+        for name in (*news, "late"):
+            rig.api.put(Node(metadata=ObjectMeta(name)))
+        await eventually_async(lambda: rig.api.all("Event"), 10)
+        await rig.falls_quiet()
+        assert len(tries) == tries_before
+        release.set()
+        await eventually_async(lambda: labelled_and_events(rig) == (tries_after, 1))
+        await rig.falls_quiet()
+    assert len(tries) == tries_after
+
+
+async def test_no_pass_competes_with_a_short_proof(monkeypatch):
+    monkeypatch.setattr(loop, "PROOF_PATIENCE_SECONDS", 60)
+    rig, release, asked = Rig(1), asyncio.Event(), asyncio.Event()
+    real_list = rig.api.list
+
+    async def slow_list(*arguments, **options):
+        asked.set()
+        await release.wait()
+        return await real_list(*arguments, **options)
+
+    def planner(snapshot, now):
+        snapshot.vital.add(Query(Node))
+        if snapshot.read(Node).known:
+            rig.api.list = slow_list
+        return Plan([replace(write, needs_proof=True) for write in cordon_all(snapshot, now).actions])
+
+    async with rig.looping(planner):
+        await asked.wait()
+        passes = len(rig.snapshots)
+        rig.api.put(Node(metadata=ObjectMeta("late")))
+        await rig.falls_quiet()
+        assert len(rig.snapshots) == passes
+        release.set()
+        await eventually_async(lambda: len(rig.cordoned()) == 2)
+
+
 def test_a_write_that_needs_a_proof_never_waits_with_the_bulk_work():
     node = Node(metadata=ObjectMeta("n"))
     plan = Plan(low_priority={key_of(node)})
