@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from enum import IntEnum, auto
+from functools import lru_cache
 from typing import NamedTuple
 
 from haulout.api.text import listed
@@ -11,6 +12,8 @@ from haulout.api.text import listed
 MESSAGE_LENGTH = 4000
 _NAMES = 3
 _CAUSES = 5
+# Most passes give the reasons that the pass before gave.
+_TEXTS_KEPT = 256
 
 
 class Category(IntEnum):
@@ -93,8 +96,7 @@ class Reason(NamedTuple):
         return sentences(self.text, self.way_out)
 
     def _fill(self, template: str) -> str:
-        facts = (*self.facts, ("until", self.until))
-        return sentences(template.format_map({name: _show(fact) for name, fact in facts}))
+        return _filled(template, (*self.facts, ("until", self.until)))
 
 
 class Reasons(NamedTuple):
@@ -114,6 +116,11 @@ class Reasons(NamedTuple):
 
 
 NO_REASONS = Reasons()
+
+
+@lru_cache(_TEXTS_KEPT)
+def _filled(template: str, facts: tuple[tuple[str, object], ...]) -> str:
+    return sentences(template.format_map({name: _show(fact) for name, fact in facts}))
 
 
 def _show(fact: object) -> object:

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from msgspec import Struct
+
 from haulout.api.host import Cause
 from haulout.api.pool import PoolStatus, RequestKind
 from haulout.api.release import Goal
@@ -11,8 +13,7 @@ from haulout.plan.core.actions import Action, ObjectKey, Patch, Write, key_of
 from haulout.plan.core.reasons import Reason
 
 
-@dataclass(slots=True)
-class HostReport:
+class HostReport(Struct):
     name: str
     state: str
     """A Step, or `UpToDate`, `Unknown`, `Outdated`, `Staging`, `Staged`, `Failed`, `Unhealthy`, `Leaving`

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from functools import lru_cache
 from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 from haulout.api import names
@@ -19,6 +20,10 @@ class Query(NamedTuple):
     namespace: str = ""
     fields: str = ""
     labels: str = ""
+
+
+# A pass reads the same few inputs again and again, and looking one up is quicker than building it.
+_query = lru_cache(1024)(Query)
 
 
 @dataclass(frozen=True)
@@ -121,6 +126,6 @@ class Snapshot:
         return cast("A | None", self.answers.get(fetch))
 
     def read(self, kind: type[T], namespace: str = "", *, fields: str = "", labels: str = "") -> Input[T]:
-        query = Query(kind, namespace, fields, labels)
+        query = _query(kind, namespace, fields, labels)
         self.asked.add(query)
         return self.inputs.get(query, LOADING)

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from haulout.api.host import Cause, Hold, Step
 from haulout.plan.core.reasons import Reasons
 from haulout.plan.disruption.allocation import Allocator
@@ -104,7 +106,8 @@ def _advance(run: Pass, prepared: Prepared, allocation: Allocation, host: Host) 
     gets_slot = name in allocation.given and health.admit(run, prepared.pool, prepared.decision, step)
     _take_step(run, prepared.pool, step, gets_slot=gets_slot)
     host.spec, host.events, host.attempt_failed = step.spec, step.events, step.attempt_failed
-    return plan._replace(
+    return replace(
+        plan,
         reasons=Reasons(step.blockers, step.waits),
         recovery_expected=step.recovery_expected,
         needs_person=step.needs_person,

@@ -22,7 +22,10 @@ class Needs(NamedTuple):
     @property
     def change(self) -> Need | None:
         """The update or rollback among them."""
-        return next((need for need in self.needs if need.to_stage), None)
+        for need in self.needs:
+            if need.to_stage:
+                return need
+        return None
 
 
 def find_needs(run: Pass, pool: Pool) -> ByHost[Needs]:

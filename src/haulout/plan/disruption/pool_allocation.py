@@ -26,7 +26,7 @@ from haulout.plan.model.pool import Pool
 
 # Pods are read ahead for this many hosts, so that a slot passes on without waiting for a list.
 _READ_AHEAD = 3
-# And for up to this many of the next wave, while no drain needs the API server.
+# And for up to this many of the next wave, while no drain needs the API server or is about to.
 _WAVE_READ_AHEAD = 16
 _MOST_PASSED_OVER = 20
 # Each host that is looked at costs a watch.
@@ -276,7 +276,8 @@ class PoolAllocator:
         contested: set[str] | None = None
         passed_over: list[tuple[Host, Forecast]] = []
         read_ahead = refused = 0
-        next_wave = 0 if self._planned_drains() else min(pool.budget, _WAVE_READ_AHEAD)
+        is_between_drains = bool(self._holders) and not self._planned_drains()
+        next_wave = min(pool.budget, _WAVE_READ_AHEAD) if is_between_drains else 0
         most_passed_over = max(_MOST_PASSED_OVER, pool.budget)
         for host in waiting:
             if refusal := self._slots.refusal(host, self._approved[host.name]):
@@ -286,7 +287,7 @@ class PoolAllocator:
                 read_ahead += 1
                 if read_ahead <= _READ_AHEAD:
                     look_ahead(run, pool, host.member)
-                elif read_ahead <= next_wave:
+                elif read_ahead <= next_wave and not self._given:
                     pods_on(run, host.member)
                 continue
             if contested is None:

@@ -1,5 +1,7 @@
 """A host that waits for a stuck host is stuck too, whatever pools they are in."""
 
+from msgspec.structs import replace
+
 from haulout.plan.core.reasons import Reason
 from haulout.plan.disruption.allocation import Allocator
 from haulout.plan.disruption.steps.maintenance import overdue_requests
@@ -25,7 +27,7 @@ def with_stuck_queues(
     def with_reasons(plan: HostPlan) -> HostPlan:
         behind = allocator.behind(stuck, plan.reasons.waits)
         expected = plan.recovery_expected and not behind
-        return plan._replace(reasons=plan.reasons.plus(waits=behind), recovery_expected=expected)
+        return replace(plan, reasons=plan.reasons.plus(waits=behind), recovery_expected=expected)
 
     return {name: list(map(with_reasons, pool)) for name, pool in plans.items()} if stuck else plans
 

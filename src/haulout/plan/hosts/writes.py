@@ -48,19 +48,19 @@ def _write_host(run: Pass, pool: Pool, plan: HostPlan, *, outdated: bool) -> Hos
     if not stored.metadata.uid:
         if run.reserve_low_priority_write(key_of(stored)):
             run.write(Create(replace(stored, spec=host.spec)))
-        return plan._replace(has_write=True)
+        return replace(plan, has_write=True)
     if host.leaving and stored.spec.offboarding_since and host.spec == stored.spec:
-        return plan._replace(reasons=plan.reasons.plus(waits=(finish_offboarding(run, pool, host),)))
+        return replace(plan, reasons=plan.reasons.plus(waits=(finish_offboarding(run, pool, host),)))
     if stored.deleting and not (host.leaving or pool.object.deleting or stored.spec.attempt):
-        return plan._replace(
-            has_write=True, reasons=plan.reasons.plus(waits=(replace_host(run, pool, host),))
+        return replace(
+            plan, has_write=True, reasons=plan.reasons.plus(waits=(replace_host(run, pool, host),))
         )
     # A host that fails its soak as it leaves is cordoned first.
     if host.leaving and not host.spec.attempt and (not host.spec.hold or host.member.marks.closed):
         begin_offboarding(run, host)
     if host.spec is not stored.spec and host.spec != stored.spec:
         _write_spec(run, pool, plan)
-        plan = plan._replace(has_write=True)
+        plan = replace(plan, has_write=True)
     # The Node follows only what is stored, and never a step that this pass is ending.
     if _slot_and_cordon(host.spec) == _slot_and_cordon(stored.spec) and not host.spec.offboarding_since:
         return _write_node(run, pool, plan, outdated=outdated)
@@ -76,7 +76,7 @@ def _with_refusals(run: Pass, plan: HostPlan) -> HostPlan:
     refusals = (run.lasting_refusal(key) if key in stuck else run.refusal(key) for key in (host, node))
     detached = refused_returns(run, plan.host.name)
     reasons = plan.reasons.plus((*filter(None, refusals), *detached))
-    return plan._replace(reasons=reasons, needs_person=plan.needs_person or bool(stuck or detached))
+    return replace(plan, reasons=reasons, needs_person=plan.needs_person or bool(stuck or detached))
 
 
 def _slot_and_cordon(spec: HostSpec) -> tuple[str, bool]:
@@ -122,7 +122,7 @@ def _write_node(run: Pass, pool: Pool, plan: HostPlan, *, outdated: bool) -> Hos
     if attempt and attempt.step is not Step.GIVING_BACK:
         without_lease = keep_lease(run, member.node, disruption.reboot_timeout_seconds)
         if without_lease and member.marks.slot != attempt.id and attempt.step is Step.DRAINING:
-            return plan._replace(reasons=Reasons(waits=(without_lease,)).plus(*plan.reasons))
+            return replace(plan, reasons=Reasons(waits=(without_lease,)).plus(*plan.reasons))
     wanted = DesiredNodeState(
         pool=pool.name,
         driver=agent_label(spec),
@@ -136,14 +136,14 @@ def _write_node(run: Pass, pool: Pool, plan: HostPlan, *, outdated: bool) -> Hos
     if is_at_rest(member, wanted):
         return plan
     if wanted.closed and (until := next_recordon(member)) and until > run.now:
-        return plan._replace(reasons=plan.reasons.plus((CORDON_LIFTED(until),)))
+        return replace(plan, reasons=plan.reasons.plus((CORDON_LIFTED(until),)))
     if wanted.slot or wanted.closed or member.marks.closed:
         patch = mark(member.node, wanted, run.now)
         run.write(patch)
-        return plan._replace(has_write=True) if patch else plan
+        return replace(plan, has_write=True) if patch else plan
     if run.reserve_low_priority_write(key_of(member.node)):
         run.write(mark(member.node, wanted, run.now))
-    return plan._replace(has_write=True)
+    return replace(plan, has_write=True)
 
 
 def write_booted_index(run: Pass, host: Host) -> None:

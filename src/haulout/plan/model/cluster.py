@@ -37,7 +37,10 @@ class Pass(Context):
         return self.pools | self.stand_ins
 
     def quarantine_on(self, goal: Goal) -> Quarantine | None:
-        return next((quarantine for quarantine in self.quarantines if quarantine.covers(goal)), None)
+        for quarantine in self.quarantines:
+            if quarantine.covers(goal):
+                return quarantine
+        return None
 
     def quarantine_on_target(self, pool: Pool) -> Quarantine | None:
         return self.quarantine_on(goal) if (goal := pool.target_goal) else None

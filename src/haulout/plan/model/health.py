@@ -21,7 +21,9 @@ def symptom_of(node: Node, health: Health) -> str:
 
 
 def upgrades_over(run: Pass, member: Member) -> Iterator[Upgrade]:
-    yield from (upgrade for upgrade in run.upgrades if upgrade.covers(member.node))
+    for upgrade in run.upgrades:
+        if upgrade.covers(member.node):
+            yield upgrade
     if own := machine_config_upgrade(member.node):
         yield own
 

@@ -1,8 +1,9 @@
 """One host within one pass. None of it outlives the pass."""
 
-from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from haulout.api.host import Attempt, Cause, Hold, HostSpec, ManagedHost, Step
@@ -31,10 +32,10 @@ class Host:
     """They are sent only if the spec changes, once that write has succeeded."""
     attempt_failed: bool = False
     """Its attempt ends in failure in this pass."""
+    name: str = field(init=False)
 
-    @property
-    def name(self) -> str:
-        return self.member.name
+    def __post_init__(self) -> None:
+        self.name = self.member.name
 
     @property
     def is_down(self) -> bool:
@@ -71,7 +72,7 @@ class Host:
         return self.member.runs(goal) and not rebooting and not failed
 
 
-class HostPlan(NamedTuple):
+class HostPlan(Struct, frozen=True):
     """All that a pass has decided about one host."""
 
     host: Host

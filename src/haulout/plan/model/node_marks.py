@@ -1,7 +1,6 @@
 """The only code that changes Nodes. It follows the stored ManagedHost, and undoes only what it did."""
 
 from datetime import datetime, timedelta
-from typing import NamedTuple
 
 import msgspec
 
@@ -29,7 +28,7 @@ RECORDONS_AT_ONCE = 3
 _LONGEST_RECORDON_REST_SECONDS = 300
 
 
-class DesiredNodeState(NamedTuple):
+class DesiredNodeState(msgspec.Struct, frozen=True):
     """How a Node should look. The default is as Haulout found it."""
 
     pool: str = ""

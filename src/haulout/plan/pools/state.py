@@ -100,7 +100,8 @@ def store_state(run: Pass, pool: Pool, decision: PoolDecision) -> PoolDecision |
     confirming = is_provisional(state) and has_finalizer(pool.object) and not is_empty(pool.state)
     if pool.state != before or confirming:
         patch = {"spec": merge_patch(before, pool.state)} | (CONFIRMATION if confirming else {})
-        run.write(Patch(state, patch, events=events) if stored else Create(state, events))
+        lazy = not (events or confirming) and _only_adds_successes(before, pool.state)
+        run.write(Patch(state, patch, events=events, lazy=lazy) if stored else Create(state, events))
     # Outcomes are already durable on their hosts, disturbances only ever hold things back, a pause takes
     # effect from the pool's spec, and a round is only for people.
     records = {
@@ -117,6 +118,12 @@ def store_state(run: Pass, pool: Pool, decision: PoolDecision) -> PoolDecision |
         pool.state = before
         decision = dataclasses.replace(decision, blockers=(*decision.blockers, refusal))
     return decision
+
+
+def _only_adds_successes(before: StateSpec, after: StateSpec) -> bool:
+    """Each is still on its host, so a wave's successes can share one write."""
+    added = set(after.outcomes).difference(before.outcomes)
+    return replace(after, outcomes=before.outcomes) == before and all(each.succeeded for each in added)
 
 
 def finish_deletion(run: Pass, pool: Pool) -> None:

@@ -4,6 +4,8 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
+from msgspec.structs import replace
+
 from haulout.api.agent_report import ErrorReason
 from haulout.api.host import Step
 from haulout.api.release import Goal
@@ -118,7 +120,7 @@ def survey(run: Pass, pool: Pool, plans: list[HostPlan]) -> Progress:
         ):
             blockers, plan = (
                 (*blockers, LASTING_ERROR()),
-                plan._replace(needs_person=not plan.recovery_expected),
+                replace(plan, needs_person=not plan.recovery_expected),
             )
         reasons = blockers + waits
         outlook = _outlook(plan, reasons, verified)

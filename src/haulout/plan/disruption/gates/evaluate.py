@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from haulout.plan.core.reasons import NO_REASONS, Reason, Reasons
 from haulout.plan.disruption.gates import table
 from haulout.plan.disruption.gates.base import Blocks, GateInput, HostGate, PoolGate
@@ -13,7 +15,7 @@ from haulout.plan.model.host import ByHost, Host
 from haulout.plan.model.pool import Pool, PoolDecision
 
 
-class GateResult(NamedTuple):
+class GateResult(Struct, frozen=True):
     approved: Need | None = None
     """The first need that no gate holds, and that is staged if it changes the release."""
     may_stage: bool = False
@@ -78,14 +80,14 @@ class _Gates:
         own: tuple[Reason, ...] = ()
         shared, holds_staging = for_pool.reasons, for_pool.holds_staging
         for gate in for_pool.host_gates:
-            if reasons := tuple(gate.check(self._input, host, need)):
-                own, shared = (own, shared + reasons) if gate.routine else (own + reasons, shared)
+            for reason in gate.check(self._input, host, need):
+                own, shared = (own, (*shared, reason)) if gate.routine else ((*own, reason), shared)
                 holds_staging = holds_staging or gate.blocks is Blocks.STAGING
 
         is_open = not (own or shared) and (not need.to_stage or is_prepared(host, need))
         # A claimed reboot is past the gates, so they are no longer why it waits.
         past = traits.planned and host.spec.attempt is not None and host.spec.attempt.claimed_at is not None
-        new = tuple(reason for reason in own if reason not in earlier.reasons.blockers)
+        new = own and tuple(reason for reason in own if reason not in earlier.reasons.blockers)
         return GateResult(
             approved=earlier.approved or (need if is_open else None),
             may_stage=earlier.may_stage or (need.to_stage is not None and not holds_staging),
