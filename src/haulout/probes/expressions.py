@@ -104,6 +104,7 @@ def _values(expression: str, obj: dict[str, Any]) -> str:
 
 def _serve() -> None:
     resource.setrlimit(resource.RLIMIT_DATA, (limits.GATE_MEMORY_BYTES, limits.GATE_MEMORY_BYTES))
+    signal.signal(signal.SIGPROF, signal.SIG_DFL)
     for line in sys.stdin.buffer:
         request = json.loads(line)
         # The timer's signal ends the process. An exception from a handler would not do: Python discards

@@ -89,8 +89,11 @@ async def test_a_costly_expression_is_cut_off_and_blocks_nothing(evaluator, expr
 
 
 DISCARDS_EXCEPTIONS = """
+import signal
 from contextlib import suppress
 from haulout.probes import expressions
+
+signal.signal(signal.SIGPROF, signal.SIG_IGN)  # A parent can pass this on.
 
 def spin(*request):
     while True:
