@@ -1,6 +1,7 @@
 """Sends the writes that can wait, in batches, while passes go on for the hosts that hold slots.
 
-A batch is planned only on the results of the one before it, so limits such as `maxStaging` hold.
+A batch comes from one plan, which was made on the results of the batch before it.
+So limits such as `maxStaging` hold.
 """
 
 import asyncio
@@ -23,12 +24,13 @@ class Backlog:
         self._ask_for_pass = ask_for_pass
         self._wanted: dict[ObjectKey, Write] = {}
         self._has_work = asyncio.Event()
-        self._needs_pass = False
+        self._needs_pass = self._in_the_way = False
         self.between_batches = asyncio.Event()
         self.between_batches.set()
 
-    def replace(self, writes: Iterable[Write]) -> None:
-        """Takes the latest plan's writes. A batch that is under way drops those that are not among them."""
+    def replace(self, writes: Iterable[Write], *, in_the_way: bool) -> None:
+        """Takes the latest plan's writes. `in_the_way` means that an urgent one has found its object busy."""
+        self._in_the_way = in_the_way
         self._wanted = {key_of(write.object): write for write in writes}
         if self._wanted:
             self._has_work.set()
@@ -36,8 +38,12 @@ class Backlog:
     def written(self) -> None:
         """The results of a batch share one pass. A write that outlasts its batch gets one of its own."""
         self._needs_pass = True
-        if self.between_batches.is_set():
+        if self.between_batches.is_set() or self._in_the_way:
             self._ask_for_pass()
+
+    def _is_still_wanted(self, write: Write) -> bool:
+        latest = self._wanted.get(key_of(write.object))
+        return latest is not None and latest.object.metadata == write.object.metadata
 
     async def run(self) -> NoReturn:
         while True:
@@ -46,7 +52,7 @@ class Backlog:
             self._has_work.clear()
             self._needs_pass = False
             self.between_batches.clear()
-            await self._send(self._wanted[key] for key in list(self._wanted) if key in self._wanted)
+            await self._send(filter(self._is_still_wanted, self._wanted.values()))
             self.between_batches.set()
             # What was planned in the meantime did not know of this batch's results.
             if self._needs_pass or self._has_work.is_set():

@@ -14,6 +14,7 @@ import structlog
 from haulout.api import names
 from haulout.api.external.core import Node
 from haulout.api.host import ManagedHost
+from haulout.api.pool import HostPool
 from haulout.api.state import HostRevision
 from haulout.controller.backlog import Backlog
 from haulout.controller.metrics import Metrics
@@ -108,7 +109,9 @@ class Loop:
         earned_at = max(self._earned_at, began - _CREDIT_SECONDS) + cpu / _PLANNING_SHARE
         self._earned_at = min(earned_at, planned + _LONGEST_PAUSE_SECONDS)
         await asyncio.sleep(max(self._earned_at, planned + _SHORTEST_PAUSE_SECONDS) - time.monotonic())
-        if self._earned_at > planned:  # Passes are scarce, and one in mid-batch could start no other batch.
+        # When passes are scarce, one in mid-batch would be wasted: it could start no other batch.
+        only_bulk_work = all(isinstance(each, Write) and plan.can_wait(each) for each in plan.actions)
+        if self._earned_at > planned and only_bulk_work and not self._applier.proof.awaits_snapshot:
             await self._backlog.between_batches.wait()
         sleeps = [linger or _LONGEST_SLEEP_SECONDS]
         for wake in filter(None, (plan.wake, self._applier.wake)):
@@ -170,7 +173,7 @@ class Loop:
                 urgent.append(action)
             elif self._applier.admits(action):
                 others.append(action)
-        self._backlog.replace(in_turns(others))
+        self._backlog.replace(in_turns(others), in_the_way=not all(map(self._applier.admits, urgent)))
         moves_hosts = any(isinstance(write.object, ManagedHost | Node) for write in urgent)
         with self._priority.urgent_work() if moves_hosts or awaits_input else nullcontext():
             running = await self._start_writes(in_turns(urgent), self._due.set)
@@ -187,22 +190,24 @@ class Loop:
         return self._tasks.create_task(self._prove()) if self._applier.proof.begin() else None
 
     async def _write_batch(self, writes: Iterable[Write]) -> None:
-        if running := await self._start_writes(writes, self._backlog.written):
-            await asyncio.wait(running, timeout=PATIENCE_SECONDS)
+        running = await self._start_writes(writes, self._backlog.written)
+        if awaited := [task for task, write in running.items() if not _is_progress_report(write)]:
+            await asyncio.wait(awaited, timeout=PATIENCE_SECONDS)
 
     async def _start_writes(
         self, writes: Iterable[Write], wake: Callable[[], None]
-    ) -> set[asyncio.Task[None]]:
+    ) -> dict[asyncio.Task[None], Write]:
         """Returns those that are still running. What is not started in time is left to the next pass."""
         deadline = time.monotonic() + PATIENCE_SECONDS
-        running: set[asyncio.Task[None]] = set()
+        running: dict[asyncio.Task[None], Write] = {}
         for write in writes:
             if self._writing < _SLOW_WRITES and self._applier.begin(write):
                 self._writing += 1
-                running.add(self._tasks.create_task(self._write(write, wake)))
+                running[self._tasks.create_task(self._write(write, wake))] = write
             if len(running) >= WRITES_AT_ONCE:
                 left = deadline - time.monotonic()
-                _, running = await asyncio.wait(running, timeout=left, return_when=asyncio.FIRST_COMPLETED)
+                await asyncio.wait(running, timeout=left, return_when=asyncio.FIRST_COMPLETED)
+                running = {task: each for task, each in running.items() if not task.done()}
             if time.monotonic() >= deadline:
                 wake()
                 break
@@ -258,6 +263,11 @@ class Loop:
             return False
         wake()
         return succeeded
+
+
+def _is_progress_report(write: Write) -> bool:
+    """It is among the slowest writes, and no decision reads it."""
+    return isinstance(write, Patch) and write.lazy and isinstance(write.object, HostPool)
 
 
 def in_turns(writes: Iterable[Write]) -> list[Write]:

@@ -42,6 +42,11 @@ class Proof:
         elif self._good_until and now > self._good_until:
             self._proved = frozenset()
 
+    @property
+    def awaits_snapshot(self) -> bool:
+        """One is under way or has just ended. It ages until the next snapshot, which must not be put off."""
+        return self._running or bool(self._just_proved)
+
     def held_up(self) -> None:
         """No snapshot could be taken until now. If the proof has waited too long, it is due again."""
         if self._just_proved and not self._running:

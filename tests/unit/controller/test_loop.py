@@ -246,7 +246,9 @@ async def test_a_proof_overlaps_a_slow_write_and_is_not_used_after_it(monkeypatc
     assert seen == [("n0", 1), ("n1", 3)]
 
 
-async def test_a_pass_does_not_wait_for_a_report_of_progress(monkeypatch):
+@pytest.mark.parametrize("planning_share", [1000, 1e-9], ids=["cheap passes", "scarce passes"])
+async def test_a_pass_does_not_wait_for_a_report_of_progress(monkeypatch, planning_share):
+    monkeypatch.setattr(loop, "_PLANNING_SHARE", planning_share)
     monkeypatch.setattr(loop, "PATIENCE_SECONDS", 60)
     rig, tries = Rig(0), []
     pool = HostPool(metadata=ObjectMeta("pool"), spec=PoolSpec(Selector()))
@@ -354,6 +356,82 @@ async def test_a_host_does_not_wait_for_bulk_work_under_way(monkeypatch, news, t
         await eventually_async(lambda: labelled_and_events(rig) == (tries_after, 1))
         await rig.falls_quiet()
     assert len(tries) == tries_after
+
+
+async def test_a_batch_sends_only_what_one_plan_asked_for(monkeypatch):
+    """A later plan does not know what the batch has used up of a limit such as `maxStaging`."""
+    monkeypatch.setattr(loop, "WRITES_AT_ONCE", 1)
+    monkeypatch.setattr(loop, "PATIENCE_SECONDS", 60)
+    rig, release, tries = Rig(2), asyncio.Event(), []
+
+    def planner(snapshot, now):
+        nodes = snapshot.read(Node)
+        chosen = "n1" if nodes.get("late") else "n0"
+        taken = any(node.metadata.labels.get("role") == "chosen" for node in nodes)
+        labels = {name: "chosen" if name == chosen and not taken else "other" for name in ("n0", "n1")}
+        bare = [node for node in nodes if node.name in labels and not node.metadata.labels]
+        writes = [Patch(node, {"metadata": {"labels": {"role": labels[node.name]}}}) for node in bare]
+        return Plan(writes, low_priority=set(map(key_of, bare)))
+
+    rig.before_each_patch(lambda name: tries.append(name) or release.wait())
+    async with rig.looping(planner):
+        await eventually_async(lambda: tries)
+        rig.api.put(Node(metadata=ObjectMeta("late")))
+        await rig.falls_quiet()
+        release.set()
+        await eventually_async(lambda: labelled_and_events(rig)[0] == 2)
+    assert [rig.api.peek(Node, name).metadata.labels["role"] for name in tries] == ["chosen", "other"]
+
+
+async def test_an_urgent_write_waits_only_for_the_bulk_write_of_its_own_object(monkeypatch):
+    monkeypatch.setattr(loop, "PATIENCE_SECONDS", 60)
+    rig, releases, tries = Rig(2), {"n0": asyncio.Event(), "n1": asyncio.Event()}, []
+
+    def planner(snapshot, now):
+        if snapshot.read(Node).get("late"):
+            return Plan([write for write in cordon_all(snapshot, now).actions if write.object.name == "n0"])
+        return label_some_and_cordon_the_late(snapshot, now)
+
+    rig.before_each_patch(lambda name: tries.append(name) or releases[name].wait())
+    async with rig.looping(planner):
+        await eventually_async(lambda: len(tries) == 2)
+        rig.api.put(Node(metadata=ObjectMeta("late")))
+        await rig.falls_quiet()
+        releases["n0"].set()
+        await eventually_async(rig.cordoned, 10)
+    assert tries == ["n0", "n1", "n0"]
+
+
+@pytest.mark.parametrize("still_wanted", [True, False])
+async def test_a_proof_does_not_age_while_a_scarce_pass_waits_for_a_batch(monkeypatch, still_wanted):
+    monkeypatch.setattr(loop, "_PLANNING_SHARE", 1e-9)
+    monkeypatch.setattr(loop, "PATIENCE_SECONDS", 60)
+    monkeypatch.setattr(priority, "LONGEST_WAIT_SECONDS", 0)
+    rig, release, never, passes_when_proving = Rig(2), asyncio.Event(), asyncio.Event(), []
+    real_list = rig.api.list
+
+    async def slow_list(*arguments, **options):
+        passes_when_proving.append(len(rig.snapshots))
+        await release.wait()
+        return await real_list(*arguments, **options)
+
+    def planner(snapshot, now):
+        snapshot.vital.add(Query(Node))
+        plan = cordon_one_and_label_the_other(snapshot, now)
+        plan.actions = [replace(write, needs_proof=not plan.can_wait(write)) for write in plan.actions]
+        if plan.actions:
+            rig.api.list = slow_list
+        if passes_when_proving and not still_wanted:
+            plan.actions = list(filter(plan.can_wait, plan.actions))
+        return plan
+
+    rig.before_each_patch(lambda name: never.wait())
+    async with rig.looping(planner):
+        await eventually_async(lambda: passes_when_proving)
+        rig.api.put(Node(metadata=ObjectMeta("late")))
+        await eventually_async(lambda: len(rig.snapshots) > passes_when_proving[0], 10)
+        release.set()
+        await eventually_async(lambda: len(rig.snapshots) > passes_when_proving[0] + 1, 10)
 
 
 async def test_no_pass_competes_with_a_short_proof(monkeypatch):

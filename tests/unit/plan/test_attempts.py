@@ -1,6 +1,9 @@
+from datetime import timedelta
+
 import pytest
 
 from haulout.api.external.core import Node
+from haulout.api.state import HostPoolState
 from tests.unit.plan.board import A, B, Board, C, image, proven
 
 GATE = {"disruption": {"readinessGates": [{"conditionType": "GPU"}], "minReadySeconds": 60}}
@@ -102,6 +105,19 @@ def test_outcomes(happens, result, cordoned):
     happens(board)
     assert [outcome.result for outcome in board.settle().state().outcomes] == [result] * bool(result)
     assert ("n1" in board.cordoned()) == cordoned
+
+
+@pytest.mark.parametrize(("happens", "can_wait"), [("Succeeded", True), ("Unhealthy", False)])
+def test_only_the_record_of_a_success_can_wait(happens, can_wait):
+    board = soak(gated())
+    if happens == "Unhealthy":
+        board.report("n1", boot="2")
+    board.now += timedelta(seconds=61)
+    board.step()
+    plan = board.plan()
+    (write,) = (each for each in plan.actions if isinstance(each.object, HostPoolState))
+    assert [each["result"] for each in write.patch["spec"]["outcomes"]] == [happens]
+    assert plan.can_wait(write) == can_wait
 
 
 @pytest.mark.parametrize(("ready", "result"), [("Unknown", "NeverReturned"), ("True", "Inconclusive")])
