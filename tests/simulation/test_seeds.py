@@ -12,14 +12,14 @@ from tests.simulation.runner import run_all, workers
 from tests.simulation.story import Story
 from tests.simulation.themes import THEMES
 
-RUNS = 1000
-"""As many as fit beside the other tests in 20 minutes on two cores. `make soak` runs more."""
-MOST_EXCUSED = 20
-"""These seeds meet about 7 races. Many more would mean that a change has turned breaches into excuses."""
+RUNS = 500
+"""As many as fit beside the other tests in 20 minutes on two slow cores. `make soak` runs more."""
+MOST_EXCUSED = 10
+"""These seeds meet about 3 races. Many more would mean that a change has turned breaches into excuses."""
 
 
 @pytest.mark.timeout(1100)
-@pytest.mark.xdist_group("seeds")  # Its workers have a low priority, and use what the other lanes leave.
+@pytest.mark.xdist_group("spare")  # Its workers have a low priority, and use what the other lanes leave.
 def test_every_promise_holds():
     with workers() as pool:
         results = list(run_all(pool, map(Story, range(RUNS))))

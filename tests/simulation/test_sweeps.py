@@ -6,6 +6,9 @@ from tests.simulation import sweeps
 from tests.simulation.link import Mishap
 from tests.simulation.world import World
 
+# The workers have a low priority, so in another lane these would hold up the tests behind them.
+pytestmark = [pytest.mark.xdist_group("spare"), pytest.mark.timeout(1100)]
+
 # A crash before one write is much like a crash after the one before it, so only the full sweeps have both.
 MISHAPS = {
     "bootc rollout": (Mishap.CRASH_AFTER, Mishap.LOST_REPLY),
