@@ -24,13 +24,13 @@ class Backlog:
         self._ask_for_pass = ask_for_pass
         self._wanted: dict[ObjectKey, Write] = {}
         self._has_work = asyncio.Event()
-        self._needs_pass = self._in_the_way = False
+        self._needs_pass = self._urgent_write_blocked = False
         self.between_batches = asyncio.Event()
         self.between_batches.set()
 
-    def replace(self, writes: Iterable[Write], *, in_the_way: bool) -> None:
-        """Takes the latest plan's writes. `in_the_way` means that an urgent one has found its object busy."""
-        self._in_the_way = in_the_way
+    def replace(self, writes: Iterable[Write], *, urgent_write_blocked: bool) -> None:
+        """Takes the latest plan's writes. While an urgent write is blocked, each result asks for a pass."""
+        self._urgent_write_blocked = urgent_write_blocked
         self._wanted = {key_of(write.object): write for write in writes}
         if self._wanted:
             self._has_work.set()
@@ -38,7 +38,7 @@ class Backlog:
     def written(self) -> None:
         """The results of a batch share one pass. A write that outlasts its batch gets one of its own."""
         self._needs_pass = True
-        if self.between_batches.is_set() or self._in_the_way:
+        if self.between_batches.is_set() or self._urgent_write_blocked:
             self._ask_for_pass()
 
     def _is_still_wanted(self, write: Write) -> bool:

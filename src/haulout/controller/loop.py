@@ -39,7 +39,7 @@ FETCHES_AT_ONCE = 8
 PATIENCE_SECONDS = 2.0
 """How long a pass goes on starting writes, and then how long it waits for a slow one."""
 PROOF_PATIENCE_SECONDS = 0.1
-"""How long the next pass waits for a proof, which would be slowed down by it and then need another."""
+"""How long the next pass waits for a proof. Planning during one would only delay it."""
 _SLOW_WRITES = 128
 _QUEUED_EVICTIONS = 256
 _PLANNING_SHARE = 0.25  # of a core
@@ -109,7 +109,7 @@ class Loop:
         earned_at = max(self._earned_at, began - _CREDIT_SECONDS) + cpu / _PLANNING_SHARE
         self._earned_at = min(earned_at, planned + _LONGEST_PAUSE_SECONDS)
         await asyncio.sleep(max(self._earned_at, planned + _SHORTEST_PAUSE_SECONDS) - time.monotonic())
-        # When passes are scarce, one in mid-batch would be wasted: it could start no other batch.
+        # A throttled loop waits for the batch to end, because an earlier pass could not start the next one.
         only_bulk_work = all(isinstance(each, Write) and plan.can_wait(each) for each in plan.actions)
         if self._earned_at > planned and only_bulk_work and not self._applier.proof.awaits_snapshot:
             await self._backlog.between_batches.wait()
@@ -155,7 +155,7 @@ class Loop:
                     log.warning("malformed object", kind=query.kind.KIND, name=key, error=problem)
 
     async def _apply(self, plan: Plan, *, awaits_input: bool) -> None:
-        """An input that is newly asked for, such as a node's pods, may be what a slot waits for."""
+        """Bulk work also waits while a new input loads, because a slot may need that input."""
         if self._applier.in_doubt and not self._rereading:
             self._rereading = True
             self._tasks.create_task(self._reread())
@@ -173,7 +173,8 @@ class Loop:
                 urgent.append(action)
             elif self._applier.admits(action):
                 others.append(action)
-        self._backlog.replace(in_turns(others), in_the_way=not all(map(self._applier.admits, urgent)))
+        blocked = not all(map(self._applier.admits, urgent))
+        self._backlog.replace(in_turns(others), urgent_write_blocked=blocked)
         moves_hosts = any(isinstance(write.object, ManagedHost | Node) for write in urgent)
         with self._priority.urgent_work() if moves_hosts or awaits_input else nullcontext():
             running = await self._start_writes(in_turns(urgent), self._due.set)

@@ -44,7 +44,7 @@ class Proof:
 
     @property
     def awaits_snapshot(self) -> bool:
-        """One is under way or has just ended. It ages until the next snapshot, which must not be put off."""
+        """Whether a proof is running or still unused. Delaying the next snapshot would make it stale."""
         return self._running or bool(self._just_proved)
 
     def held_up(self) -> None:
