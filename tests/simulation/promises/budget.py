@@ -8,6 +8,7 @@ from haulout.api.host import Cause, ManagedHost, Step
 from haulout.api.pool import HostPool, TemplateReference
 from tests.simulation import remediator
 from tests.simulation.promises.judge import Judge, members
+from tests.simulation.promises.lent import is_lent
 
 _REMEDIATION = remediation_kind(msgspec.convert(remediator.TEMPLATE, TemplateReference))
 
@@ -53,7 +54,7 @@ class Budget(Judge):
             other.name for each in present.values() for _, other in each if other and other.spec.attempt
         ]
         outside = (each for each in view.all(ManagedHost) if each.spec.pool == names.NO_POOL)
-        holders += [each.name for each in outside if each.spec.attempt and view.get(Node, each.name)]
+        holders += [each.name for each in outside if each.spec.attempt and _keeps_its_slot(view, each)]
         holders = [name for name in holders if not self._could_have_come_later(name)]
         return (
             len(holders) >= cap
@@ -115,6 +116,12 @@ class Budget(Judge):
                 attempt and attempt.step is not Step.GIVING_BACK and (node.name, attempt.id) in self._closed
             )
         )
+
+
+def _keeps_its_slot(view, host):
+    """A Node that registers again is a new host. The old one's slot lasts only while it is lent."""
+    node = view.get(Node, host.name)
+    return node and (node.metadata.uid == host.spec.node_uid or is_lent(view, host.name))
 
 
 def _over_pool_budget(view, host):

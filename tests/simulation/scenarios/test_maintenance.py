@@ -255,6 +255,19 @@ def test_it_keeps_its_place_under_the_cap_when_it_registers_again(world, in_pool
     assert world.reboots() == [1, 0]
 
 
+def test_its_slot_is_free_at_once_if_it_has_registered_again_and_its_maintenance_has_ended(world):
+    node = world.add_node("spare")
+    world.add_node("next")
+    borrow(world, "spare")
+    name = world.admin.start_maintenance("next")
+    world.run(30)
+    world.admin.delete("Node", "spare")
+    node.kubelet.register()
+    world.admin.end_maintenance("spare")
+    world.run(60)
+    assert (status(world, name).has("Ready"), world.cordoned()) == (True, ["next"])
+
+
 def test_a_last_report_from_the_agent_of_a_former_pool_does_not_keep_a_node_out(world):
     node = world.add_node("spare")
     borrow(world, "spare")

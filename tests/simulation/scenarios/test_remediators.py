@@ -114,6 +114,28 @@ def test_a_host_that_is_reinstalled_under_its_name_is_not_held_by_its_old_fence(
     assert (world.api.all(remediator.KIND), world.reboots(), world.verdict("w")) == ([], [1], "Ready")
 
 
+class NeverLetsGo(remediator.FenceAgents):
+    def say(self, succeeded):
+        pass
+
+    def let_go(self):
+        pass
+
+
+def test_a_node_that_waits_for_its_remediator_without_a_record_counts_against_the_budget(world, admin):
+    world.remediator.style = NeverLetsGo
+    nodes = world.settled_pool("w", 2, health=health("Template"))
+    nodes[0].sicken()
+    world.run_to("w-1", Step.REMEDIATING)
+    admin.request("w", "reboot", "w-2")
+    world.run(60)
+    admin.delete("Node", "w-1")
+    nodes[0].kubelet.register()
+    world.run_until(lambda: world.host("w-1") is None)
+    world.run(30)
+    assert (world.host("w-1"), world.cordoned(), world.reboots()) == (None, ["w-1"], [0, 0])
+
+
 def test_a_cordon_that_is_set_just_as_our_marks_are_restored_is_a_listed_race(world):
     repair_during_a_rollout(world, remediator.Metal3)
     world.run_until(lambda: world.node("w-1") is None)

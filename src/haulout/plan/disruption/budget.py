@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Container, Set
 
-from haulout.api.host import Attempt, Cause
+from haulout.api.host import Attempt, Cause, ManagedHost
 from haulout.api.pool import HostPool, hosts_in
 from haulout.plan.core.reasons import Category, Reason, Why
 from haulout.plan.disruption.quorum import RECOVERING, Quorum
@@ -134,22 +134,27 @@ def _lent_out(run: Pass) -> set[str]:
 
 
 def _joining_unavailable(run: Pass, pool: Pool) -> set[str]:
-    """Unavailable nodes that will be members once their old ManagedHost has gone."""
-    recreated = (run.nodes[stored.name] for stored in pool.gone if stored.name in run.nodes)
+    """Unavailable nodes that will be members once they have a new ManagedHost."""
+    registered_again = pool.awaited | {stored.name for stored in pool.gone if stored.name in run.nodes}
+    recreated = (run.nodes[name] for name in registered_again)
     leaving = (host.member for host in pool.hosts if host.leaving)
     recalled = (member for member in leaving if pool.name in member.selected_by and not member.skipped)
     arriving = (run.nodes[name] for name in pool.arriving)
     moving_in = (member for member in arriving if member.host and member.host.spec.offboarding_since)
-    # These are about to be cordoned, if they are not yet.
-    unconfirmed = {
-        stored.name for stored in pool.gone if stored.name in run.nodes and stored.may_revert_until
-    }
-    return unconfirmed | {member.name for member in (*recreated, *recalled, *moving_in) if member.unavailable}
+    closing = {name for name in registered_again if _is_to_be_cordoned(run, name)}
+    return closing | {member.name for member in (*recreated, *recalled, *moving_in) if member.unavailable}
+
+
+def _is_to_be_cordoned(run: Pass, name: str) -> bool:
+    """For a Node that has registered again. With no old ManagedHost, it waits for its remediator."""
+    old = run.snapshot.read(ManagedHost).items.get(name)
+    return old is None or old.may_revert_until is not None or run.maintenance.outlasts_node(old)
 
 
 def _is_stranded(run: Pass, member: Member) -> bool:
     """Whether the pool that has its ManagedHost cannot be planned, and so will not release it."""
-    pool = member.host.spec.pool if member.host else ""
+    stored = run.snapshot.read(ManagedHost).items.get(member.name)
+    pool = stored.spec.pool if stored else ""
     return run.plan.standstills.get(pool, False) or pool in run.snapshot.read(HostPool).malformed
 
 

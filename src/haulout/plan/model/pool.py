@@ -36,6 +36,8 @@ class Pool:
     conflicts: set[str] = field(default_factory=set)
     arriving: set[str] = field(default_factory=set)
     """Nodes that it selects, and that another pool has yet to let go."""
+    awaited: set[str] = field(default_factory=set)
+    """Nodes that have registered again, and must wait for their new ManagedHost."""
     _serial_of: tuple[StateSpec, int] | None = None
 
     @property

@@ -81,9 +81,9 @@ def assign_nodes(run: Pass, memo: Memo) -> list[Pool]:
         elif name in hosts.malformed:
             if keeper := run.pools.get(member.marks.pool):
                 keeper.unreadable.add(name)
-        elif name in unfinished and await_restore(run, member, unfinished[name]):
-            pass
-        elif name not in hosts.items and member.marks.pool not in frozen:
+        elif (name in unfinished and await_restore(run, member, unfinished[name])) or name in hosts.items:
+            _await(run, member)
+        elif member.marks.pool not in frozen:
             _place(run, member)
 
     for name, stored in hosts.items.items():
@@ -156,6 +156,15 @@ def _count_outsider(run: Pass, member: Member) -> None:
             pool.skipped += 1
         elif len(rivals) > 1:
             pool.conflicts.add(member.name)
+
+
+def _await(run: Pass, member: Member) -> None:
+    """Until a remediator has restored its labels, only its marks tell which pool it is in."""
+    pools = _takers(run, member)
+    if not (pools or member.skipped) and member.marks.pool in run.pools:
+        pools = [run.pools[member.marks.pool]]
+    for pool in pools:
+        pool.awaited.add(member.name)
 
 
 def _place(run: Pass, member: Member) -> None:
