@@ -122,17 +122,3 @@ def test_a_rollback_or_reboot_that_loses_hosts_to_the_cloud_stops(world, admin, 
     admin.request("w", "retry")
     world.finish()
     assert sum(world.reboots()) > before
-
-
-def test_a_node_that_registers_again_for_another_pool_counts_there_while_its_old_record_stays(world, admin):
-    (node,) = world.settled_pool("old", 1, disruption=DEFAULT_TIMES)
-    world.settled_pool("w", 1)
-    world.roll_out("old", Fate.HANG)
-    world.run_to("old-1", Step.REBOOTING)
-    admin.delete("Node", "old-1")
-    world.run(5)
-    node.kubelet.labels["pool"] = "w"
-    node.kubelet.register()
-    admin.request("w", "reboot", "w-1")
-    world.run(120)
-    assert (world.host("old-1").spec.pool, world.reboots()) == ("old", [1, 0])

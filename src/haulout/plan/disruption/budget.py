@@ -5,6 +5,7 @@ from collections.abc import Container, Set
 
 from haulout.api.host import Attempt, Cause, ManagedHost
 from haulout.api.pool import HostPool, hosts_in
+from haulout.plan.core.objects import has_finalizer
 from haulout.plan.core.reasons import Category, Reason, Why
 from haulout.plan.disruption.quorum import RECOVERING, Quorum
 from haulout.plan.disruption.stakes import Stakes, kernel_text
@@ -135,26 +136,30 @@ def _lent_out(run: Pass) -> set[str]:
 
 def _joining_unavailable(run: Pass, pool: Pool) -> set[str]:
     """Unavailable nodes that will be members once they have a new ManagedHost."""
-    registered_again = pool.awaited | {stored.name for stored in pool.gone if stored.name in run.nodes}
-    recreated = (run.nodes[name] for name in registered_again)
+    recreated = {stored.name for stored in pool.gone if stored.name in run.nodes}
+    awaited = [run.nodes[name] for name in pool.awaited | recreated]
     leaving = (host.member for host in pool.hosts if host.leaving)
     recalled = (member for member in leaving if pool.name in member.selected_by and not member.skipped)
     arriving = (run.nodes[name] for name in pool.arriving)
     moving_in = (member for member in arriving if member.host and member.host.spec.offboarding_since)
-    closing = {name for name in registered_again if _is_to_be_cordoned(run, name)}
-    return closing | {member.name for member in (*recreated, *recalled, *moving_in) if member.unavailable}
+    closing = {member.name for member in awaited if _is_about_to_be_cordoned(run, member)}
+    return closing | {member.name for member in (*awaited, *recalled, *moving_in) if member.unavailable}
 
 
-def _is_to_be_cordoned(run: Pass, name: str) -> bool:
-    """For a Node that has registered again. With no old ManagedHost, it waits for its remediator."""
-    old = run.snapshot.read(ManagedHost).items.get(name)
-    return old is None or old.may_revert_until is not None or run.maintenance.outlasts_node(old)
+def _is_about_to_be_cordoned(run: Pass, awaited: Member) -> bool:
+    if _is_stranded(run, awaited):
+        return False
+    if (old := run.snapshot.read(ManagedHost).items.get(awaited.name)) is None:
+        return True  # It waits for its remediator.
+    return old.may_revert_until is not None or run.maintenance.outlasts_node(old)
 
 
 def _is_stranded(run: Pass, member: Member) -> bool:
-    """Whether the pool that has its ManagedHost cannot be planned, and so will not release it."""
-    stored = run.snapshot.read(ManagedHost).items.get(member.name)
-    pool = stored.spec.pool if stored else ""
+    """Whether its former pool cannot be planned, or someone else's finalizer keeps its old ManagedHost."""
+    old = run.snapshot.read(ManagedHost).items.get(member.name)
+    if old and old.deleting and old.metadata.finalizers and not has_finalizer(old):
+        return True
+    pool = old.spec.pool if old else member.marks.pool
     return run.plan.standstills.get(pool, False) or pool in run.snapshot.read(HostPool).malformed
 
 

@@ -6,6 +6,7 @@ from datetime import timedelta
 from msgspec.structs import replace
 
 from haulout.api.host import Attempt, Hold, HostSpec, ManagedHost
+from haulout.api.pool import HostPool
 from haulout.plan.core.actions import Event, Patch, key_of
 from haulout.plan.core.objects import drop_finalizer, has_finalizer, remove
 from haulout.plan.core.reasons import Reason, Why, short
@@ -110,7 +111,10 @@ def forget_gone(run: Pass, pool: Pool) -> None:
         if held or _is_closing_successor(run, pool, stored):
             continue
         may_revert = (until := stored.may_revert_until) and not run.reached(until)
-        if (attempt := stored.spec.attempt) and (may_revert or verdict_on_deleted(run, stored)):
+        attempt = stored.spec.attempt
+        is_evidence = bool(attempt and (may_revert or verdict_on_deleted(run, stored)))
+        # A pool that cannot be read has not counted the outcome yet.
+        if attempt and is_evidence and pool.name not in run.snapshot.read(HostPool).malformed:
             _end_attempt(run, pool, stored, attempt)
         elif may_revert:
             # If its Node registers again, it needs an agent and a cordon.
@@ -118,7 +122,8 @@ def forget_gone(run: Pass, pool: Pool) -> None:
                 wanted = DesiredNodeState(pool.name, stored.spec.driver, closed=True)
                 run.write(mark(successor.node, wanted, run.now))
         elif (
-            _is_on_record(pool, stored)
+            not is_evidence
+            and _is_on_record(pool, stored)
             and (has_finalizer(stored) or not stored.deleting)
             and run.reserve_low_priority_write(key_of(stored))
         ):

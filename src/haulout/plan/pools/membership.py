@@ -79,11 +79,16 @@ def assign_nodes(run: Pass, memo: Memo) -> list[Pool]:
                     Host(member, stored, stored.spec, not stays or stored.spec.driver != pool.spec.driver),
                 )
         elif name in hosts.malformed:
-            if keeper := run.pools.get(member.marks.pool):
-                keeper.unreadable.add(name)
-        elif (name in unfinished and await_restore(run, member, unfinished[name])) or name in hosts.items:
+            keeper = run.pools.get(member.marks.pool)
+            for pool in [keeper] if keeper else _takers(run, member):
+                pool.unreadable.add(name)
+        elif (
+            (name in unfinished and await_restore(run, member, unfinished[name]))
+            or name in hosts.items
+            or member.marks.pool in frozen
+        ):
             _await(run, member)
-        elif member.marks.pool not in frozen:
+        else:
             _place(run, member)
 
     for name, stored in hosts.items.items():
@@ -159,8 +164,8 @@ def _count_outsider(run: Pass, member: Member) -> None:
 
 
 def _await(run: Pass, member: Member) -> None:
-    """Until a remediator has restored its labels, only its marks tell which pool it is in."""
     pools = _takers(run, member)
+    # Until a remediator has restored its labels, only its marks tell which pool it is in.
     if not (pools or member.skipped) and member.marks.pool in run.pools:
         pools = [run.pools[member.marks.pool]]
     for pool in pools:
