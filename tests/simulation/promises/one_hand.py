@@ -42,7 +42,9 @@ class OneHand(Judge):
         if not (claim and pool) or claim.grant.host_uid != host.metadata.uid:
             return None
         outcome, report = host.spec.last_outcome, host.status.agent
-        succeeded = outcome and (outcome.attempt, outcome.result) == (claim.attempt.id, Result.SUCCEEDED)
+        # The update is over once the host has passed a soak, be it that of a later disruption.
+        is_new = outcome != claim.host.spec.last_outcome
+        succeeded = outcome and is_new and outcome.result is Result.SUCCEEDED
         renounced = (
             report and report.claim and report.claim.grant == claim.grant.id and report.claim.renounced
         )

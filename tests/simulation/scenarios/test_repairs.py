@@ -217,6 +217,18 @@ def test_haulouts_own_update_holds_a_repair_until_its_deadline(world):
     assert world.remediator.fenced == ["w-1"]
 
 
+def test_a_failed_update_holds_no_repair_once_the_host_has_passed_a_later_soak(world, admin):
+    (node,) = world.settled_pool("w", 1, health=health("Template"), disruption={"rebootTimeoutSeconds": 1800})
+    world.roll_out("w", Fate.BOOT_LOADER)
+    world.run_to("w-1", Step.REBOOTING)
+    world.run_to("w-1", None)
+    assert world.host("w-1").spec.last_outcome.failed
+    admin.request("w", "reboot")
+    world.run_until(lambda: world.host("w-1").spec.last_outcome.succeeded)
+    node.sicken()
+    assert seconds_until_slot(world) == 30
+
+
 def test_a_host_that_sickens_before_its_grant_gives_up_its_slot_and_lease(world, admin):
     admin.install_health_check()
     (node,) = world.settled_pool("w", 1)
