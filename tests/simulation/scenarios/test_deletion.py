@@ -213,3 +213,27 @@ def test_an_image_that_may_be_left_staged_is_reported_even_if_a_reply_is_lost(wo
     world.mishap_for = lambda author, what: Mishap.LOST_REPLY if what == write else None
     world.finish()
     assert "may still be staged on w-1" in world.events("ReleaseIncomplete")[0].message
+
+
+@pytest.mark.parametrize("write", ["delete ManagedHost w-1", "patch ManagedHost w-1"])
+def test_so_is_one_whose_node_is_deleted(world, admin, write):
+    world.settled_pool("w", 1)
+    world.roll_out("w")
+    world.run_until(world.staged)
+    world.mishap_for = lambda author, what: Mishap.LOST_REPLY if what == write else None
+    admin.delete("Node", "w-1")
+    world.finish()
+    assert "may still be staged on w-1" in world.events("ReleaseIncomplete")[0].message
+
+
+def test_a_download_that_its_agent_never_reported_is_reported_if_the_node_is_deleted(world, admin):
+    (node,) = world.settled_pool("w", 1, deletion={"policy": "Abandon"})
+    world.roll_out("w")
+    world.run_until(lambda: world.host("w-1").spec.desired)
+    world.run(1)
+    node.partition(1000)
+    admin.delete("HostPool", "w")
+    world.run_until(lambda: world.host("w-1").spec.offboarding_since)
+    admin.delete("Node", "w-1")
+    world.finish()
+    assert "may still be staged on w-1" in world.events("ReleaseIncomplete")[0].message

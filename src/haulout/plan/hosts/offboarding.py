@@ -52,7 +52,7 @@ def finish_offboarding(run: Pass, pool: Pool, host: Host) -> Reason:
     )
     if (unanswered or stored.spec.remediations) and until > run.now:
         return UNDOING(until)
-    # A crash or a lost reply drops a write's events, and this is the only report. So both writes carry it.
+    # A crash or a lost reply drops a write's events, and this is the only report. So each write carries it.
     events = _unreached(pool, stored, "Its agent did not answer") if unanswered else ()
     if patch := offboard(member.node, stored):
         if run.reserve_low_priority_write(key_of(member.node)):
@@ -76,8 +76,10 @@ def _unreached(pool: Pool, stored: ManagedHost, why: str) -> tuple[Event, ...]:
 
 def _may_have_leftovers(stored: ManagedHost) -> bool:
     agent, spec = stored.status.agent, stored.spec
-    locked = driver_for(spec.driver).changes_host_settings and spec.original is not None
-    return bool(spec.desired or locked or (agent and (agent.staged or agent.armed or agent.may_reboot)))
+    # An agent that was told to let go, and has not answered, may not have reported its download either.
+    unanswered = spec.offboarding_since is not None and not (agent and agent.released)
+    changed = spec.original is not None and (unanswered or driver_for(spec.driver).changes_host_settings)
+    return bool(spec.desired or changed or (agent and (agent.staged or agent.armed or agent.may_reboot)))
 
 
 def replace_host(run: Pass, pool: Pool, host: Host) -> Reason:
