@@ -70,6 +70,8 @@ class PackageOnce(Judge):
         self._latest = {}
         """By node: the numbers of changes to its packages and of requests, at its latest package update."""
         self._requests = Counter()
+        self._served = {}
+        """By grant: the number of requests before it. A later request is owed a reboot of its own."""
         self.ledger.listen("HostPoolState", self._state_written)
 
     def _state_written(self, entry):
@@ -77,9 +79,12 @@ class PackageOnce(Judge):
         for request in set(new.spec.requests) - set(old.spec.requests) if old and new else ():
             self._requests[request.subject] += request.kind in (RequestKind.RETRY, RequestKind.REBOOT)
 
+    def granted(self, host):
+        self._served[host.spec.grant.id] = self._requests[""] + self._requests[host.name]
+
     def rebooting(self, node, claim):
         if claim and claim.attempt.cause is Cause.PACKAGE_UPDATE:
-            now = node.machine.package_changes, self._requests[""] + self._requests[node.name]
+            now = node.machine.package_changes, self._served[claim.grant.id]
             self.require(now != self._latest.get(node.name), f"{node.name} reboots twice for one request")
             self._latest[node.name] = now
 

@@ -238,3 +238,15 @@ def test_a_deletion_lets_the_reboot_finish_and_leaves_the_nodes_as_they_were(wor
     world.finish()
     assert (kernels(world), world.pool("w")) == ([kernel, FIRST_KERNEL], None)
     assert world.appearance() == before
+
+
+def test_a_reboot_that_is_requested_after_the_grant_is_another_one(world, admin):
+    (node,) = world.settled_pool("w", 1, "packages")
+    hide_next_kernel(node)
+    install_kernel(world, [node])
+    world.run_to("w-1", Step.DRAINING)
+    node.partition(20)
+    world.run_to("w-1", Step.GRANTED)
+    admin.request("w", "reboot", "w-1")
+    world.finish()
+    assert (world.reboots(), world.verdict("w")) == ([2], "Ready")
