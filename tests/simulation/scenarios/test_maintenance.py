@@ -477,3 +477,17 @@ def test_a_dead_node_and_a_live_one_may_get_their_slots_in_one_pass(world):
         world.admin.end_maintenance("a-1")
         world.admin.end_maintenance("b-1")
         world.run(600)
+
+
+def test_a_lent_node_that_cannot_be_drained_again_for_the_sake_of_quorum_stalls_its_pool(world, admin):
+    nodes = [world.add_node(f"w-{n}", labels={"pool": "w", names.ETCD_LABEL: ""}) for n in (1, 2, 3)]
+    admin.create_pool("w", health=health("Reboot"))
+    world.settle(quiet=60)
+    borrow(world, "w-1")
+    nodes[1].sicken()
+    world.run(100)
+    admin.patch_node("w-1", {"spec": {"unschedulable": None}})
+    world.finish()
+    assert (world.verdict("w"), world.reboots()) == ("Stalled", [0, 0, 0])
+    give_back(world, "w-1")
+    assert (world.verdict("w"), world.reboots()) == ("Ready", [0, 1, 0])

@@ -157,3 +157,17 @@ def test_a_host_that_could_not_report_its_repair_during_an_outage_is_not_fenced(
     world.timeline.after(225, lambda: node.cut_off(False))
     world.finish()
     assert (world.events("RepairEscalated"), world.reboots()) == ([], [1, 0, 0, 0])
+
+
+def test_a_deleted_pool_names_the_node_that_waits_for_its_remediator(world, admin):
+    world.remediator.style = NeverLetsGo
+    (node,) = world.settled_pool("w", 1, health=health("Template"))
+    node.sicken()
+    world.run_to("w-1", Step.REMEDIATING)
+    world.run(60)
+    admin.delete("Node", "w-1")
+    node.kubelet.register()
+    world.run_until(lambda: world.host("w-1") is None)
+    admin.delete("HostPool", "w")
+    world.run(30)
+    assert "The Node w-1 has registered again" in world.message("w", "Deleting")

@@ -28,6 +28,11 @@ GONE = Why(
     "Haulout keeps its record until it is cleaned up, a remediator replaces it, its maintenance "
     "ends, or its host can no longer revert",
 )
+REGISTERED_AGAIN = Why(
+    "Releasing",
+    "The Node {nodes} has registered again, and a remediator may still restore Haulout's marks on it",
+    "Haulout waits for that for up to five minutes",
+)
 ROLLBACK_WAITING = Why("RollbackWaiting", "The rollback of {nodes} is waiting")
 
 
@@ -81,6 +86,10 @@ class Assessment:
         if pool.arriving:
             self.reasons.append(ARRIVING(nodes=frozenset(pool.arriving), node=min(pool.arriving)))
         self.reasons += [GONE(nodes=frozenset(entry.name for entry in pool.gone))] if pool.gone else []
+        if pool.releasing and not pool.gone:
+            awaited = (run.nodes[name] for each in run.pools.values() for name in each.awaited)
+            marked = frozenset(member.name for member in awaited if member.marks.pool == pool.name)
+            self.reasons += [REGISTERED_AGAIN(nodes=marked)] if marked else []
         away = [entry.name for entry in pool.gone if run.maintenance.outlasts_node(entry)]
         self.reasons += filter(None, [run.maintenance.doubt] if away else [])
         self.reasons += (
