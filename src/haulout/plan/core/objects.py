@@ -41,6 +41,6 @@ def drop_finalizer(obj: Object, events: tuple[Event, ...] = ()) -> Patch | None:
 def remove(obj: Object, events: tuple[Event, ...] = ()) -> Write | None:
     """The next of the two writes that remove an object which our finalizer holds.
 
-    Both carry the events, because a crash or a lost reply drops those of a write.
+    Both carry the events, because a write's events are dropped if its reply is lost.
     """
     return drop_finalizer(obj, events) if obj.deleting else Delete(obj, events)

@@ -37,7 +37,7 @@ class Pool:
     arriving: set[str] = field(default_factory=set)
     """Nodes that it selects, and that another pool has yet to let go."""
     awaited: set[str] = field(default_factory=set)
-    """Nodes that cannot have a ManagedHost until a remediator, an old record or another pool lets go."""
+    """Nodes that count against its budget, but cannot be given a ManagedHost yet."""
     _serial_of: tuple[StateSpec, int] | None = None
 
     @property

@@ -68,7 +68,7 @@ def draining(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> None:
 
 def _drain_without_giving_back(run: Pass, pool: Pool, host: HostStep, attempt: Attempt) -> None:
     host.waits += tuple(filter(None, [host.taken_back]))
-    # It keeps its slot with no deadline, so a repair that it waits for may never get one.
+    # This host holds its slot with no deadline, so the node that it waits for may never be repaired.
     host.needs_person = host.taken_back is not None and host.taken_back.stalls
     if _has_no_request(run, host) or host.taken_back or (start := drain_start(run, pool, host)) is None:
         return
