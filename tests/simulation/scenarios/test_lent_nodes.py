@@ -80,6 +80,26 @@ def test_a_node_that_someone_uncordons_is_drained_again_before_it_is_ready_again
     ]
 
 
+@pytest.mark.parametrize(
+    ("obstacle", "reason"),
+    [({"min_available": 1}, "DrainStuck"), ({"fate": "finishes", "bare": True}, "PodUnmanaged")],
+    ids=["a PodDisruptionBudget", "a pod without a controller"],
+)
+def test_it_calls_for_a_person_if_that_second_drain_stays_blocked(world, obstacle, reason):
+    world.settled_pool("w", 2)
+    name = borrow(world, "w-1")
+    world.stop_controller()
+    world.admin.cordon("w-1", False)
+    world.workloads.add(App("db", prefers=("w-1",), **obstacle))
+    world.run(10)
+    world.start_controller()
+    world.finish()
+    assert (world.reason("w", "Stalled"), world.cordoned()) == (reason, ["w-1"])
+    assert "shop/db" in world.message("w", "Stalled")
+    assert (status(world, name).has("Ready"), status(world, name).has("Stalled")) == (False, True)
+    give_back(world, "w-1")
+
+
 def _restore_an_older_backup(world, backup):
     world.restart_controller()
     world.admin.lose(backup)

@@ -41,6 +41,12 @@ OVERDUE = Why(
     "Ask whoever has the node. When the work is done, run `haulout maintenance end {node}`",
     stalls=True,
 )
+CANNOT_DRAIN_AGAIN = Why(
+    "DrainStuck",
+    "The node is lent out for maintenance and must be drained again, but that drain is blocked",
+    "Free the pods that are named, or run `haulout maintenance end {node}`",
+    stalls=True,
+)
 UNFIT = Why(
     "Returning",
     "The maintenance has ended, but the node stays cordoned, because {problem}",
@@ -80,7 +86,8 @@ def _drain_without_giving_back(run: Pass, pool: Pool, host: HostStep, attempt: A
         _hand_over(run, host, attempt, drain)
     else:
         carry_out(run, host, drain, start)
-        host.needs_person = drain.blocked and run.reached(start + pool.reboot_timeout)
+        if drain.blocked and run.reached(start + pool.reboot_timeout):
+            host.blockers, host.needs_person = (*host.blockers, CANNOT_DRAIN_AGAIN(node=host.name)), True
 
 
 def _hand_over(run: Pass, host: HostStep, attempt: Attempt, drain: Drain) -> None:
