@@ -55,6 +55,16 @@ def test_nodes_in_no_pool_take_turns_under_the_clusters_cap(world):
     assert (world.most_in_slots(), world.appearance(), world.api.all("ManagedHost")) == (1, before, [])
 
 
+def test_a_pool_without_hosts_does_not_raise_the_cap(world):
+    world.add_node("a")
+    world.add_node("b")
+    world.admin.create_pool("empty", disruption={"maxUnavailable": 2})
+    borrow(world, "a")
+    second = world.admin.start_maintenance("b")
+    world.run(100)
+    assert status(world, second).condition("Ready").reason == "ClusterBudgetSpent"
+
+
 def test_a_control_plane_node_in_no_pool_waits_for_the_others_to_be_healthy(world):
     nodes = [world.add_node(name, labels={names.ETCD_LABEL: ""}) for name in "abc"]
     nodes[2].sicken()
