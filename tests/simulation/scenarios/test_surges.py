@@ -105,6 +105,21 @@ def test_a_pool_that_is_deleted_at_any_write_of_a_surge_goes_after_its_detached_
     assert (world.workloads.detached(), min(ready_counts(world))) == ([], 1)
 
 
+def test_a_deleted_pool_does_not_wait_for_a_pod_that_another_drain_has_taken_over(world, admin):
+    start(world, surging(prefers=("w-1",))).starts = False
+    admin.start_maintenance("w-1")
+    world.run_until(lambda: world.workloads.detached())
+    world.mishap_for = lambda author, what: Mishap.LOST_REQUEST if what.startswith("patch Pod") else None
+    admin.delete("HostPool", "w")
+    world.run_until(lambda: world.step_of("w-1") is Step.DRAINING and world.host("w-1").spec.pool != "w")
+    world.mishap_for = lambda author, what: None
+    world.run(60)
+    assert (world.pool("w"), len(world.workloads.detached())) == (None, 1)
+    admin.end_maintenance("w-1")
+    world.finish()
+    assert (world.workloads.detached(), pods(world)) == ([], ["solo-1"])
+
+
 def test_a_pool_that_cannot_be_read_gives_the_pod_back():
     world = World(judged=False)  # The judges cannot read such a pool either.
     stuck_in_a_surge(world)

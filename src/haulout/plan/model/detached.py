@@ -46,10 +46,18 @@ def has_detached_pods(run: Pass, pool: str) -> bool:
     """Whether the pool's deletion must wait. It does not wait for a write that keeps being refused."""
     pods = marked_pods(run.snapshot)
     return pods.loading or any(
-        pod.detachment and pod.detachment.pool == pool and pod.spec.node_name in run.nodes
+        _responsible_pool(run, pod) == pool
         for pod in pods
         if not (pod.deleting or run.lasting_refusal(key_of(pod)))
     )
+
+
+def _responsible_pool(run: Pass, pod: Pod) -> str | None:
+    """If the node has moved to another pool since, and is being drained there, that drain keeps the pod."""
+    if pod.detachment is None or (member := run.nodes.get(pod.spec.node_name)) is None:
+        return None
+    host = member.host
+    return host.spec.pool if host and _is_being_emptied(host.spec) else pod.detachment.pool
 
 
 def refused_returns(run: Pass, node: str) -> tuple[Reason, ...]:
