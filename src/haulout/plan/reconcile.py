@@ -155,10 +155,10 @@ def _act(run: Pass, prepared: Prepared, allocation: Allocation) -> list[HostPlan
 
 
 def _finish(run: Pass, pool: Pool, decision: PoolDecision, plans: list[HostPlan]) -> None:
-    finish_deletion(run, pool)
+    blockers = (*decision.blockers, *finish_deletion(run, pool))
     prune(run, pool, decision)
     faults = (*decision.faults, *template_faults(run, pool))
-    report(run, pool, dataclasses.replace(decision, faults=faults), plans)
+    report(run, pool, dataclasses.replace(decision, blockers=blockers, faults=faults), plans)
 
 
 def _for_each(run: Pass, names: Iterable[str], phase: Callable[[str], T]) -> dict[str, T]:

@@ -100,6 +100,28 @@ def test_it_calls_for_a_person_if_that_second_drain_stays_blocked(world, obstacl
     give_back(world, "w-1")
 
 
+def test_it_calls_for_a_person_if_it_cannot_be_cordoned_again(world):
+    world.settled_pool("w", 2)
+    name = borrow(world, "w-1")
+    world.refuses = lambda what, patch: what == "patch Node w-1" and "spec" in patch
+    world.admin.cordon("w-1", False)
+    world.run(600)
+    assert (world.reason("w", "Stalled"), status(world, name).has("Stalled")) == ("WriteRefused", True)
+    world.refuses = lambda what, patch: False
+    world.run_until(lambda: status(world, name).has("Ready"))
+
+
+@pytest.mark.parametrize("deleted", ["HostPool", "Node"])
+def test_its_pools_budget_keeps_the_cap_up_for_as_long_as_it_holds_its_slot(world, deleted):
+    world.settled_pool("big", 1, disruption={"maxUnavailable": 2})
+    world.settled_pool("w", 1)
+    borrow(world, "big-1")
+    world.admin.delete(deleted, "big" if deleted == "HostPool" else "big-1")
+    world.roll_out("w")
+    world.run(600)
+    assert world.reboots() == [0, 1]
+
+
 def _restore_an_older_backup(world, backup):
     world.restart_controller()
     world.admin.lose(backup)

@@ -120,6 +120,23 @@ def test_a_deleted_pool_does_not_wait_for_a_pod_that_another_drain_has_taken_ove
     assert (world.workloads.detached(), pods(world)) == ([], ["solo-1"])
 
 
+def test_the_pool_that_took_over_a_detached_pod_goes_only_after_it(world, admin):
+    start(world, surging(prefers=("w-1",))).starts = False
+    admin.create_pool("b")
+    admin.start_maintenance("w-1")
+    world.run_until(lambda: world.workloads.detached())
+    world.mishap_for = lambda author, what: Mishap.LOST_REQUEST if what.startswith("patch Pod") else None
+    admin.label("w-1", "pool", "b")
+    admin.delete("HostPool", "w")
+    world.run_until(lambda: world.pool("w") is None)
+    admin.end_maintenance("w-1")
+    admin.delete("HostPool", "b")
+    world.run(5)
+    world.mishap_for = lambda author, what: None
+    world.run_until(lambda: world.pool("b") is None)
+    assert world.workloads.detached() == []
+
+
 def test_a_pool_that_cannot_be_read_gives_the_pod_back():
     world = World(judged=False)  # The judges cannot read such a pool either.
     stuck_in_a_surge(world)

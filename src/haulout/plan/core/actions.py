@@ -105,6 +105,10 @@ Action = Write | Evict | Fetch[Any]
 
 
 def refusal_key(write: Write) -> ObjectKey:
-    """A Node's conditions only inform, so a refusal of those must not hold back its cordon."""
+    """The status of a Node or a pool is refused and retried apart from the rest of the object.
+
+    A Node's conditions must not hold back its cordon, and a pool must be able to report a refused write.
+    """
     key = key_of(write.object)
-    return key._replace(kind=f"{key.kind}/status") if isinstance(write, Patch) and write.strategic else key
+    is_status = isinstance(write, Patch) and write.subresource == "status"
+    return key._replace(kind=f"{key.kind}/status") if is_status and key.kind in ("Node", "HostPool") else key

@@ -113,8 +113,8 @@ def turn(pool: Pool, host: Host, need: Need | None) -> tuple[int, bool, bool, st
 
 def slot_cap(run: Pass) -> int:
     """How many slots all pools may hold together."""
-    # A pool without members needs no slots, and this very pass may finish its deletion.
-    pools = [pool for pool in run.pools.values() if pool.members and pool.name not in run.plan.errors]
+    # A pool without hosts needs no slots, and this very pass may finish its deletion.
+    pools = [pool for pool in run.pools.values() if pool.has_hosts and pool.name not in run.plan.errors]
     share = run.snapshot.settings.max_unavailable
     managed = sum(len(pool.members) for pool in pools)
     budgets = (pool.budget for pool in pools) if share is None else ()

@@ -17,11 +17,12 @@ from haulout.plan.hosts.history import host_patch
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.failures import story
 from haulout.plan.model.host import Host
-from haulout.plan.model.node_lease import holds_lease
+from haulout.plan.model.node_lease import holds_lease, lease_refusal
 from haulout.plan.model.node_marks import DesiredNodeState, mark, offboard
 from haulout.plan.model.outcomes import verdict_on_deleted
 from haulout.plan.model.pool import Pool
 from haulout.plan.model.remediations import awaits_replacement, keeps_slot, slot_deadline
+from haulout.plan.model.removal import removal_obstacle
 
 _AGENT_PATIENCE = timedelta(minutes=5)
 
@@ -57,11 +58,11 @@ def finish_offboarding(run: Pass, pool: Pool, host: Host) -> Reason:
     if patch := offboard(member.node, stored):
         if run.reserve_low_priority_write(key_of(member.node)):
             run.write(dataclasses.replace(patch, events=patch.events + events))
-    elif (
-        not holds_lease(run, host.name)
-        and _is_on_record(pool, stored)
-        and run.reserve_low_priority_write(key_of(stored))
-    ):
+    elif holds_lease(run, host.name):
+        return lease_refusal(run, host.name) or CLEANING()
+    elif stored.deleting and not has_finalizer(stored):
+        return removal_obstacle(run, stored) or CLEANING()
+    elif _is_on_record(pool, stored) and run.reserve_low_priority_write(key_of(stored)):
         run.write(remove(stored, events))
     return CLEANING()
 

@@ -73,7 +73,8 @@ def _with_refusals(run: Pass, plan: HostPlan) -> HostPlan:
     stuck = [
         key for key in ((host,) if plan.host.stored.spec.attempt else (host, node)) if run.is_stuck_on(key)
     ]
-    refusals = (run.lasting_refusal(key) if key in stuck else run.refusal(key) for key in (host, node))
+    untold = (key for key in (host, node) if run.lasting_refusal(key) not in plan.reasons.blockers)
+    refusals = (run.lasting_refusal(key) if key in stuck else run.refusal(key) for key in untold)
     detached = refused_returns(run, plan.host.name)
     reasons = plan.reasons.plus((*filter(None, refusals), *detached))
     return replace(plan, reasons=reasons, needs_person=plan.needs_person or bool(stuck or detached))

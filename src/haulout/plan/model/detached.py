@@ -46,18 +46,21 @@ def has_detached_pods(run: Pass, pool: str) -> bool:
     """Whether the pool's deletion must wait. It does not wait for a write that keeps being refused."""
     pods = marked_pods(run.snapshot)
     return pods.loading or any(
-        _responsible_pool(run, pod) == pool
+        _holds_deletion(run, pod, pool)
         for pod in pods
         if not (pod.deleting or run.lasting_refusal(key_of(pod)))
     )
 
 
-def _responsible_pool(run: Pass, pod: Pod) -> str | None:
-    """If the node has moved to another pool since, and is being drained there, that drain keeps the pod."""
+def _holds_deletion(run: Pass, pod: Pod, pool: str) -> bool:
     if pod.detachment is None or (member := run.nodes.get(pod.spec.node_name)) is None:
-        return None
-    host = member.host
-    return host.spec.pool if host and _is_being_emptied(host.spec) else pod.detachment.pool
+        return False
+    # The node may have moved to another pool since, whose drain then keeps the pod detached.
+    if member.host and _is_being_emptied(member.host.spec):
+        return member.host.spec.pool == pool
+    # Once the pool that detached it is gone, any pool may be the last before Haulout is uninstalled.
+    detached_by = pod.detachment.pool
+    return detached_by == pool or bool(detached_by and detached_by not in run.pools)
 
 
 def refused_returns(run: Pass, node: str) -> tuple[Reason, ...]:

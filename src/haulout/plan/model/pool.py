@@ -65,6 +65,11 @@ class Pool:
         return self.revisions.get(self.state.pending)
 
     @property
+    def has_hosts(self) -> bool:
+        """Including those that are leaving, have lost their Node or cannot be read."""
+        return bool(self.hosts or self.gone or self.unreadable)
+
+    @property
     def budget(self) -> int:
         return self.spec.disruption.budget(len(self.members))
 

@@ -2,19 +2,22 @@
 
 import dataclasses
 from collections import defaultdict
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from haulout.api.meta import Object
 from haulout.api.patch import merge_patch
 from haulout.api.pool import HostPool
 from haulout.api.state import HostPoolState, HostRevision, Pin, StateSpec
 from haulout.plan.core.actions import Create, Event, Patch, key_of
 from haulout.plan.core.objects import add_finalizer, drop_finalizer, has_finalizer, remove
-from haulout.plan.core.reasons import Why
+from haulout.plan.core.reasons import Reason, Why
 from haulout.plan.drivers import driver_for
 from haulout.plan.model.cluster import Pass
 from haulout.plan.model.detached import has_detached_pods
 from haulout.plan.model.pool import Pool, PoolDecision
+from haulout.plan.model.removal import removal_obstacle
 from haulout.plan.pools.findings import Findings
 from haulout.plan.pools.orphans import CONFIRMATION, is_empty, is_provisional, provisional_meta
 from haulout.plan.pools.requests import remember, unhandled
@@ -126,23 +129,34 @@ def _only_adds_successes(before: StateSpec, after: StateSpec) -> bool:
     return replace(after, outcomes=before.outcomes) == before and all(each.succeeded for each in added)
 
 
-def finish_deletion(run: Pass, pool: Pool) -> None:
-    """Once its hosts are gone: the revisions, then the state, and the finalizer last."""
-    if not pool.releasing or pool.hosts or pool.gone or pool.unreadable:
-        return
-    if any(member.marks.pool == pool.name for member in run.nodes.values()):
-        return
-    if has_detached_pods(run, pool.name):
-        return
+def finish_deletion(run: Pass, pool: Pool) -> tuple[Reason, ...]:
+    """Returns what keeps a pool that is releasing from going, apart from what its hosts report."""
+    if not pool.releasing:
+        return ()
+    marked = [member for member in run.nodes.values() if member.marks.pool == pool.name]
+    if pool.has_hosts:
+        obstacles = [removal_obstacle(run, stored) for stored in pool.gone]
+    elif marked:
+        obstacles = [run.lasting_refusal(key_of(member.node)) for member in marked]
+    elif has_detached_pods(run, pool.name):
+        obstacles = []
+    else:
+        obstacles = [removal_obstacle(run, each) for each in _remove_own_objects(run, pool)]
+    return tuple(filter(None, obstacles))
+
+
+def _remove_own_objects(run: Pass, pool: Pool) -> Sequence[Object]:
+    """The revisions, then the state, and the finalizer last. Returns the objects whose turn it is."""
     # Provisional ones too, or a deposed leader could still confirm one.
     revisions = (each for each in run.snapshot.read(HostRevision) if each.spec.pool == pool.name)
     ours = [revision for revision in revisions if has_finalizer(revision) or not revision.deleting]
     for revision in ours:
         run.write(remove(revision))
     if ours:
-        return
+        return ours
     if pool.stored and (write := remove(pool.stored)):
         run.write(write)
-    else:
-        event = Event(pool.object, "Released", "Every host is released, and the pool is gone")
-        run.write(drop_finalizer(pool.object, (event,)))
+        return [pool.stored]
+    event = Event(pool.object, "Released", "Every host is released, and the pool is gone")
+    run.write(drop_finalizer(pool.object, (event,)))
+    return [pool.object] if has_finalizer(pool.object) else []

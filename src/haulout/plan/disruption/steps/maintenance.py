@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from haulout.api.host import Attempt, Cause, HostSpec
 from haulout.api.maintenance import HostMaintenance
 from haulout.plan.core.reasons import Reason, Why, bounded
-from haulout.plan.disruption.steps.attempts import HostStep, fire, may_go_on
+from haulout.plan.disruption.steps.attempts import HostStep, fire, may_go_on, refused_for_too_long
 from haulout.plan.disruption.steps.draining import (
     carry_out,
     drain_as_planned,
@@ -46,6 +46,7 @@ CANNOT_DRAIN_AGAIN = Why(
     "The node is lent out for maintenance and must be drained again, but that drain is blocked",
     "Free the pods that are named, or run `haulout maintenance end {node}`",
     stalls=True,
+    may_pass=True,
 )
 UNFIT = Why(
     "Returning",
@@ -76,7 +77,11 @@ def _drain_without_giving_back(run: Pass, pool: Pool, host: HostStep, attempt: A
     host.waits += tuple(filter(None, [host.taken_back]))
     # This host holds its slot with no deadline, so the node that it waits for may never be repaired.
     host.needs_person = host.taken_back is not None and host.taken_back.stalls
-    if _has_no_request(run, host) or host.taken_back or (start := drain_start(run, pool, host)) is None:
+    if _has_no_request(run, host) or host.taken_back:
+        return
+    if (start := drain_start(run, pool, host)) is None:
+        if refusal := refused_for_too_long(run, host, attempt):
+            host.blockers, host.needs_person = (refusal, *host.blockers), True
         return
     start = max(start, attempt.since)
     order = order_for(run, pool, host, attempt, start)
@@ -87,7 +92,9 @@ def _drain_without_giving_back(run: Pass, pool: Pool, host: HostStep, attempt: A
     else:
         carry_out(run, host, drain, start)
         if drain.blocked and run.reached(start + pool.reboot_timeout):
-            host.blockers, host.needs_person = (*host.blockers, CANNOT_DRAIN_AGAIN(node=host.name)), True
+            host.needs_person = True
+            if not any(reason.stalls for reason in host.blockers):
+                host.blockers = (CANNOT_DRAIN_AGAIN(node=host.name), *host.blockers)
 
 
 def _hand_over(run: Pass, host: HostStep, attempt: Attempt, drain: Drain) -> None:
