@@ -226,6 +226,24 @@ def test_so_is_one_whose_node_is_deleted(world, admin, write):
     assert "may still be staged on w-1" in world.events("ReleaseIncomplete")[0].message
 
 
+@pytest.mark.parametrize("mishap", [Mishap.LOST_REPLY, Mishap.CRASH_AFTER])
+@pytest.mark.parametrize("write", [1, 2])
+def test_so_is_one_whose_managed_host_was_deleted_along_with_its_node(world, admin, mishap, write):
+    world.settled_pool("w", 1)
+    world.roll_out("w")
+    world.run_until(world.staged)
+    world.stop_controller()
+    admin.delete("Node", "w-1")
+    admin.delete("ManagedHost", "w-1")
+    writes = itertools.count(1)
+    world.mishap_for = lambda author, what: (
+        mishap if what == "patch ManagedHost w-1" and next(writes) == write else None
+    )
+    world.start_controller()
+    world.finish()
+    assert "may still be staged on w-1" in world.events("ReleaseIncomplete")[0].message
+
+
 def test_a_download_that_its_agent_never_reported_is_reported_if_the_node_is_deleted(world, admin):
     (node,) = world.settled_pool("w", 1, deletion={"policy": "Abandon"})
     world.roll_out("w")

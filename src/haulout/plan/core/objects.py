@@ -38,9 +38,12 @@ def drop_finalizer(obj: Object, events: tuple[Event, ...] = ()) -> Patch | None:
     return Patch(obj, {"metadata": {"finalizers": others or None}}, events=events)
 
 
-def remove(obj: Object, events: tuple[Event, ...] = ()) -> Write | None:
-    """The next of the two writes that remove an object which our finalizer holds.
+def remove(obj: Object, warnings: tuple[Event, ...] = ()) -> Write | None:
+    """The next of the writes that remove an object which our finalizer holds.
 
-    Both carry the events, because a write's events are dropped if its reply is lost.
+    A crash or a lost reply drops a write's events, so each write carries the warnings. The annotation makes
+    sure that there are two writes even if someone else has deleted the object already.
     """
-    return drop_finalizer(obj, events) if obj.deleting else Delete(obj, events)
+    if warnings and names.WARNED_ANNOTATION not in obj.metadata.annotations:
+        return Patch(obj, {"metadata": {"annotations": {names.WARNED_ANNOTATION: "true"}}}, events=warnings)
+    return drop_finalizer(obj, warnings) if obj.deleting else Delete(obj, warnings)

@@ -1,6 +1,5 @@
 """Letting a host go: first its attempt, then the agent's work, then the Node, and the ManagedHost last."""
 
-import dataclasses
 from datetime import timedelta
 
 from msgspec.structs import replace
@@ -53,17 +52,15 @@ def finish_offboarding(run: Pass, pool: Pool, host: Host) -> Reason:
     )
     if (unanswered or stored.spec.remediations) and until > run.now:
         return UNDOING(until)
-    # A crash or a lost reply drops a write's events, and this is the only report. So each write carries it.
-    events = _unreached(pool, stored, "Its agent did not answer") if unanswered else ()
     if patch := offboard(member.node, stored):
         if run.reserve_low_priority_write(key_of(member.node)):
-            run.write(dataclasses.replace(patch, events=patch.events + events))
+            run.write(patch)
     elif holds_lease(run, host.name):
         return lease_refusal(run, host.name) or CLEANING()
     elif stored.deleting and not has_finalizer(stored):
         return removal_obstacle(run, stored) or CLEANING()
     elif _is_on_record(pool, stored) and run.reserve_low_priority_write(key_of(stored)):
-        run.write(remove(stored, events))
+        run.write(remove(stored, _unreached(pool, stored, "Its agent did not answer") if unanswered else ()))
     return CLEANING()
 
 
