@@ -97,12 +97,14 @@ class Drained(Judge):
         return sum(pod.serving and self.world.workloads.app_of(pod) is app for pod in view.all(Pod))
 
     def _too_soon(self, view, app, key):
-        """A repair need not wait for a replacement."""
+        """A repair need not wait for a replacement, and nor need the maintenance of an unreachable node."""
         pod = view.get(Pod, key)
-        host = pod and view.get(ManagedHost, pod.spec.node_name)
-        if not (pod and pod.serving) or (
-            host and host.spec.attempt and host.spec.attempt.cause is Cause.REPAIR
-        ):
+        if not (pod and pod.serving):
+            return None
+        node, host = view.get(Node, pod.spec.node_name), view.get(ManagedHost, pod.spec.node_name)
+        cause = host and host.spec.attempt and host.spec.attempt.cause
+        # Kubernetes marks the pods of such a node unready a moment after the node.
+        if cause is Cause.REPAIR or (cause is Cause.MAINTENANCE and node and node.has("Ready", "Unknown")):
             return None
         replaced = pod.is_detached and self._serving(view, app) > self._ready_before[key]
         return None if replaced else f"pod {pod.name} is evicted before its replacement is ready"

@@ -222,6 +222,17 @@ def test_a_repair_does_not_wait_for_a_surge_on_a_dead_node(world):
     assert world.remediator.fenced
 
 
+def test_nor_does_maintenance_once_its_node_stops_answering(world, admin):
+    app = start(world, surging("solo", 1, None, prefers=("w-1",)))
+    app.starts = False
+    admin.start_maintenance("w-1")
+    world.run_until(lambda: world.workloads.detached())
+    world.nodes["w-1"].machine.power_off()
+    world.run(100)
+    assert world.api.peek("Pod", "shop/solo-1")["metadata"]["deletionTimestamp"]
+    assert world.host("w-1").spec.attempt.step is Step.IN_MAINTENANCE
+
+
 def test_a_refusal_to_detach_or_give_back_is_reported(world):
     def refuse_pods(what, patch):
         return what.startswith("patch Pod")
