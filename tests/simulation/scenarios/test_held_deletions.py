@@ -31,6 +31,26 @@ def test_a_finalizer_that_cannot_be_removed(world, admin, kind):
     assert_held_by_a_refusal(world, f"{kind} w")
 
 
+def test_a_state_that_cannot_be_written(world, admin):
+    world.settled_pool("w", 1)
+    world.refuses = lambda what, patch: what == "patch HostPoolState w"
+    admin.delete("HostPool", "w")
+    assert_held_by_a_refusal(world, "HostPoolState w")
+
+
+def test_an_image_that_is_left_staged_is_reported_while_a_later_step_is_stuck(world, admin):
+    (node,) = world.settled_pool("w", 1, deletion={"policy": "Abandon"})
+    world.roll_out("w")
+    world.run_until(world.staged)
+    node.partition(5000)
+    admin.delete("HostPool", "w")
+    world.run_until(lambda: world.host("w-1").spec.offboarding_since)
+    world.refuses = lambda what, patch: what == "patch ManagedHost w-1"
+    world.run(310)
+    assert any("may still be staged on w-1" in each.message for each in world.events("ReleaseIncomplete"))
+    assert_held_by_a_refusal(world, "ManagedHost w-1")
+
+
 def test_the_record_of_a_deleted_node_that_cannot_be_deleted(world, admin):
     world.settled_pool("w", 1)
     deny_deletes(world, "ManagedHost")

@@ -1,5 +1,6 @@
 """Letting a host go: first its attempt, then the agent's work, then the Node, and the ManagedHost last."""
 
+import dataclasses
 from datetime import timedelta
 
 from msgspec.structs import replace
@@ -52,15 +53,17 @@ def finish_offboarding(run: Pass, pool: Pool, host: Host) -> Reason:
     )
     if (unanswered or stored.spec.remediations) and until > run.now:
         return UNDOING(until)
+    warnings = _unreached(pool, stored, "Its agent did not answer") if unanswered else ()
     if patch := offboard(member.node, stored):
         if run.reserve_low_priority_write(key_of(member.node)):
-            run.write(patch)
+            # This write takes the agent away. The warning must not wait for a later step, which may be stuck.
+            run.write(dataclasses.replace(patch, events=patch.events + warnings))
     elif holds_lease(run, host.name):
         return lease_refusal(run, host.name) or CLEANING()
     elif stored.deleting and not has_finalizer(stored):
         return removal_obstacle(run, stored) or CLEANING()
     elif _is_on_record(pool, stored) and run.reserve_low_priority_write(key_of(stored)):
-        run.write(remove(stored, _unreached(pool, stored, "Its agent did not answer") if unanswered else ()))
+        run.write(remove(stored, warnings))
     return CLEANING()
 
 

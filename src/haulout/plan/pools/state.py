@@ -112,7 +112,7 @@ def store_state(run: Pass, pool: Pool, decision: PoolDecision) -> PoolDecision |
     }
     deciding = replace(pool.state, **records) != before
     for key in filter(None, (decision.awaited_write, key_of(state) if deciding else None)):
-        refusal = run.refusal(key)
+        refusal = run.lasting_refusal(key) or run.refusal(key)
         if refusal is None:
             return None
         if before.pool_uid != pool.object.metadata.uid:
