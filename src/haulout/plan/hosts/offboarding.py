@@ -80,7 +80,14 @@ def _may_have_leftovers(stored: ManagedHost) -> bool:
     # An agent that was told to let go, and has not answered, may not have reported its download either.
     unanswered = spec.offboarding_since is not None and not (agent and agent.released)
     changed = spec.original is not None and (unanswered or driver_for(spec.driver).changes_host_settings)
-    return bool(spec.desired or changed or (agent and (agent.staged or agent.armed or agent.may_reboot)))
+    prepared = agent and (agent.staged or agent.armed or agent.may_reboot)
+    return bool(spec.desired or changed or prepared or _fell_back(stored))
+
+
+def _fell_back(stored: ManagedHost) -> bool:
+    """Whether the agent may still be cleaning up after a failed boot, whose image greenboot can re-arm."""
+    agent = stored.status.agent
+    return bool(stored.spec.hold and agent and agent.claim and agent.claim.explanation and not agent.released)
 
 
 def replace_host(run: Pass, pool: Pool, host: Host) -> Reason:
@@ -124,6 +131,10 @@ def forget_gone(run: Pass, pool: Pool) -> None:
             if successor := run.nodes.get(stored.name):
                 wanted = DesiredNodeState(pool.name, stored.spec.driver, closed=True)
                 run.write(mark(successor.node, wanted, run.now))
+        elif not is_evidence and _awaits_agent(run, pool, stored):
+            if not stored.spec.offboarding_since:
+                spec = replace(stored.spec, offboarding_since=run.now, desired=None)
+                run.write(Patch(stored, host_patch(stored, spec, run.now, ())))
         elif (
             not is_evidence
             and _is_on_record(pool, stored)
@@ -135,6 +146,14 @@ def forget_gone(run: Pass, pool: Pool) -> None:
                 message = f"The Node of {stored.name} was deleted during its repair, and has not come back"
                 events += (Event(pool.object, "RepairInterrupted", message, warning=True),)
             run.write(remove(stored, events))
+
+
+def _awaits_agent(run: Pass, pool: Pool, stored: ManagedHost) -> bool:
+    """A Node that has registered again may lose its agent with this record, so the agent finishes first."""
+    successor, since = run.nodes.get(stored.name), stored.spec.offboarding_since
+    if successor is None or successor.marks.pool != pool.name or not _fell_back(stored):
+        return False
+    return since is None or not run.reached(since + _AGENT_PATIENCE)
 
 
 def _is_closing_successor(run: Pass, pool: Pool, stored: ManagedHost) -> bool:
