@@ -295,5 +295,5 @@ def test_status_and_explain_follow_a_host_whose_node_a_remediator_has_deleted(wo
     world.nodes["workers-1"].sicken()
     world.run_until(lambda: world.node("workers-1") is None)
     world.run(2)
-    assert "The Node workers-1 is gone" in cli("status").stdout
+    assert "The Node workers-1 was deleted" in cli("status").stdout
     assert "Remediating" in cli.error("explain", "workers-1")

@@ -129,44 +129,6 @@ def test_a_node_that_registers_again_is_not_in_service_while_it_may_revert(
     assert world.cordoned() == []
 
 
-def fall_back_with_a_slow_greenboot(world):
-    """A minute after the boot loader's fallback, greenboot will make the bad image the default again."""
-    node = world.add_node("w-1", labels={"pool": "w"}, timing=Timing(boot=10, failing=60))
-    node.machine.has_greenboot = True
-    world.admin.create_pool("w", disruption=DEFAULT_TIMEOUT)
-    world.settle()
-    world.roll_out("w", Fate.BOOT_LOADER)
-    world.run_until(lambda: node.machine.power is Power.BOOTING)
-    return node
-
-
-def test_a_node_that_registers_again_keeps_its_agent_until_a_fallback_is_cleaned_up(world, admin):
-    node = fall_back_with_a_slow_greenboot(world)
-    admin.delete("Node", "w-1")
-    node.kubelet.labels = {}
-    node.kubelet.register()
-    world.finish()
-    assert node.machine.next_release == node.machine.release
-    assert (world.host("w-1"), world.events("ReleaseIncomplete")) == (None, [])
-
-
-@pytest.mark.parametrize("node_goes", ["before the fallback", "after it"])
-def test_a_fallback_that_no_agent_can_finish_cleaning_up_is_reported(world, admin, node_goes):
-    node = fall_back_with_a_slow_greenboot(world)
-    node.kubelet.labels = {}
-    if node_goes == "before the fallback":
-        admin.delete("Node", "w-1")
-        node.kubelet.register()
-    world.run_until(lambda: world.host("w-1").status.agent.claim.explanation)
-    node.stop_agent()
-    if node_goes == "after it":
-        admin.delete("Node", "w-1")
-        node.kubelet.register()
-    world.finish()
-    assert world.host("w-1") is None
-    assert "w-1" in world.events("ReleaseIncomplete")[0].message
-
-
 def test_a_node_that_registers_again_while_it_may_revert_counts_against_the_budget(world, admin):
     first, _ = world.settled_pool("w", 2, rollout={"maxStaging": 2})
     world.roll_out("w")

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from msgspec.structs import replace
 
-from haulout.api.host import Attempt, Hold, HostSpec, ManagedHost
+from haulout.api.host import Attempt, Cause, Hold, HostSpec, ManagedHost, Result
 from haulout.api.pool import HostPool
 from haulout.plan.core.actions import Event, Patch, key_of
 from haulout.plan.core.objects import drop_finalizer, has_finalizer, remove
@@ -53,7 +53,7 @@ def finish_offboarding(run: Pass, pool: Pool, host: Host) -> Reason:
     )
     if (unanswered or stored.spec.remediations) and until > run.now:
         return UNDOING(until)
-    warnings = _unreached(pool, stored, "Its agent did not answer") if unanswered else ()
+    warnings = _unreached(run, pool, stored, "Its agent did not answer") if unanswered else ()
     if patch := offboard(member.node, stored):
         if run.reserve_low_priority_write(key_of(member.node)):
             # This write takes the agent away. The warning must not wait for a later step, which may be stuck.
@@ -67,27 +67,35 @@ def finish_offboarding(run: Pass, pool: Pool, host: Host) -> Reason:
     return CLEANING()
 
 
-def _unreached(pool: Pool, stored: ManagedHost, why: str) -> tuple[Event, ...]:
+def _unreached(run: Pass, pool: Pool, stored: ManagedHost, why: str) -> tuple[Event, ...]:
     agent = stored.status.agent
     staged = short(agent.staged.id) if agent and agent.staged else "a release"
     reboot = ", and its claimed reboot may still happen" if agent and agent.may_reboot else ""
     message = f"{why}: {staged} may still be staged on {stored.name}{reboot}"
+    if _fell_back(run, stored):
+        message += f", and the next boot of {stored.name} may try the release that failed"
     return tuple(Event(about, "ReleaseIncomplete", message, warning=True) for about in (stored, pool.object))
 
 
-def _may_have_leftovers(stored: ManagedHost) -> bool:
+def _may_have_leftovers(run: Pass, stored: ManagedHost) -> bool:
     agent, spec = stored.status.agent, stored.spec
     # An agent that was told to let go, and has not answered, may not have reported its download either.
     unanswered = spec.offboarding_since is not None and not (agent and agent.released)
     changed = spec.original is not None and (unanswered or driver_for(spec.driver).changes_host_settings)
     prepared = agent and (agent.staged or agent.armed or agent.may_reboot)
-    return bool(spec.desired or changed or prepared or _fell_back(stored))
+    return bool(spec.desired or changed or prepared or _fell_back(run, stored))
 
 
-def _fell_back(stored: ManagedHost) -> bool:
+def _fell_back(run: Pass, stored: ManagedHost) -> bool:
     """Whether the agent may still be cleaning up after a failed boot, whose image greenboot can re-arm."""
-    agent = stored.status.agent
-    return bool(stored.spec.hold and agent and agent.claim and agent.claim.explanation and not agent.released)
+    agent, hold, outcome = stored.status.agent, stored.spec.hold, stored.spec.last_outcome
+    if not (agent and agent.claim and agent.claim.explanation) or agent.claim.renounced or agent.released:
+        return False
+    # A claim stays in the report until the next one, so it cannot show that the failure is recent.
+    if hold and hold.cause in (Cause.UPDATE, Cause.ROLLBACK):
+        return True
+    let_go_at = stored.spec.offboarding_since or run.now
+    return bool(outcome and outcome.result is Result.FELL_BACK and let_go_at < outcome.at + _AGENT_PATIENCE)
 
 
 def replace_host(run: Pass, pool: Pool, host: Host) -> Reason:
@@ -131,29 +139,41 @@ def forget_gone(run: Pass, pool: Pool) -> None:
             if successor := run.nodes.get(stored.name):
                 wanted = DesiredNodeState(pool.name, stored.spec.driver, closed=True)
                 run.write(mark(successor.node, wanted, run.now))
-        elif not is_evidence and _awaits_agent(run, pool, stored):
-            if not stored.spec.offboarding_since:
-                spec = replace(stored.spec, offboarding_since=run.now, desired=None)
-                run.write(Patch(stored, host_patch(stored, spec, run.now, ())))
+        elif not is_evidence and _awaits_agent(run, stored):
+            _ask_agent_to_finish(run, pool, stored)
         elif (
             not is_evidence
             and _is_on_record(pool, stored)
             and (has_finalizer(stored) or not stored.deleting)
             and run.reserve_low_priority_write(key_of(stored))
         ):
-            events = _unreached(pool, stored, "Its Node was deleted") if _may_have_leftovers(stored) else ()
+            events = (
+                _unreached(run, pool, stored, "Its Node was deleted")
+                if _may_have_leftovers(run, stored)
+                else ()
+            )
             if slot_deadline(run, pool, stored) and stored.name not in run.nodes:
                 message = f"The Node of {stored.name} was deleted during its repair, and has not come back"
                 events += (Event(pool.object, "RepairInterrupted", message, warning=True),)
             run.write(remove(stored, events))
 
 
-def _awaits_agent(run: Pass, pool: Pool, stored: ManagedHost) -> bool:
+def _awaits_agent(run: Pass, stored: ManagedHost) -> bool:
     """A Node that has registered again may lose its agent with this record, so the agent finishes first."""
     successor, since = run.nodes.get(stored.name), stored.spec.offboarding_since
-    if successor is None or successor.marks.pool != pool.name or not _fell_back(stored):
+    # A lent node needs its new record at once, to be shielded from remediators. That record keeps the agent.
+    if successor is None or successor.marks.maintenance or not _fell_back(run, stored):
         return False
     return since is None or not run.reached(since + _AGENT_PATIENCE)
+
+
+def _ask_agent_to_finish(run: Pass, pool: Pool, stored: ManagedHost) -> None:
+    successor = run.nodes[stored.name]
+    if not (successor.marks.pool or successor.skipped):
+        run.write(mark(successor.node, DesiredNodeState(pool.name, agent_label(stored.spec)), run.now))
+    if not stored.spec.offboarding_since:
+        spec = replace(stored.spec, offboarding_since=run.now, desired=None)
+        run.write(Patch(stored, host_patch(stored, spec, run.now, ())))
 
 
 def _is_closing_successor(run: Pass, pool: Pool, stored: ManagedHost) -> bool:

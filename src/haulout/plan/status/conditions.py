@@ -24,9 +24,9 @@ from haulout.plan.status.pull_secret import secret_to_copy
 
 GONE = Why(
     "NodeGone",
-    "The Node {nodes} is gone",
-    "Haulout keeps its record until it is cleaned up, a remediator replaces it, its maintenance "
-    "ends, or its host can no longer revert",
+    "The Node {nodes} was deleted",
+    "Haulout keeps its record until the host is cleaned up, a remediator replaces it, its maintenance "
+    "ends, or it can no longer revert",
 )
 REGISTERED_AGAIN = Why(
     "Releasing",
