@@ -176,6 +176,24 @@ def test_pods_are_deleted_at_the_timeout_if_the_pool_says_so(world):
     assert (world.reboots(), pods(world)) == ([1, 0], ["solo-2"])
 
 
+@pytest.mark.parametrize("other_node", ["closes during the surge", "does not exist"])
+def test_so_are_those_that_no_other_node_could_replace(world, admin, other_node):
+    app, drain = (
+        surging("solo", 2, None, prefers=("w-1",) * 2),
+        {"timeoutSeconds": 100, "onTimeout": "DeletePods"},
+    )
+    start(world, app, 1 if other_node == "does not exist" else 2, disruption={"drain": drain})
+    app.starts = False
+    admin.request("w", "reboot", "w-1")
+    if other_node == "closes during the surge":
+        world.run_until(lambda: world.workloads.detached())
+        admin.cordon("w-2")
+    world.run(90)
+    assert {"solo-1", "solo-2"} <= set(pods(world))
+    world.finish()
+    assert (world.reboots()[0], world.workloads.detached()) == (1, [])
+
+
 def test_a_replacement_without_room_is_named(world):
     start(world, surging(prefers=("w-1",)))
     world.workloads.capacity = 0

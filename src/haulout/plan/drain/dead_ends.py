@@ -47,7 +47,7 @@ def dead_end(
 ) -> DeadEnd:
     """`is_alone` means that no other node is open to the pod, whatever labels it selects.
 
-    A drain that `deletes` gets past PDBs in the end.
+    A drain that `deletes` gets past PDBs, and past a surge with nowhere to go, in the end.
     """
     findings = Findings()
     for verdict in ahead.verdicts:
@@ -55,7 +55,7 @@ def dead_end(
             findings.add(Rank.NEEDS_PERSON, verdict.wait, verdict.pod.key)
     must_stay = bool(findings.groups)
     # The replacement of a detached pod may have found its place before the other nodes closed.
-    unplaced = [each.pod.key for each in ahead.verdicts if each.surgeable and not can_move(each.pod)]
+    unplaced = [pod.key for pod in ahead.to_surge if not can_move(pod)]
     for key in unplaced:
         findings.add(Rank.NEEDS_PERSON, NOWHERE_TO_SURGE(), key)
     covered = [each for each in _at_risk(ahead) if not _is_operated(*each) or is_alone(each[0])]

@@ -40,6 +40,8 @@ class Forecast:
     verdicts: tuple[Verdict, ...] = ()
     covered: tuple[tuple[Pod, list[PodDisruptionBudget]], ...] = ()
     """The pods to evict that PDBs select, with those PDBs. Those that a surge gets past them are left out."""
+    to_surge: tuple[Pod, ...] = ()
+    """The pods that are still to be detached. A drain that deletes pods starts no surge."""
     depends_on_start: bool = False
     """A rule has a timeout, which counts from the start of the drain."""
     surge_helps: frozenset[str] = frozenset()
@@ -131,6 +133,7 @@ def _forecast(survey: Survey, since: datetime | None) -> Forecast:
         _fingerprint=lambda: _fingerprint(pods, findings, held, leaving, budgets, since) if known else "",
         verdicts=tuple(survey.verdicts),
         covered=tuple(covered),
+        to_surge=() if survey.order.delete_pods else tuple(v.pod for v in survey.verdicts if v.surgeable),
         depends_on_start=survey.depends_on_start,
         surge_helps=frozenset(surge_helps),
     )
