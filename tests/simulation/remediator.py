@@ -15,7 +15,7 @@ TEMPLATE = {
 }
 ASSUMED_REBOOTED_SECONDS = 180
 _FINALIZER = "fence.example/clean-up"
-_TIMED_OUT = "remediation.medik8s.io/nhc-timed-out"
+TIMED_OUT = "remediation.medik8s.io/nhc-timed-out"
 
 
 def node_of(version):
@@ -77,7 +77,7 @@ class _Job:
         if version and version.meta["uid"] == self._uid:
             meta = version.meta
             self.reconcile(
-                deleted="deletionTimestamp" in meta, timed_out=_TIMED_OUT in meta.get("annotations", ())
+                deleted="deletionTimestamp" in meta, timed_out=TIMED_OUT in meta.get("annotations", ())
             )
 
     @property

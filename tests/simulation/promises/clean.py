@@ -130,10 +130,7 @@ class Clean(Judge):
             self.require(key.partition("/node-")[2] in busy, f"Lease {key} is left behind")
         for version in api.objects[remediator.KIND].values():
             host = self.world.host(remediator.node_of(version))
-            # A remediator keeps its finalizer for as long as the Node is missing.
-            kept = (
-                "deletionTimestamp" in version.meta and self.world.node(remediator.node_of(version)) is None
-            )
+            kept = "deletionTimestamp" in version.meta and self._is_out_of_reach(version)
             self.require(kept or (host and host.spec.unhealthy), f"remediation {version.key} is left behind")
         for kind in ("ManagedHost", "HostPoolState", "HostRevision"):
             for key, version in api.objects[kind].items():
@@ -143,6 +140,16 @@ class Clean(Judge):
                     self.require(wanted or key in busy, f"{kind} {key} outlives its maintenance")
                 else:
                     self.require(pool in api.objects["HostPool"], f"{kind} {key} outlives its pool")
+
+    def _is_out_of_reach(self, remediation):
+        """A remediator keeps its finalizer while the Node is missing. Only a pool can wake it afterwards."""
+        name = remediator.node_of(remediation)
+        if self.world.node(name) is None:
+            return True
+        registered = max(each.revision for each in self.ledger.history("Node", name) if each.old is None)
+        pool = self.ledger.history("HostPool", remediation.meta["labels"][names.POOL_LABEL])[-1]
+        stopped = remediator.TIMED_OUT in remediation.meta["annotations"]
+        return stopped and pool.new is None and pool.revision < registered
 
     def _is_unfit_to_serve(self, name):
         """A host keeps its cordon if let go in maintenance, unrecovered, or on a failed update's files."""

@@ -171,3 +171,24 @@ def test_a_deleted_pool_names_the_node_that_waits_for_its_remediator(world, admi
     admin.delete("HostPool", "w")
     world.run(30)
     assert "The Node w-1 has registered again" in world.message("w", "Deleting")
+
+
+def test_a_deleted_pool_does_not_wait_for_a_fenced_node_to_register_again(world, admin):
+    world.remediator.works = False
+    (node,) = world.settled_pool("w", 1, health=health("Template"))
+    node.sicken()
+    world.run_until(lambda: world.events("RepairExhausted"))
+    admin.delete("Node", "w-1")
+    admin.delete("HostPool", "w")
+    world.run(60)
+    assert world.pool("w") is None
+    node.kubelet.register()
+    world.finish()
+    (left,) = world.api.all(remediator.KIND)
+    assert left["metadata"]["deletionTimestamp"]
+    assert world.remediator.fenced == []
+
+    admin.create_pool("w", health=health("Template"))
+    node.sicken(healthy=True)
+    world.finish()
+    assert world.api.all(remediator.KIND) == []
