@@ -40,6 +40,7 @@ def _is_served_by(attempt: Attempt | None, need: Need) -> bool:
 def play_waves(run: Pass, pool: Pool, needs: dict[str, Need]) -> tuple[list[list[str]], dict[str, Reason]]:
     """The waves, and the hosts that would never get a slot. It uses up the pool's hosts."""
     # Other pools' slots end by themselves, and would otherwise hold this one's for ever.
+    # Their members stay, because the cap across pools follows from them.
     nodes = {name: _returned(each) if _is_busy(each) else each for name, each in run.nodes.items()}
     pools = {name: dataclasses.replace(each, hosts=[], gone=[]) for name, each in run.pools.items()}
     run = dataclasses.replace(run, nodes=nodes, pools=pools, stand_ins={}, proofs={})

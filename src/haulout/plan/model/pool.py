@@ -66,8 +66,8 @@ class Pool:
 
     @property
     def has_hosts(self) -> bool:
-        """Including those that are leaving, have lost their Node or cannot be read."""
-        return bool(self.hosts or self.gone or self.unreadable)
+        """Members, or hosts that are leaving, have lost their Node or cannot be read."""
+        return bool(self.members or self.hosts or self.gone or self.unreadable)
 
     @property
     def budget(self) -> int:
