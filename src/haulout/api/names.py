@@ -15,7 +15,7 @@ POOL_LABEL = f"{GROUP}/pool"
 PROVISIONAL_ANNOTATION = f"{GROUP}/provisional"
 """On a new state or revision, until the controller confirms it. It holds the UID of the pool."""
 WARNED_ANNOTATION = f"{GROUP}/warned"
-"""On a ManagedHost that is about to go, once the warning about what it leaves behind has had a first try."""
+"""Set on a ManagedHost before it is removed, so that one more write carries the warnings about its host."""
 PENDING_LABEL = f"{GROUP}/rollout-pending"
 
 MANAGED_LABEL = f"{GROUP}/managed"

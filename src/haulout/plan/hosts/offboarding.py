@@ -72,7 +72,7 @@ def _unreached(run: Pass, pool: Pool, stored: ManagedHost, why: str) -> tuple[Ev
     staged = short(agent.staged.id) if agent and agent.staged else "a release"
     reboot = ", and its claimed reboot may still happen" if agent and agent.may_reboot else ""
     message = f"{why}: {staged} may still be staged on {stored.name}{reboot}"
-    if _fell_back(run, stored):
+    if _may_be_cleaning_up(run, stored):
         message += f", and the next boot of {stored.name} may try the release that failed"
     return tuple(Event(about, "ReleaseIncomplete", message, warning=True) for about in (stored, pool.object))
 
@@ -83,11 +83,11 @@ def _may_have_leftovers(run: Pass, stored: ManagedHost) -> bool:
     unanswered = spec.offboarding_since is not None and not (agent and agent.released)
     changed = spec.original is not None and (unanswered or driver_for(spec.driver).changes_host_settings)
     prepared = agent and (agent.staged or agent.armed or agent.may_reboot)
-    return bool(spec.desired or changed or prepared or _fell_back(run, stored))
+    return bool(spec.desired or changed or prepared or _may_be_cleaning_up(run, stored))
 
 
-def _fell_back(run: Pass, stored: ManagedHost) -> bool:
-    """Whether the agent may still be cleaning up after a failed boot, whose image greenboot can re-arm."""
+def _may_be_cleaning_up(run: Pass, stored: ManagedHost) -> bool:
+    """After a failed boot, the agent must stop greenboot from making that image the default again."""
     agent, hold, outcome = stored.status.agent, stored.spec.hold, stored.spec.last_outcome
     if not (agent and agent.claim and agent.claim.explanation) or agent.claim.renounced or agent.released:
         return False
@@ -162,7 +162,7 @@ def _awaits_agent(run: Pass, stored: ManagedHost) -> bool:
     """A Node that has registered again may lose its agent with this record, so the agent finishes first."""
     successor, since = run.nodes.get(stored.name), stored.spec.offboarding_since
     # A lent node needs its new record at once, to be shielded from remediators. That record keeps the agent.
-    if successor is None or successor.marks.maintenance or not _fell_back(run, stored):
+    if successor is None or successor.marks.maintenance or not _may_be_cleaning_up(run, stored):
         return False
     return since is None or not run.reached(since + _AGENT_PATIENCE)
 
